@@ -20,12 +20,14 @@ from jax import Array
 from jaxbandits.complexity import explicit
 from jaxbandits.complexity.arguments import each_instance, unless_invalid
 from jaxbandits.numerics.checks import Valid, require, require_scalar, whole_number
+from jaxbandits.numerics.programs import Program
 from jaxbandits.numerics.pytrees import Numeric, float_dtype, namespace, real_array
 from jaxbandits.problems.families import Family, require_family
-from jaxbandits.problems.goals import log_inverse
+from jaxbandits.problems.goals import TopM, log_inverse
 from jaxbandits.problems.independent import Bandit
 from jaxbandits.problems.instances import checked_bandit
 from jaxbandits.problems.linear import LinearBandit
+from jaxbandits.problems.precision import require_sharp, widening
 
 __all__ = [
     "chernoff_information",
@@ -68,6 +70,7 @@ def chernoff_information(family: Family, mean: Numeric, other: Numeric) -> Array
     return _elementwise(explicit.chernoff_information, *checked)
 
 
+@widening
 def lai_robbins_constant(bandit: Bandit) -> Array:
     """Σ (μ* − μ_a) / d(μ_a, μ*) over the worse arms. Regret grows at least as this times ln T.
 
@@ -75,9 +78,10 @@ def lai_robbins_constant(bandit: Bandit) -> Array:
 
     Lai and Robbins, "Asymptotically Efficient Adaptive Allocation Rules", 1985.
     """
-    return _measure(explicit.lai_robbins_constant, *_checked_bandit(bandit))
+    return _measure(*_checked_bandit(bandit), function=explicit.lai_robbins_constant)
 
 
+@widening
 def h_star(bandit: Bandit, m: int = 1) -> Array:
     """H*, the least Σ 1 / d*(μ_a, c) over the c that separate the top m means from the rest.
 
@@ -85,10 +89,11 @@ def h_star(bandit: Bandit, m: int = 1) -> Array:
 
     Kaufmann and Kalyanakrishnan, "Information Complexity in Bandit Subset Selection", COLT 2013.
     """
-    bandit, valid = _checked_bandit(bandit)
-    return _measure(explicit.h_star, bandit, valid, m=_checked_size(m, bandit))
+    bandit, valid = _checked_bandit(bandit, m)
+    return _measure(bandit, valid, function=explicit.h_star, m=int(m))
 
 
+@widening
 def top_m_lower_bound(bandit: Bandit, m: int, *, delta: Numeric) -> Array:
     """The mean number of pulls that every δ-PAC strategy needs to find the exact top m.
 
@@ -96,14 +101,15 @@ def top_m_lower_bound(bandit: Bandit, m: int, *, delta: Numeric) -> Array:
     Bernoulli divergence d(δ, 1 − δ), for δ below 1/2. `characteristic_time` times that divergence
     is a tighter bound, which takes a solve.
     """
-    bandit, valid = _checked_bandit(bandit)
+    bandit, valid = _checked_bandit(bandit, m)
     level, delta_valid = _checked_level(delta, bandit)
     valid = valid & delta_valid & require(level > math.log(2), "delta must be below 0.5", got=delta)
-    time = _measure(explicit.single_move_time, bandit, valid, m=_checked_size(m, bandit))
+    time = _measure(bandit, valid, function=explicit.single_move_time, m=int(m))
     error = jnp.exp(-level)
     return time * (1 - 2 * error) * (level + jnp.log1p(-error))
 
 
+@widening
 def top_m_upper_bound(bandit: Bandit, m: int, *, delta: Numeric, alpha: Numeric = 2.1) -> Array:
     """The mean number of pulls that KL-LUCB needs at most for the exact top m, but for a constant.
 
@@ -113,13 +119,13 @@ def top_m_upper_bound(bandit: Bandit, m: int, *, delta: Numeric, alpha: Numeric 
 
     Kaufmann and Kalyanakrishnan, "Information Complexity in Bandit Subset Selection", COLT 2013.
     """
-    bandit, valid = _checked_bandit(bandit)
+    bandit, valid = _checked_bandit(bandit, m)
     level, delta_valid = _checked_level(delta, bandit)
     require_scalar("alpha", alpha)
     alpha = real_array("alpha", alpha, level.dtype)
     above_two = (alpha > 2) & (alpha < math.inf)
     valid = valid & delta_valid & require(above_two, "alpha must be finite and above 2", got=alpha)
-    hardness = _measure(explicit.h_star, bandit, valid, m=_checked_size(m, bandit))
+    hardness = _measure(bandit, valid, function=explicit.h_star, m=int(m))
     k1 = explicit.lucb_constant(alpha)
     rate = jnp.maximum(jnp.log(k1 * bandit.num_arms) + alpha * jnp.log(hardness) + level, 1)
     return 4 * alpha * hardness * (rate + jnp.log(rate))
@@ -147,16 +153,15 @@ def _checked_numbers(family: Family, **numbers: Numeric) -> tuple[Family, list[A
     return family, list(arrays.values()), valid
 
 
-def _checked_bandit(bandit: Any) -> tuple[Bandit, Valid]:
+def _checked_bandit(bandit: Any, *size: Any) -> tuple[Bandit, Valid]:
+    """With the `size` of the top, if the measure has one."""
     if isinstance(bandit, LinearBandit):
         raise TypeError("bandit must be a Bandit with independent arms, got LinearBandit")
-    return checked_bandit(bandit)
-
-
-def _checked_size(m: Any, bandit: Bandit) -> int:
-    if bandit.num_arms == 1:
+    checked, valid = checked_bandit(bandit)
+    if size and checked.num_arms == 1:
         raise ValueError("bandit has one arm, so there is no top m to tell from the rest")
-    return whole_number("m", m, most=bandit.num_arms - 1)
+    m = whole_number("m", *size, most=checked.num_arms - 1) if size else 1
+    return checked, valid & require_sharp(bandit, TopM(m))
 
 
 def _checked_level(delta: Numeric, bandit: Bandit) -> tuple[Array, Valid]:
@@ -171,6 +176,6 @@ def _elementwise(
     return unless_invalid(valid, function(family, *numbers))
 
 
-@functools.partial(jax.jit, static_argnums=0, static_argnames="m")
-def _measure(function: Callable[..., Array], bandit: Bandit, valid: Valid, **options: int) -> Array:
+@functools.partial(Program, small=True)
+def _measure(bandit: Bandit, valid: Valid, *, function: Any, **options: int) -> Array:
     return unless_invalid(valid, each_instance(functools.partial(function, **options), bandit))

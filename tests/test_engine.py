@@ -11,7 +11,6 @@ from jax.extend.core import subjaxprs
 from scipy import stats
 
 import jaxbandits as jb
-from jaxbandits.simulation.identification import identification_runs
 
 KEY, HARD, GOAL = jax.random.key(0), jb.instances.hard(), jb.Best(0.05)
 OPTIONS = {"delta": 0.1, "runs": 100, "threshold": jb.thresholds.LogLog(), "tile_width": 16}
@@ -52,14 +51,15 @@ def test_several_deltas_come_from_one_trajectory():
         chex.assert_trees_all_equal(part(together, np.s_[:, column]), part(identify(delta=delta)))
 
 
-def test_new_numbers_do_not_recompile():
+def test_new_numbers_do_not_recompile(caplog):
     identify()
-    before = identification_runs.outermost._cache_size()
     other = jb.LinearBandit(HARD.arms.tolist(), [2, 1], noise_std=2)
     threshold = jb.thresholds.LogLog(scale=2)
-    identify(jax.random.PRNGKey(1), jb.LeBAI(bonus_scale=2), other, jb.Best(1), threshold=threshold)
-    identify(delta=1e-3, max_pulls=1e3, first_run=np.int64(5))
-    assert identification_runs.outermost._cache_size() == before
+    with jax.log_compiles():
+        rule = jb.LeBAI(bonus_scale=2)
+        identify(jax.random.PRNGKey(1), rule, other, jb.Best(1), threshold=threshold)
+        identify(delta=1e-3, max_pulls=1e3, first_run=np.int64(5))
+    assert "identification_runs" not in caplog.text
 
 
 def test_runs_that_are_cut_off_say_so():

@@ -91,8 +91,8 @@ def test_every_device_is_used(tmp_path, environment, expected):
     script = f"""
 from jaxbandits.sweeps import experiments
 used, simulate = set(), experiments.regret_curves
-def watched(*arguments):
-    result = simulate(*arguments)
+def watched(*arguments, **named):
+    result = simulate(*arguments, **named)
     used.update(result[0].regret.devices())
     return result
 experiments.regret_curves = watched

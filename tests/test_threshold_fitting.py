@@ -11,6 +11,7 @@ from random_walks import against_a_known_arm, as_function, exact, network
 from scipy import optimize, stats
 
 import jaxbandits as jb
+from jaxbandits.algorithms.proofs import is_proven
 from jaxbandits.reproductions import threshold_tuning
 from jaxbandits.thresholds import LogLog, Mixture, UnionBound
 from jaxbandits.tuning import audit, fit_threshold, load_threshold, save_threshold
@@ -61,7 +62,7 @@ def test_the_result_is_labelled_and_never_proven(tmp_path):
     np.testing.assert_array_equal(threshold.instances[""].means, MANY.means)
     proven_base = jb.tuning.Calibrated(Mixture(), np.ones(1), np.zeros(1))
     strategy, _ = jb.Strategy(RULE, threshold=proven_base).checked(MANY.problem, GOAL, float)
-    assert not strategy.is_proven(MANY)
+    assert not is_proven(strategy, MANY, GOAL)
 
     save_threshold(threshold, tmp_path / "fit.json")
     loaded = load_threshold(tmp_path / "fit.json")

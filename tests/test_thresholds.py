@@ -5,6 +5,7 @@ from numpy_rules import gaussian_calibration as scipy_calibration
 
 import jaxbandits as jb
 from jaxbandits.algorithms.calibration import exponential_calibration, gaussian_calibration
+from jaxbandits.algorithms.proofs import is_proven
 from jaxbandits.thresholds import KrichevskyTrofimov, LogLog, Mixture, SelfNormalized, UnionBound
 
 HARD, PULLS, LEVEL = jb.instances.hard(), np.array([100, 150, 50, 100]), np.log(100)
@@ -83,4 +84,4 @@ class Halved(Mixture):
 )
 def test_what_counts_as_proven(rule, bandit, options, proven):
     strategy, _ = jb.Strategy(rule, **options).checked(bandit.problem, jb.Best(), np.float64)
-    assert bool(strategy.is_proven(bandit)) == proven
+    assert bool(is_proven(strategy, bandit, jb.Best())) == proven

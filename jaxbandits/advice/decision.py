@@ -12,7 +12,7 @@ from jaxbandits.advice.outlook import Outlook, compiled
 from jaxbandits.advice.procedure import MOST_COUNT, Procedure, require_intact
 from jaxbandits.advice.target import closest_race, target_weights
 from jaxbandits.numerics.checks import require, require_finite, whole_number
-from jaxbandits.numerics.pytrees import Numeric, is_traced, node_types, real_array
+from jaxbandits.numerics.pytrees import Numeric, is_traced, real_array
 from jaxbandits.problems.families import Family
 from jaxbandits.problems.goals import Best, Goal
 from jaxbandits.problems.independent import Problem
@@ -93,8 +93,7 @@ def advise(
         procedure = Procedure.checked(_problem(model, pulls), goal, delta, threshold, floor)
         _check_counts(procedure.problem, pulls, totals)
         size = None if batch is None else whole_number("batch", batch, most=MOST_BATCH)
-        types = node_types(procedure.strategy.threshold)
-        outlook, target, bounds = _survey(types, procedure, pulls, totals)
+        outlook, target, bounds = _survey(procedure, pulls, totals)
         decision = jax.device_get(outlook.decision())
         stop = bool(decision.stop)
         require_intact(decision.evidence, decision.threshold, target, outlook.target)
@@ -115,7 +114,7 @@ def advise(
 
 
 @compiled
-def _survey(_: Any, procedure: Procedure, pulls: Array, totals: Array) -> Any:
+def _survey(procedure: Procedure, pulls: Array, totals: Array) -> Any:
     """The outlook, the cautious target of the split, and the intervals."""
     state = procedure.state(pulls, totals)
     cautious, optimal = jax.vmap(target_weights, (None, 0))(state, np.array([True, False]))

@@ -6,9 +6,8 @@ The searches run on the host, so that one compiled decision serves them all.
 import decimal
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import numpy as np
 from jax import Array
 
@@ -18,13 +17,11 @@ from jaxbandits.advice.target import Race, with_epsilon
 from jaxbandits.algorithms.state import State
 from jaxbandits.algorithms.strategy import Decision
 from jaxbandits.numerics.linalg import dot
-from jaxbandits.numerics.pytrees import node_types
+from jaxbandits.numerics.programs import Program
 from jaxbandits.numerics.roots import least_sufficient
 
 # Advice runs for milliseconds, so optimising it would double the wait for nothing.
-compiled = functools.partial(
-    jax.jit, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0}
-)
+compiled = functools.partial(Program, options={"xla_backend_optimization_level": 0})
 
 _MOST_PULLS = 1e20
 _EPSILON_SPAN = 1e8  # on either side of the standard error of the closest race
@@ -46,8 +43,7 @@ class Outlook(NamedTuple):
         if more_pulls:
             floor = float(procedure.floor)
             added = more_pulls * catch_up(pulls, np.asarray(self.target), more_pulls, floor)
-        types = node_types(procedure.strategy.threshold)
-        return _decide(types, procedure, self.state, added, np.float64(more_epsilon))
+        return _decide(procedure, self.state, added, np.float64(more_epsilon))
 
     def remaining_pulls(self) -> float:
         if not self._is_measured():
@@ -75,9 +71,7 @@ class Outlook(NamedTuple):
 
 
 @compiled
-def _decide(
-    _: Any, procedure: Procedure, state: State, added: Array, more_epsilon: Array
-) -> Decision:
+def _decide(procedure: Procedure, state: State, added: Array, more_epsilon: Array) -> Decision:
     means = state.means
     if procedure.is_linear:
         means = dot(state.frame.arms, state.fit().parameter) * state.problem.noise_std

@@ -15,6 +15,7 @@ from jaxbandits.advice import split
 from jaxbandits.advice.procedure import Procedure, require_intact
 from jaxbandits.advice.target import target_weights
 from jaxbandits.algorithms.strategy import Decision
+from jaxbandits.numerics.programs import Program
 from jaxbandits.problems.families import Bernoulli, Exponential, Gaussian
 from jaxbandits.problems.goals import answer_size
 
@@ -90,13 +91,13 @@ def _reward_sums(
     return generator.poisson(pulls * means)
 
 
-@jax.jit
+@Program
 @functools.partial(jax.vmap, in_axes=(0, 0, None))
 def _target(pulls: Array, totals: Array, procedure: Procedure) -> Array:
     return target_weights(procedure.state(pulls, totals))
 
 
-@jax.jit
+@Program
 @functools.partial(jax.vmap, in_axes=(0, 0, None))
 def _decide(pulls: Array, totals: Array, procedure: Procedure) -> Decision:
     return procedure.decide(procedure.state(pulls, totals))

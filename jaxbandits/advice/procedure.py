@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxbandits.algorithms.fixed import Uniform
 from jaxbandits.algorithms.leaders import members
+from jaxbandits.algorithms.proofs import is_proven
 from jaxbandits.algorithms.state import State
 from jaxbandits.algorithms.strategy import Decision, Strategy
 from jaxbandits.complexity.arguments import checked_floor
@@ -61,10 +62,17 @@ class Procedure(NamedTuple):
 
     def is_proven(self) -> bool:
         """The truth is unknown, so a bound that a threshold puts on θ is taken on trust."""
+        problem = self.problem
         if self.is_linear:
-            zeros = np.zeros(self.problem.arms.shape[1])
-            return bool(self.strategy.is_proven(LinearBandit(self.problem.arms, zeros)))
-        return bool(self.strategy.is_proven(Bandit(self.problem.family, np.ones(1))))
+            bandit: Any = LinearBandit(theta=np.zeros(problem.arms.shape[1]), **vars(problem))
+        else:
+            bandit = Bandit(problem.family, np.ones(problem.num_arms))
+        return bool(is_proven(self.strategy, bandit, self.goal))
+
+    def rehearse(self) -> Any:
+        """Calls whatever may be a user's code."""
+        nothing = jnp.zeros(self.problem.num_arms, self.floor.dtype)
+        return self.decide(self.state(nothing, nothing))
 
     def state(self, pulls: Array, totals: Array) -> State:
         """On independent arms the goal becomes a `TopM`, whose leaders can be set from counts."""

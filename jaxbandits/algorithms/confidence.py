@@ -1,4 +1,4 @@
-"""The threshold of a run: its default, its checks, and whether it is proven."""
+"""The threshold of a run: its default and its checks."""
 
 from typing import Any
 
@@ -30,9 +30,3 @@ def checked_threshold(threshold: Any, use: Any, problem: Any, dtype: Any) -> tup
     if isinstance(threshold, Threshold):
         return threshold.for_use(use), threshold.check(problem)
     return threshold, True
-
-
-def is_proven(threshold: Any, use: str, bandit: Any) -> Any:
-    # A subclass can change the formula, so it does not inherit the proof.
-    own = isinstance(threshold, Threshold) and "is_proven" in vars(type(threshold))
-    return own and threshold.is_proven(use, bandit)

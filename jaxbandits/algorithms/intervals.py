@@ -120,6 +120,8 @@ class KLRacing(_IntervalRule):
     U_W − L_l < ε. If both pass, the one with the larger left side leaves. The race ends with m
     arms accepted or K − m discarded. The default threshold is `UnionBound`.
 
+    Each arm that leaves can lose ε, so with ε > 0 and more than two arms it is not proven.
+
     Example:
         runs = jb.identify(key, jb.KLRacing(), bandit, jb.TopM(2), delta=0.1, runs=1000)
     """

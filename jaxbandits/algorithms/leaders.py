@@ -41,6 +41,25 @@ def members(inside: Array, size: int) -> Array:
     return (ranks[None, :] <= jnp.arange(size, dtype=jnp.int32)[:, None]).sum(1, dtype=jnp.int32)
 
 
+def inner_answer(goal: Any, answer: Any, count: int) -> tuple[Array, Array]:
+    """An answer of a user's rule in the form of a run, and whether it is one of `count` at all."""
+    answer, size = jnp.asarray(answer), answer_size(goal)
+    if not isinstance(goal, TopM):
+        if answer.shape != ():
+            raise ValueError(f"assess must give one index as the answer, got shape {answer.shape}")
+        return answer.astype(jnp.int32), (answer >= 0) & (answer < count) & (answer % 1 == 0)
+    if answer.shape not in ((count,), (size,)):
+        raise ValueError(
+            f"for TopM({size}), assess must give a mask of the {count} arms, or {size} indices; "
+            f"got shape {answer.shape}"
+        )
+    if len(answer) == count:
+        inside, plain = answer != 0, ((answer == 0) | (answer == 1)).all()
+    else:
+        inside, plain = (answer[:, None] == jnp.arange(count)[None, :]).any(0), True
+    return inside, plain & (inside.sum() == size)
+
+
 def public_answer(goal: Any, answer: Array) -> Array:
     """Inside a run a `TopM` answer is a mask over the arms. Users get its indices."""
     return members(answer, goal.m) if isinstance(goal, TopM) else answer

@@ -53,9 +53,6 @@ class RAGE(SamplingRule):
         if stopping == "elimination" and threshold is not None:
             raise ValueError("RAGE's elimination has its own widths, so it takes no threshold")
 
-    def guarantees(self, stopping: str) -> bool:
-        return stopping == "elimination"
-
     def start(self, state: State) -> _Phase:
         return _unplanned(state, Survivors.start(state), jnp.ones((), state.dtype))
 

@@ -1,5 +1,6 @@
 """The protocol of a sampling rule: `init`, `select` and `update`, for one run."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -14,24 +15,26 @@ from jaxbandits.algorithms.state import State
 from jaxbandits.complexity.frame import Frame
 from jaxbandits.complexity.furthest import Pursuit
 from jaxbandits.numerics.checks import Valid, require, require_scalar
-from jaxbandits.numerics.pytrees import cast_numbers, float_dtype, is_traced, node_types, pytree
+from jaxbandits.numerics.programs import Program
+from jaxbandits.numerics.pytrees import cast_numbers, float_dtype, is_traced, pytree
 from jaxbandits.problems.goals import Best, log_inverse
 from jaxbandits.problems.independent import Problem
 from jaxbandits.problems.instances import AnyProblem, checked_with_goal
 from jaxbandits.problems.linear import LinearProblem
+from jaxbandits.problems.precision import require_sharp
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 def transition(method: F) -> F:
     """Compiles a method when it is called by hand. Under a trace it is simply called."""
-    compiled = jax.jit(lambda _, *arguments: method(*arguments), static_argnums=0)
+    compiled = Program(method, small=True)
 
     @functools.wraps(method)
     def call(*arguments: Any, **named: Any) -> Any:
         if named or is_traced(arguments):
             return method(*arguments, **named)
-        return compiled(node_types(arguments), *arguments)
+        return compiled(*arguments)
 
     return call  # type: ignore[return-value]
 
@@ -83,15 +86,16 @@ class SamplingRule:
 
     def update(self, state: State, arm: Any, reward: Any) -> State:
         """The state after `arm` gave `reward`. The arm need not be the one that was selected."""
-        if not is_traced(arm):
-            require_scalar("arm", arm)
-            known = (arm >= 0) & (arm < state.num_arms) & (arm % 1 == 0)
-            require(known, f"arm must be a whole number from 0 to {state.num_arms - 1}", got=arm)
-        if not is_traced(reward):
-            require_scalar("reward", reward)
-        # Compiled code cannot raise, so there a reward outside the family's range becomes NaN.
-        possible = state.problem.family.check_reward(reward)
+        require_scalar("arm", arm)
+        require_scalar("reward", reward)
+        known = (arm >= 0) & (arm < state.num_arms) & (arm % 1 == 0)
+        known = require(
+            known, f"arm must be a whole number from 0 to {state.num_arms - 1}", got=arm
+        )
+        # Compiled code cannot raise, so there an impossible pull becomes a NaN reward.
+        possible = known & state.problem.family.check_reward(reward)
         reward = jnp.where(possible, jnp.asarray(reward, state.dtype), jnp.nan)
+        arm = arm if known is True else jnp.where(known, arm, 0)
         return self.advance(state, jnp.asarray(arm, jnp.int32), reward)
 
     def check(self, problem: Any, goal: Any) -> Valid:
@@ -121,10 +125,6 @@ class SamplingRule:
 
     def check_stopping(self, stopping: str, goal: Any, threshold: Any) -> None:
         """Raises an error if one of `stopping_rules` cannot serve this goal or threshold."""
-
-    def guarantees(self, stopping: str) -> bool:
-        """Whether this stopping rule of its own is proven without any threshold."""
-        return False
 
     def instance_axes(self) -> Any:
         """The rule's `in_axes` over a stack, if it holds values for each instance."""
@@ -230,11 +230,16 @@ def checked_problem(problem: Any, goal: Any) -> tuple[Any, Any, Any]:
             "problem must be a Problem or a LinearProblem, such as bandit.problem; "
             f"got {type(problem).__name__}"
         )
-    dtype = float_dtype(problem)
+    dtype, given = float_dtype(problem), problem
     if goal is None:
         problem, _ = problem.checked(dtype)
     else:
         problem, goal, _ = checked_with_goal(problem, goal)
     if problem.batch_shape:
         raise ValueError("problem is a stack, but a state is for one run on one instance")
+    if (sharp := require_sharp(given, goal)) is not True:
+        # A state has no flag to clear, but NaN here reaches every estimate and all evidence.
+        problem = dataclasses.replace(
+            problem, noise_std=jnp.where(sharp, problem.noise_std, jnp.nan)
+        )
     return problem, goal, dtype

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -111,6 +112,19 @@ class State:
             weights = jnp.concatenate([weights, jnp.full(len(frame.basis), ridge)])
         design = frame.design(weights)
         return Fit(frame, weights, design, design.solve(moments))
+
+    def rounding(self) -> Array:
+        """The largest rounding error of a mean that matters, in its standard errors."""
+        means = self.means
+        errors = jnp.finfo(self.dtype).eps * abs(means)
+        variances = self.problem.family.variance(means) / self.counts
+        matters = variances > 0
+        if self.frame is None:
+            # An independent arm that is far from all others is in no close race.
+            order = jnp.argsort(means)
+            gaps = jnp.diff(means[order], prepend=-jnp.inf, append=jnp.inf)
+            matters &= jnp.minimum(gaps[1:], gaps[:-1])[jnp.argsort(order)] < 1000 * errors
+        return jnp.where(matters, errors * jax.lax.rsqrt(variances), 0).max()
 
     def level(self) -> Array:
         """The threshold now, for a rule with `uses_threshold`."""

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits.algorithms.confidence import checked_threshold, is_proven
+from jaxbandits.algorithms.confidence import checked_threshold
 from jaxbandits.algorithms.glr import glr, recommendations
-from jaxbandits.algorithms.leaders import public_answer
+from jaxbandits.algorithms.leaders import inner_answer, public_answer
 from jaxbandits.algorithms.rule import (
     Assessment,
     SamplingRule,
@@ -22,8 +22,10 @@ from jaxbandits.algorithms.rule import (
 from jaxbandits.algorithms.state import State
 from jaxbandits.algorithms.thresholds import ridge_of
 from jaxbandits.numerics.checks import Valid, require, require_choice, require_scalar
+from jaxbandits.numerics.ownership import holds_users_code
 from jaxbandits.numerics.pytrees import cast_numbers, option, pytree, static
 from jaxbandits.problems.goals import log_inverse
+from jaxbandits.problems.precision import too_coarse
 
 
 @pytree
@@ -94,13 +96,19 @@ class Strategy:
         if strategy.stopping != "glr":
             same = abs(level - state.log_inverse_delta) <= 1e-5 * level
             require(same, f"{strategy.rule.name} can decide only at the delta given to init")
-        return strategy._decide(state, level, jax.random.key(0) if key is None else key)
+        decision, sharp = strategy._decide(state, level, jax.random.key(0) if key is None else key)
+        require(sharp, too_coarse(state.dtype))
+        return decision
 
     @transition
-    def _decide(self, state: State, log_inverse_delta: Array, key: Array) -> Decision:
+    def _decide(self, state: State, log_inverse_delta: Array, key: Array) -> tuple[Decision, Array]:
         answer, evidence = self.assess(state, key)
         level = self.level(state.pulls, log_inverse_delta, state.problem, state.goal)
-        return Decision(evidence > level, public_answer(state.goal, answer), evidence, level)
+        # In standard errors, rounding must be slight beside the margin that is needed or found.
+        margin = jnp.sqrt(2 * jnp.fmax(evidence, jnp.maximum(log_inverse_delta, 1)))
+        sharp = ~(state.rounding() > 0.05 * margin)
+        evidence = jnp.where(sharp, evidence, jnp.nan)
+        return Decision(evidence > level, public_answer(state.goal, answer), evidence, level), sharp
 
     # The methods below are for a strategy that `checked` has returned.
 
@@ -139,13 +147,21 @@ class Strategy:
         return self.rule.first_state(problem, goal, dtype, *confidence, furthest=furthest)
 
     def assess(self, state: State, key: Array) -> Assessment:
-        if self.stopping != "glr":
-            return self.sampling.assess(state, key)
-        return glr(state, str(self.recommend), key, ridge_of(self.threshold))
+        if self.stopping == "glr":
+            return glr(state, str(self.recommend), key, ridge_of(self.threshold))
+        if not holds_users_code(self.rule):
+            return self.rule.assess(state, key)
+        (answer, evidence), exists = self.own_assessment(state, key)
+        return Assessment(answer, jnp.where(exists | (evidence <= 0), evidence, jnp.nan))
 
-    def is_proven(self, bandit: Any) -> Any:
-        use = str(self.stopping)
-        return self.rule.guarantees(use) or is_proven(self.threshold, use, bandit)
+    def own_assessment(self, state: State, key: Array) -> tuple[Assessment, Array]:
+        """What the rule's own stopping rule says, and whether its answer exists."""
+        answer, evidence = self.sampling.assess(state, key)
+        if jnp.shape(evidence) != ():
+            raise ValueError(f"{self.rule.name}.assess must give one number as the evidence")
+        count = state.num_arms if state.frame is None else len(state.frame.answers)
+        answer, exists = inner_answer(state.goal, answer, count)
+        return Assessment(answer, jnp.asarray(evidence, state.dtype)), exists
 
     def level(self, pulls: Array, log_inverse_delta: Array, problem: Any, goal: Any) -> Array:
         """What the evidence must exceed. A rule's own evidence has the threshold built in."""

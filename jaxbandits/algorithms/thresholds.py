@@ -1,4 +1,4 @@
-"""Stopping thresholds β(t, δ), and the uses for which each is proven."""
+"""Stopping thresholds β(t, δ). `proofs` has the uses for which each is proven."""
 
 import dataclasses
 import math
@@ -11,12 +11,9 @@ from jaxbandits.algorithms.calibration import exponential_calibration, gaussian_
 from jaxbandits.complexity.explicit import lucb_constant
 from jaxbandits.numerics.checks import Valid, require, require_number
 from jaxbandits.numerics.pytrees import Numeric, float_dtype, pytree, static
-from jaxbandits.problems.families import Bernoulli, Gaussian
+from jaxbandits.problems.families import Gaussian
 from jaxbandits.problems.goals import answer_size
 from jaxbandits.problems.linear import LinearProblem
-
-# Each of these stops only when the GLR is above the threshold, so a proof for the GLR covers it.
-_GLR_USES = ("glr", "gap", "intervals")
 
 
 class Threshold:
@@ -24,10 +21,6 @@ class Threshold:
 
     def check(self, problem: Any) -> Valid:
         return True
-
-    def is_proven(self, use: str, bandit: Any) -> Any:
-        """Whether a theorem bounds the error by δ, under the stopping rule named `use`."""
-        return False
 
     def for_use(self, use: str) -> Self:
         return self
@@ -70,9 +63,6 @@ class Mixture(Threshold):
             return 4 * jnp.log(4 + log_time) + 2 * gaussian_calibration(x)
         return 6 * jnp.log(1 + log_time) + 2 * exponential_calibration(x)
 
-    def is_proven(self, use: str, bandit: Any) -> bool:
-        return use in _GLR_USES or (use == "elimination" and _is_linear(bandit))
-
 
 @pytree
 class KrichevskyTrofimov(Threshold):
@@ -84,9 +74,6 @@ class KrichevskyTrofimov(Threshold):
     def __call__(self, pulls: Array, log_inverse_delta: Numeric, problem: Any, goal: Any) -> Array:
         counts, level = _floats(pulls, log_inverse_delta)
         return jnp.log(2 * jnp.maximum(counts.sum(), 1)) + (level + _log_pairs(problem, goal))
-
-    def is_proven(self, use: str, bandit: Any) -> bool:
-        return use in _GLR_USES and isinstance(bandit.problem.family, Bernoulli)
 
 
 @pytree
@@ -120,11 +107,6 @@ class SelfNormalized(Threshold):
         valid = require_number("parameter_bound", self.parameter_bound)
         return valid & require_number("ridge", self.ridge)
 
-    def is_proven(self, use: str, bandit: Any) -> Any:
-        rounding = 1 + 8 * jnp.finfo(bandit.theta.dtype).eps
-        bounded = ((bandit.theta**2).sum(-1) <= self.parameter_bound**2 * rounding).all()
-        return use in ("glr", "gap", "elimination") and bounded
-
 
 @pytree
 class UnionBound(Threshold):
@@ -132,6 +114,8 @@ class UnionBound(Threshold):
 
     With t in rounds and l = ln(k₁ K t^α / δ), racing uses l and LUCB uses l + ln l. k₁ is just
     above the least value that the proof allows: 11.1 and 405.5 at α = 1.1, as in the paper.
+
+    For racing it is proven only at ε = 0, or with two arms.
 
     Kaufmann and Kalyanakrishnan, "Information complexity in bandit subset selection", COLT 2013.
 
@@ -160,9 +144,6 @@ class UnionBound(Threshold):
 
     def for_use(self, use: str) -> Self:
         return dataclasses.replace(self, _racing=use == "racing")
-
-    def is_proven(self, use: str, bandit: Any) -> bool:
-        return use == "racing" or (use == "intervals" and not self.simple)
 
 
 @pytree
@@ -193,7 +174,3 @@ class LogLog(Threshold):
 def ridge_of(threshold: Any) -> Array | None:
     """The penalty of the estimate that a threshold is meant for, if it has one."""
     return threshold.ridge if isinstance(threshold, SelfNormalized) else None
-
-
-def _is_linear(bandit: Any) -> bool:
-    return isinstance(bandit.problem, LinearProblem)

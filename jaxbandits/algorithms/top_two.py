@@ -1,5 +1,6 @@
 """Top-two sampling on independent arms: pull a leader, or the rival that threatens it most."""
 
+import warnings
 from typing import Any
 
 import jax
@@ -13,7 +14,7 @@ from jaxbandits.algorithms.rule import SamplingRule, transition
 from jaxbandits.algorithms.state import State
 from jaxbandits.numerics import random
 from jaxbandits.numerics.checks import Valid, require, require_choice, require_number
-from jaxbandits.numerics.pytrees import Numeric, option, pytree, static
+from jaxbandits.numerics.pytrees import Numeric, is_traced, option, pytree, static
 from jaxbandits.problems.goals import answer_size
 from jaxbandits.problems.independent import Problem
 
@@ -52,6 +53,13 @@ class TopTwo(SamplingRule):
     def check(self, problem: Any, goal: Any) -> Valid:
         require_choice("variant", self.variant, ("EB-TC", "TCI", "T3C", "TTTS"))
         require_choice("tracking", self.tracking, (True, False))
+        exact = not is_traced(goal) and goal.epsilon == 0
+        if exact and self.variant == "EB-TC" and problem.num_arms > 2:
+            warnings.warn(
+                "at epsilon = 0, TopTwo() can neglect an arm that starts badly, and then some runs "
+                'never stop; use TopTwo(variant="TCI"), or give an epsilon',
+                stacklevel=2,
+            )
         if self.share is None:
             return True
         valid = require_number("share", self.share)

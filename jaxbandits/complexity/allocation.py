@@ -1,9 +1,7 @@
 """How many pulls a goal needs, how to share them, and what would make an answer wrong."""
 
-import functools
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -17,13 +15,15 @@ from jaxbandits.complexity.arguments import (
     unless_invalid,
 )
 from jaxbandits.complexity.contest import Contest
-from jaxbandits.numerics.checks import require, require_choice, require_scalar
+from jaxbandits.numerics.checks import Valid, require, require_choice, require_scalar
 from jaxbandits.numerics.linalg import dot
 from jaxbandits.numerics.maximin_solver import aim_within, default_tolerance
+from jaxbandits.numerics.programs import Program
 from jaxbandits.numerics.pytrees import Numeric, float_dtype, pytree, real_array
 from jaxbandits.problems.goals import Goal
 from jaxbandits.problems.independent import Bandit
 from jaxbandits.problems.instances import AnyBandit, checked_with_goal
+from jaxbandits.problems.precision import narrowed, warn_unless_sharp, widening
 
 
 @pytree
@@ -36,7 +36,8 @@ class Allocation:
         weights: Each arm's share of the pulls, (K,). Even if the time is 0 or infinite.
         answer: The furthest answer: the correct one that is cheapest to confirm.
         gap: A relative duality gap, over all correct answers.
-        converged: Whether the input was valid and the gap is within the tolerance.
+        converged: Whether the input was valid, its precision enough, and the gap within the
+            tolerance.
     """
 
     time: Array
@@ -58,7 +59,12 @@ class Alternative:
     parameter: Array
     divergence: Array
 
+    def narrowed(self) -> "Alternative":
+        """A parameter that took float64 to find would be another once rounded."""
+        return Alternative(self.parameter, narrowed(self.divergence))
 
+
+@widening
 def optimal_allocation(
     bandit: AnyBandit,
     goal: Goal,
@@ -88,7 +94,7 @@ def optimal_allocation(
         assert abs(best.time - 28.06) < 0.05 and best.answer == 2  # not the best arm
     """
     require_choice("polish", polish, (True, False))
-    bandit, goal, valid = checked_with_goal(bandit, goal)
+    bandit, goal, valid, sharp = _checked(bandit, goal)
     dtype = float_dtype(bandit)
     floor, floor_valid = checked_floor(floor, bandit.problem.num_arms, dtype)
     tolerance = default_tolerance(dtype, polish=polish) if tolerance is None else tolerance
@@ -96,7 +102,7 @@ def optimal_allocation(
     tolerance = real_array("tolerance", tolerance, dtype)
     in_range = (tolerance > 0) & (tolerance < 1)
     valid = valid & floor_valid & require(in_range, "tolerance must be in (0, 1)", got=tolerance)
-    return _allocate(bandit, goal, floor, tolerance, valid, polish=polish)
+    return _allocate(bandit, goal, floor, tolerance, valid, sharp, polish=polish)
 
 
 def characteristic_time(
@@ -112,6 +118,7 @@ def characteristic_time(
     return unless_invalid(best.converged, best.time)
 
 
+@widening
 def closest_alternative(
     bandit: AnyBandit, goal: Goal, answer: Numeric, weights: Numeric
 ) -> Alternative:
@@ -121,12 +128,13 @@ def closest_alternative(
     them. It is 0 if the answer is wrong already, or if the weighted arms cannot tell it from a
     rival. A stack takes one answer and one set of weights for all instances, or one for each.
     """
-    bandit, goal, valid = checked_with_goal(bandit, goal)
+    bandit, goal, valid, sharp = _checked(bandit, goal)
     answer, answer_valid = checked_answer(answer, bandit, goal)
     weights, weights_valid = checked_weights(weights, bandit)
-    return _closest(bandit, goal, answer, weights, valid & answer_valid & weights_valid)
+    return _closest(bandit, goal, answer, weights, valid & sharp & answer_valid & weights_valid)
 
 
+@widening
 def allocation_time(
     bandit: AnyBandit, goal: Goal, weights: Numeric, *, answer: Numeric = None
 ) -> Array:
@@ -135,19 +143,31 @@ def allocation_time(
     It is that of confirming `answer`, or by default the correct answer that suits the weights
     best. It is infinite if they can never confirm it, and NaN for traced input that is invalid.
     """
-    bandit, goal, valid = checked_with_goal(bandit, goal)
+    bandit, goal, valid, sharp = _checked(bandit, goal)
     if answer is not None:
         answer, answer_valid = checked_answer(answer, bandit, goal)
         valid = valid & answer_valid
     weights, weights_valid = checked_weights(weights, bandit)
-    return _achieved(bandit, goal, answer, weights, valid & weights_valid)
+    return _achieved(bandit, goal, answer, weights, valid & sharp & weights_valid)
 
 
-@functools.partial(jax.jit, static_argnames="polish")
+def _checked(bandit: Any, goal: Any) -> tuple[Any, Any, Valid, Valid]:
+    """The last flag is whether the precision is enough."""
+    return *checked_with_goal(bandit, goal), warn_unless_sharp(bandit, goal)
+
+
+@Program
 def _allocate(
-    bandit: Any, goal: Any, floor: Array | None, tolerance: Array, valid: Array, *, polish: bool
+    bandit: Any,
+    goal: Any,
+    floor: Any,
+    tolerance: Array,
+    valid: Array,
+    sharp: Array,
+    *,
+    polish: bool,
 ) -> Allocation:
-    def allocate(bandit: Any, valid: Array) -> Allocation:
+    def allocate(bandit: Any, valid: Array, sharp: Array) -> Allocation:
         if isinstance(bandit, Bandit):
             time, weights, answer, gap = independent.solve(bandit, goal, floor=floor)
         else:
@@ -155,13 +175,13 @@ def _allocate(
             solution = search.solve(Contest.of(bandit, goal), aim, floor, polish=polish)
             time, weights, answer, gap = solution
         time, weights, gap = (unless_invalid(valid, value) for value in (time, weights, gap))
-        converged = (gap <= tolerance) & ~jnp.isnan(time)
+        converged = (gap <= tolerance) & ~jnp.isnan(time) & sharp
         return Allocation(time, weights, jnp.where(valid, answer, -1), gap, converged)
 
-    return each_instance(allocate, bandit, valid)
+    return each_instance(allocate, bandit, valid, sharp)
 
 
-@jax.jit
+@Program
 def _closest(bandit: Any, goal: Any, answer: Array, weights: Array, valid: Array) -> Alternative:
     def closest(bandit: Any, answer: Array, weights: Array, valid: Array) -> Alternative:
         if isinstance(bandit, Bandit):
@@ -176,7 +196,7 @@ def _closest(bandit: Any, goal: Any, answer: Array, weights: Array, valid: Array
     return each_instance(closest, bandit, answer, weights, valid)
 
 
-@jax.jit
+@Program
 def _achieved(bandit: Any, goal: Any, answer: Array | None, weights: Array, valid: Array) -> Array:
     def achieved(bandit: Any, answer: Array | None, weights: Array, valid: Array) -> Array:
         shares = weights / jnp.where(weights.any(), weights.sum(), 1)

@@ -40,28 +40,18 @@ def pytree(cls: type[T]) -> type[T]:
         vars(instance).update(zip(fixed + traced, (*choices, *children), strict=True))
         return instance
 
-    # Not `register_dataclass`, for the reason given in `node_types`.
+    # Not `register_dataclass`: JAX finds two such classes with like fields equal in structure.
     jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
     return cls
 
 
-def node_types(tree: Any) -> tuple[type, ...]:
-    """The classes in a tree, to be passed to `jit` as a static argument beside users' pytrees.
-
-    JAX finds two classes made by `register_dataclass` equal in structure if their fields
-    are alike, so that `jit` can run the code of one for the other.
-    """
-
-    def walk(structure: Any) -> list[type]:
-        node = structure.node_data()
-        below = [kind for child in structure.children() for kind in walk(child)]
-        return [] if node is None else [node[0], *below]
-
-    return tuple(walk(jax.tree.structure(tree)))
-
-
 def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def under_trace(*trees: Any) -> bool:
+    """Whether a call is part of a transformed function. Under `jit` even a constant is traced."""
+    return is_traced(trees, jax.lax.stop_gradient(np.zeros((), np.float32)))
 
 
 def namespace(*trees: Any) -> Any:
@@ -72,6 +62,15 @@ def namespace(*trees: Any) -> Any:
 def choose(condition: jax.Array, if_true: T, if_false: T) -> T:
     """`jnp.where` for each leaf of two trees."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def unstack(tree: Any, index: Any, axes: Any = 0) -> Any:
+    """One instance's own part of a tree, whose `in_axes` over the stack are `axes`."""
+
+    def part(axis: int | None, own: Any) -> Any:
+        return own if axis is None else jax.tree.map(lambda x: namespace(x).asarray(x)[index], own)
+
+    return jax.tree.map(part, axes, tree, is_leaf=lambda axis: axis is None)
 
 
 def lists_to_arrays(instance: Any, *names: str) -> None:
@@ -96,6 +95,11 @@ def real_array(name: str, value: Any, dtype: Any = None) -> Any:
 
 def float_dtype(*trees: Any) -> np.dtype:
     """The precision to work in: that of the floating arrays given, or JAX's default."""
+    return jax.dtypes.canonicalize_dtype(given_dtype(*trees))
+
+
+def given_dtype(*trees: Any) -> np.dtype:
+    """The precision of the numbers given, whether or not JAX is set to hold it."""
     dtypes = [
         leaf.dtype
         for leaf in jax.tree.leaves(trees)
@@ -104,7 +108,7 @@ def float_dtype(*trees: Any) -> np.dtype:
         and not getattr(leaf, "weak_type", False)
     ]
     double = not dtypes or any(dtype.itemsize == 8 for dtype in dtypes)
-    return jax.dtypes.canonicalize_dtype(np.float64 if double else np.float32)
+    return np.dtype(np.float64 if double else np.float32)
 
 
 def cast_numbers(tree: T, dtype: Any) -> T:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxbandits.numerics.checks import Valid, require, require_positive
@@ -15,6 +16,7 @@ from jaxbandits.numerics.entropy_inverse import binary_decay, decay, growth
 from jaxbandits.numerics.pytrees import (
     Numeric,
     float_dtype,
+    is_traced,
     lists_to_arrays,
     namespace,
     pytree,
@@ -107,7 +109,7 @@ class Bernoulli(Family):
         return p * jnp.exp(-binary_decay(1 - p, p, level))
 
     def variance(self, mean: Numeric) -> Array:
-        (p,) = _floats(mean)
+        (p,) = _floats(mean, on_host=True)
         return p * (1 - p)
 
     def in_support(self, reward: Any) -> Any:
@@ -131,7 +133,7 @@ class Gaussian(Family):
         return p + width if upward else p - width
 
     def variance(self, mean: Numeric) -> Array:
-        return _floats(mean, self.std)[1] ** 2
+        return _floats(mean, self.std, on_host=True)[1] ** 2
 
     def checked(self, dtype: Any, shape: tuple[int, ...], batch_ndim: int) -> tuple[Self, Valid]:
         std = real_array("std", self.std, dtype)
@@ -163,7 +165,7 @@ class Poisson(Family):
         return p * jnp.exp(-decay(level / jnp.where(p > 0, p, 1)))
 
     def variance(self, mean: Numeric) -> Array:
-        return _floats(mean)[0]
+        return _floats(mean, on_host=True)[0]
 
     def in_support(self, reward: Any) -> Any:
         return self.in_range(reward) & (namespace(reward).floor(reward) == reward)
@@ -189,7 +191,7 @@ class Exponential(Family):
         return jnp.where(level == jnp.inf, level, jnp.where(p == 0, 0, p * jnp.exp(decay(level))))
 
     def variance(self, mean: Numeric) -> Array:
-        return _floats(mean)[0] ** 2
+        return _floats(mean, on_host=True)[0] ** 2
 
     def in_range(self, mean: Any) -> Any:
         return super().in_range(mean) & (mean > 0)
@@ -227,9 +229,10 @@ def _bound_jvp(upward: bool, primals: Any, tangents: Any) -> tuple[Array, Array]
     return q, jnp.where(narrow, widening, jnp.where(flat, 0, tangent))
 
 
-def _floats(*values: Numeric) -> list[Array]:
-    """The values as arrays of one floating type and one shape."""
-    dtype = float_dtype(values)
-    arrays = [jnp.asarray(value, dtype) for value in values]
-    shape = jnp.broadcast_shapes(*(array.shape for array in arrays))
-    return [jnp.broadcast_to(array, shape) for array in arrays]
+def _floats(*values: Numeric, on_host: bool = False) -> list[Array]:
+    """The values as arrays of one floating type and one shape. `on_host` keeps NumPy's there."""
+    host = on_host and isinstance(values[0], np.ndarray) and not is_traced(values)
+    xp, dtype = (np, np.result_type(values[0], np.float32)) if host else (jnp, float_dtype(values))
+    arrays = [xp.asarray(value, dtype) for value in values]
+    shape = np.broadcast_shapes(*(array.shape for array in arrays))
+    return [xp.broadcast_to(array, shape) for array in arrays]

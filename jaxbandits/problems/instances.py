@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbandits.numerics.checks import Valid
-from jaxbandits.numerics.pytrees import float_dtype, namespace
-from jaxbandits.problems.goals import Goal
+from jaxbandits.numerics.pytrees import float_dtype, is_traced, namespace
+from jaxbandits.problems.goals import Best, Goal
 from jaxbandits.problems.independent import Bandit, Problem
 from jaxbandits.problems.linear import LinearBandit, LinearProblem
+from jaxbandits.problems.precision import USUAL_PULLS, needs_float64
 
 AnyBandit = Bandit | LinearBandit
 AnyProblem = Problem | LinearProblem
@@ -49,7 +50,9 @@ def stack(bandits: Iterable[B]) -> B:
     given = list(bandits)
     if not given:
         raise ValueError("bandits is empty: there is nothing to stack")
-    dtype = float_dtype(given)
+    # Rounding would change some instances. They stay in float64, which only NumPy can always hold.
+    wide = not is_traced(given) and any(needs_float64(x, Best(), USUAL_PULLS) for x in given)
+    dtype = np.float64 if wide else float_dtype(given)
     members = []
     for index, bandit in enumerate(given):
         try:
@@ -64,8 +67,8 @@ def stack(bandits: Iterable[B]) -> B:
                 f"bandits must be of one kind and size, but bandits[0] is {_layout(members[0])} "
                 f"and bandits[{index}] is {_layout(member)}"
             )
-    xp = namespace(members)
-    return jax.tree.map(lambda *leaves: jnp.asarray(xp.stack(leaves)), *members)
+    stacked = jax.tree.map(lambda *leaves: namespace(leaves).stack(leaves), *members)
+    return stacked if wide else jax.tree.map(jnp.asarray, stacked)
 
 
 def _layout(bandit: AnyBandit) -> str:

@@ -8,7 +8,14 @@ from jax import Array
 
 from jaxbandits.numerics.checks import Valid, require, require_finite, require_positive
 from jaxbandits.numerics.linalg import dot, row_span
-from jaxbandits.numerics.pytrees import Numeric, lists_to_arrays, namespace, pytree, real_array
+from jaxbandits.numerics.pytrees import (
+    Numeric,
+    is_traced,
+    lists_to_arrays,
+    namespace,
+    pytree,
+    real_array,
+)
 from jaxbandits.problems.families import Gaussian
 from jaxbandits.problems.goals import Best, Goal
 from jaxbandits.problems.parameter_sets import ParameterSet
@@ -75,6 +82,8 @@ class LinearProblem:
         """Requires that enough pulls could settle the goal."""
         if not isinstance(goal, Best):
             raise ValueError(f"goal {type(goal).__name__} is not supported on a linear bandit")
+        if not is_traced(self) and np.array_equal(self.answers, self.arms):
+            return True
         compared, magnitudes = self.answers, abs(self.answers)
         message = "answers must lie in the span of the arms for a multiplicative epsilon"
         if not goal.multiplicative:

@@ -1,8 +1,9 @@
 """Which runs to make, and how: the arguments that every simulation shares."""
 
 import functools
+import warnings
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +12,12 @@ from jax import Array
 
 from jaxbandits.numerics.checks import Valid, require, require_scalar, whole_number
 from jaxbandits.numerics.lanes import one_at_a_time
-from jaxbandits.numerics.pytrees import is_traced, node_types, pytree, static
+from jaxbandits.numerics.programs import Program
+from jaxbandits.numerics.pytrees import is_traced, pytree, static
 from jaxbandits.simulation import engine
 from jaxbandits.simulation.play import Instance
+
+T = TypeVar("T")
 
 # Counts are int32, and a run's last block may go past its end.
 MOST_PULLS = 2 * 10**9
@@ -28,7 +32,6 @@ class Batch:
     first_run: Array
     runs: int = static()
     width: int = static()
-    types: tuple[type, ...] = static()  # of the task, to keep users' classes apart in jit's cache
     wanted: Any = None  # how many of the runs to make, so that one program serves any number
 
     @classmethod
@@ -40,7 +43,7 @@ class Batch:
         first_run, valid = checked_count("first_run", first_run, np.uint32, 0, 2**31 - 1)
         numbers = np.arange(np.prod(shape), dtype=np.uint32).reshape(shape)
         width = engine.tile_width_for(task.bandit.problem, tile_width)
-        return cls(checked_key(key), numbers, first_run, runs, width, node_types(task)), valid
+        return cls(checked_key(key), numbers, first_run, runs, width), valid
 
     def instances(self, task: Any) -> engine.Instances:
         """What the runs start from. The task has `instance(key)`, and `axes()` for a stack."""
@@ -81,24 +84,39 @@ def require_intact(intact: Any, name: str) -> None:
     """Outside jit the input has been checked, so a run that could not be made is an error."""
     if not is_traced(intact) and not intact:
         raise FloatingPointError(
-            f"{name} or its threshold gave NaN, or an arm that does not exist, in some run; "
-            "if the numbers are extreme, rescale them or use float64"
+            f"{name} or its threshold gave NaN, or an arm or an answer that does not exist, or "
+            "changed more of the state than its memory, in some run; jb.check_rule can tell which. "
+            "If the numbers are extreme, rescale them or use float64"
         )
 
 
-class Compiled:
-    """`jax.jit` for a simulation, which on CPU keeps to one core, where its tile stays in cache.
+def simulation(function: Callable[..., Any]) -> Program:
+    """Compiles a simulation, which on CPU keeps to one core, where its tile stays in cache."""
+    # Handing parts of such short loops to other threads doubles the time that they take.
+    unsplit = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+    return Program(functools.wraps(function)(one_at_a_time(function)), options=unsplit)
 
-    Simulated outcomes are piecewise constant, so their derivatives are zero.
-    """
 
-    def __init__(self, simulation: Callable[..., Any]) -> None:
-        looped = functools.wraps(simulation)(one_at_a_time(simulation))
-        # Handing parts of such short loops to other threads doubles the time that they take.
-        unsplit = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
-        self.nested, self.outermost = jax.jit(looped), jax.jit(looped, compiler_options=unsplit)
+def warn_of_derivatives(task: T, name: str) -> T:
+    """The task as it is. Simulated outcomes are piecewise constant, so their derivatives are 0."""
 
-    def __call__(self, *arguments: Any) -> Any:
-        # Only the outermost program may have options. Under `jit` even a constant is traced.
-        inside = is_traced(arguments, jax.lax.stop_gradient(np.zeros((), np.float32)))
-        return (self.nested if inside else self.outermost)(*arguments)
+    @jax.custom_jvp
+    def watched(leaf: Array) -> Array:
+        return leaf
+
+    @watched.defjvp
+    def watched_jvp(primals: Any, tangents: Any) -> Any:
+        warnings.warn(
+            f"the derivatives of {name} are all 0, since its outcomes move only in steps. Use "
+            "jb.characteristic_time, jb.tuning.smooth_estimates or jb.tuning.tune_policy; or "
+            "jax.lax.stop_gradient on its arguments, if 0 is what you want",
+            stacklevel=1,
+        )
+        return primals[0], tangents[0]
+
+    def watch(leaf: Any) -> Any:
+        return (
+            watched(leaf) if is_traced(leaf) and jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
+        )
+
+    return jax.tree.map(watch, task)

@@ -8,21 +8,27 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.algorithms.rule import as_rule
+from jaxbandits.algorithms.strategy import Strategy
 from jaxbandits.numerics.checks import whole_number
+from jaxbandits.numerics.fingerprints import fingerprint
 from jaxbandits.numerics.pytrees import cast_numbers, float_dtype
 from jaxbandits.problems.goals import Goal
 from jaxbandits.problems.instances import AnyBandit, checked_bandit
+from jaxbandits.problems.precision import widening
+from jaxbandits.simulation.play import keeps_the_facts
 from jaxbandits.simulation.rewards import draw_noise, reward_from
 
 _DELTA = 0.05
 
 
+@widening
 def check_rule(rule: Any, bandit: AnyBandit, goal: Goal | None = None, *, pulls: int = 100) -> None:
     """Plays a sampling rule on one instance, and raises AssertionError at a broken promise.
 
     The promises: the rule compiles with its numbers traced; it is pure, so the same state and key
     always give the same arm; it returns an arm that exists; its state keeps its structure, shapes
-    and types, and holds no NaN. Leave `goal` out for a regret policy.
+    and types, and holds no NaN. With a goal, `select` changes only the memory, and a stopping rule
+    of its own gives an answer that exists. Leave `goal` out for a regret policy.
 
     Example:
         jb.check_rule(MyRule(), jb.instances.hard(), jb.Best(0.05))
@@ -34,14 +40,16 @@ def check_rule(rule: Any, bandit: AnyBandit, goal: Goal | None = None, *, pulls:
     rule = cast_numbers(as_rule(rule), dtype)
     state, means = rule.init(bandit.problem, goal, delta=_DELTA), jnp.asarray(bandit.means)
 
-    def step(rule: Any, state: Any, key: Array) -> tuple[Any, Array]:
+    def step(rule: Any, state: Any, key: Array) -> tuple[Any, Array, dict[str, Any]]:
         rule_key, reward_key = jax.random.split(key)
-        arm, state = rule.select(state, rule_key)
+        before, (arm, state) = state, rule.select(state, rule_key)
+        kept = {} if goal is None else _promises_to_a_goal(rule, before, state, rule_key)
         whole = jnp.shape(arm) == () and jnp.issubdtype(jnp.result_type(arm), jnp.integer)
         _expect(whole, rule, "select must return one whole number as the arm")
         first, second = jax.random.bits(reward_key, (2,), jnp.uint32)
         noise = draw_noise(state.problem.family, (first, second), dtype)
-        return rule.update(state, arm, reward_from(state.problem.family, means, arm, noise)), arm
+        reward = reward_from(state.problem.family, means, arm, noise)
+        return rule.update(state, arm, reward), arm, kept
 
     keys = jax.random.split(jax.random.key(0), pulls)
     try:
@@ -60,20 +68,32 @@ def check_rule(rule: Any, bandit: AnyBandit, goal: Goal | None = None, *, pulls:
         raise AssertionError(f"{rule.name} must keep the form of its state: {error}") from None
 
     # Anything drawn or counted outside the state shows up as a difference between two tracings.
-    again = jax.jit(lambda *arguments: step(*arguments)).trace(rule, state, keys[0])
-    constants = [[np.asarray(_data(x)).tobytes() for x in p.jaxpr.consts] for p in (program, again)]
-    pure = str(program.jaxpr) == str(again.jaxpr) and constants[0] == constants[1]
+    pure = len({fingerprint(step, rule, state, keys[0]) for _ in range(2)}) == 1
     _expect(pure, rule, "must be pure: take randomness from the key, and keep memory in the state")
 
     compiled = jax.jit(step)
     for time, key in enumerate(keys, 1):
-        state, arm = compiled(rule, state, key)
+        state, arm, kept = compiled(rule, state, key)
+        for promise, holds in kept.items():
+            _expect(holds, rule, f"{promise}, and did not at pull {time}")
         _expect(
             0 <= arm < len(means), rule, f"chose arm {arm} at pull {time}; -1 means a NaN score"
         )
         for path, leaf in jax.tree.leaves_with_path(state):
             clean = not np.isnan(_data(leaf)).any()
             _expect(clean, rule, f"has NaN in state{jax.tree_util.keystr(path)} after pull {time}")
+
+
+def _promises_to_a_goal(rule: Any, state: Any, chosen: Any, key: Array) -> dict[str, Any]:
+    kept = {"must change only the memory in select": keeps_the_facts(state, chosen)}
+    if set(rule.stopping_rules) != {"glr"}:
+        try:
+            (_, evidence), exists = Strategy(rule).own_assessment(state, key)
+        except ValueError as error:
+            raise AssertionError(f"{rule.name}: {error}") from None
+        kept["must give an answer that exists in assess"] = exists
+        kept["must give evidence that is not NaN"] = ~jnp.isnan(evidence)
+    return kept
 
 
 def _blank(form: Any) -> Array:

@@ -1,5 +1,6 @@
 """Simulated identification with fixed confidence."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -8,18 +9,22 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.algorithms.leaders import public_answer
+from jaxbandits.algorithms.proofs import is_proven
 from jaxbandits.algorithms.strategy import Strategy, as_strategy
-from jaxbandits.numerics.pytrees import float_dtype, pytree
+from jaxbandits.numerics.ownership import holds_users_code
+from jaxbandits.numerics.pytrees import float_dtype, pytree, unstack
 from jaxbandits.problems.goals import Goal, log_inverse
 from jaxbandits.problems.instances import AnyBandit, checked_with_goal
+from jaxbandits.problems.precision import require_sharp, widening
 from jaxbandits.simulation.batch import (
     MOST_PULLS,
     Batch,
-    Compiled,
     checked_count,
     require_intact,
+    simulation,
+    warn_of_derivatives,
 )
-from jaxbandits.simulation.play import Instance
+from jaxbandits.simulation.play import Instance, rehearsal
 from jaxbandits.simulation.stopping import INVALID, STOPPED, Outcome, StoppingRecorder
 
 
@@ -29,7 +34,7 @@ class Runs:
 
     An error is `stopped & ~correct`. A run cut off at `max_pulls` has that stopping time, its
     answer at that point, and neither flag. A run that could not be made, because traced input was
-    invalid or the rule gave NaN, has stopping time and answer −1.
+    invalid or too fine for its precision, or the rule gave NaN, has stopping time and answer −1.
 
     Attributes:
         stopping_time: The number of pulls.
@@ -62,13 +67,15 @@ class Task(NamedTuple):
     def checked(
         cls, algorithm: Any, bandit: Any, goal: Any, delta: Any, max_pulls: Any, **options: Any
     ) -> "Task":
+        given = bandit, goal
         bandit, goal, valid = checked_with_goal(bandit, goal)
         dtype = float_dtype(bandit)
         strategy, suits = as_strategy(algorithm, **options).checked(bandit.problem, goal, dtype)
         strategy.rule.require_stack(bandit.batch_shape)
         level, possible = log_inverse(delta, dtype)
         max_pulls, bounded = checked_count("max_pulls", max_pulls, np.int32, 1, MOST_PULLS)
-        return cls(strategy, bandit, goal, level, max_pulls, valid & suits & possible & bounded)
+        valid = valid & suits & possible & bounded & require_sharp(*given, max_pulls)
+        return cls(strategy, bandit, goal, level, max_pulls, valid)
 
     def axes(self) -> Any:
         """The `in_axes` over a stack."""
@@ -82,7 +89,19 @@ class Task(NamedTuple):
         recorder = StoppingRecorder(strategy, bandit.problem, goal, levels, max_pulls, valid)
         return Instance(key, bandit.means, strategy, state, recorder)
 
+    def rehearse(self) -> Any:
+        """Calls whatever in the task may be a user's code."""
+        task = unstack(self, 0, self.axes()) if self.bandit.batch_shape else self
+        strategy, bandit, goal, levels = task[:4]
+        pulls, level = jnp.zeros(bandit.problem.num_arms, jnp.int32), levels.reshape(-1)[0]
+        results = [strategy.threshold(pulls, level, bandit.problem, goal)]
+        if holds_users_code(dataclasses.replace(strategy, threshold=None), bandit, goal):
+            instance = task._replace(log_inverse_delta=level).instance(np.zeros((2, 2), np.uint32))
+            results += rehearsal(instance)
+        return results
 
+
+@widening
 def identify(
     key: Array,
     algorithm: Any,
@@ -120,12 +139,13 @@ def identify(
     options = {"threshold": threshold, "recommend": recommend, "stopping": stopping}
     task = Task.checked(algorithm, bandit, goal, delta, max_pulls, **options)
     batch, valid = Batch.checked(key, task, runs, first_run, tile_width)
-    result = identification_runs(task._replace(valid=task.valid & valid), batch)
+    task = warn_of_derivatives(task._replace(valid=task.valid & valid), "identify")
+    result = identification_runs(task, batch)
     require_intact((result.stopping_time >= 0).all(), task.strategy.rule.name)
     return result
 
 
-@Compiled
+@simulation
 def identification_runs(task: Task, batch: Batch) -> Runs:
     """`identify` on checked arguments."""
     strategy, bandit, goal, levels = task[:4]
@@ -150,6 +170,6 @@ def identification_runs(task: Task, batch: Batch) -> Runs:
 
     summaries = jax.vmap(jax.vmap(summary, (None, 0)), (None, 0))
     fields: Any = (jax.vmap(summaries) if bandit.batch_shape else summaries)(bandit.values, outcome)
-    proven = strategy.is_proven(bandit) & task.valid.all()
+    proven = is_proven(strategy, bandit, goal) & task.valid.all()
     fields = [field if levels.ndim else field.squeeze(delta_axis) for field in fields]
     return Runs(*[*fields, proven])

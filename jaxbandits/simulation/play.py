@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from jaxbandits.algorithms.state import State
 from jaxbandits.numerics import random
+from jaxbandits.numerics.ownership import holds_users_code
 from jaxbandits.simulation.rewards import draw_noise, reward_from
 
 # Runs start on block boundaries, so work that a rule does every 32 pulls falls due in all lanes
@@ -66,7 +67,23 @@ def _step(instance: Instance, state: State, key: Array, noise: Any) -> tuple[Sta
         raise ValueError(f"{rule.name}.select must return one whole number as the arm")
     arm = jnp.asarray(arm, jnp.int32)
     reward = reward_from(state.problem.family, instance.means, arm, noise)
-    return rule.advance(chosen, arm, reward), (assessment, arm)
+    after = rule.advance(chosen, arm, reward)
+    if assessment is not None and holds_users_code(rule):
+        arm = jnp.where(keeps_the_facts(state, chosen), arm, -1)
+    return after, (assessment, arm)
+
+
+def keeps_the_facts(before: State, after: State) -> Any:
+    """Whether `select` changed only the memory. Evidence from edited counts would prove nothing."""
+    old, new = (jax.tree.leaves(state.replace(memory=None)) for state in (before, after))
+    same = [jnp.array_equal(a, b) for a, b in zip(old, new, strict=False) if a is not b]
+    return jnp.array(same, bool).all()
+
+
+def rehearsal(instance: Instance) -> Any:
+    """One step of a run, as a way to trace all the code that takes part in it."""
+    words, noise = _draws(instance, jnp.uint32(0), instance.state.time)
+    return instance.state, _step(instance, instance.state, random.as_key(words), noise)
 
 
 def _draws(instance: Instance, number: Array, times: Array) -> tuple[random.Words, Any]:
@@ -82,9 +99,8 @@ def changing_leaves(instance: Instance) -> list[bool]:
     """Which leaves of the state a step changes. The others need no copy in each lane."""
 
     def step(state: State, instance: Instance) -> State:
-        words, noise = _draws(instance, jnp.uint32(0), state.time)
         # The engine keeps the time itself.
-        return _step(instance, state, random.as_key(words), noise)[0].replace(time=state.time)
+        return rehearsal(instance._replace(state=state))[1][0].replace(time=state.time)
 
     program, after = jax.make_jaxpr(step, return_shape=True)(instance.state, instance)
     if len({jax.tree.structure(after), jax.tree.structure(instance.state)}) > 1:

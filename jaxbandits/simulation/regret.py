@@ -11,10 +11,24 @@ from jaxbandits.algorithms.rule import SamplingRule, as_rule
 from jaxbandits.algorithms.state import State
 from jaxbandits.algorithms.strategy import Strategy
 from jaxbandits.numerics.checks import require, whole_number
-from jaxbandits.numerics.pytrees import cast_numbers, float_dtype, is_traced, pytree, real_array
+from jaxbandits.numerics.pytrees import (
+    cast_numbers,
+    float_dtype,
+    is_traced,
+    pytree,
+    real_array,
+    unstack,
+)
 from jaxbandits.problems.instances import AnyBandit, checked_bandit
-from jaxbandits.simulation.batch import MOST_PULLS, Batch, Compiled, require_intact
-from jaxbandits.simulation.play import Block, Instance
+from jaxbandits.problems.precision import require_sharp, widening
+from jaxbandits.simulation.batch import (
+    MOST_PULLS,
+    Batch,
+    require_intact,
+    simulation,
+    warn_of_derivatives,
+)
+from jaxbandits.simulation.play import Block, Instance, rehearsal
 
 _DEFAULT_TIMES = 100
 
@@ -94,13 +108,14 @@ class RegretTask(NamedTuple):
     def checked(cls, algorithm: Any, bandit: Any, horizon: Any, times: Any) -> "RegretTask":
         if isinstance(algorithm, Strategy):
             raise TypeError("minimize_regret never stops early, so it takes a rule, not a Strategy")
-        bandit, valid = checked_bandit(bandit)
+        given, (bandit, valid) = bandit, checked_bandit(bandit)
         rule = cast_numbers(as_rule(algorithm), float_dtype(bandit))
         valid = (
             valid & rule.require_support(bandit.problem, None) & np.ones(bandit.batch_shape, bool)
         )
         rule.require_stack(bandit.batch_shape)
-        return cls(rule, bandit, checked_times(horizon, times), valid)
+        times = checked_times(horizon, times)
+        return cls(rule, bandit, times, valid & require_sharp(given, None, times[-1]))
 
     def axes(self) -> Any:
         """The `in_axes` over a stack."""
@@ -114,7 +129,13 @@ class RegretTask(NamedTuple):
         recorder = _RegretRecorder(means.max() - means, times, valid)
         return Instance(key, means, _Policy(rule), state, recorder)
 
+    def rehearse(self) -> Any:
+        """Calls whatever in the task may be a user's code."""
+        task = unstack(self, 0, self.axes()) if self.bandit.batch_shape else self
+        return rehearsal(task.instance(np.zeros((2, 2), np.uint32)))
 
+
+@widening
 def minimize_regret(
     key: Array,
     algorithm: Any,
@@ -145,12 +166,13 @@ def minimize_regret(
     """
     task = RegretTask.checked(algorithm, bandit, horizon, times)
     batch, valid = Batch.checked(key, task, runs, first_run, tile_width)
-    curves, intact = regret_curves(task._replace(valid=task.valid & valid), batch)
+    task = warn_of_derivatives(task._replace(valid=task.valid & valid), "minimize_regret")
+    curves, intact = regret_curves(task, batch)
     require_intact(intact, task.rule.name)
     return curves
 
 
-@Compiled
+@simulation
 def regret_curves(task: RegretTask, batch: Batch) -> tuple[RegretCurves, Array]:
     """`minimize_regret` on checked arguments, and whether every run could be made."""
     regret, pulls, intact = batch.simulate(task, one_length=True)

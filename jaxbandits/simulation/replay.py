@@ -14,9 +14,11 @@ from jaxbandits.algorithms.state import State
 from jaxbandits.numerics import random
 from jaxbandits.numerics.checks import require_scalar, whole_number
 from jaxbandits.numerics.lane_values import is_lanes
+from jaxbandits.numerics.programs import Program
 from jaxbandits.numerics.pytrees import is_traced
 from jaxbandits.problems.goals import Goal
 from jaxbandits.problems.instances import AnyBandit
+from jaxbandits.problems.precision import widening
 from jaxbandits.simulation.batch import Batch, require_intact
 from jaxbandits.simulation.identification import Task
 from jaxbandits.simulation.play import BLOCK_LENGTH, Block
@@ -58,6 +60,7 @@ class Trace:
         return len(self.arms)
 
 
+@widening
 def replay(
     key: Array,
     algorithm: Any,
@@ -116,14 +119,14 @@ def _first_lane(tree: Any) -> Any:
     return jax.tree.map(lambda x: x.array[..., 0] if is_lanes(x) else x, tree, is_leaf=is_lanes)
 
 
-@jax.jit
+@Program
 def _begin(task: Task, batch: Batch, index: Array) -> Any:
     tile, lanes = batch.instances(task).load(jnp.full(batch.width, index, jnp.int32))
     # A second state only counts rewards, from which the threshold and the intervals follow.
     return lanes, _first_lane(tile.state).replace(furthest=None, leaders=None, memory=None)
 
 
-@jax.jit
+@Program
 def _continue(task: Task, batch: Batch, index: Array, progress: Any) -> tuple[Any, Any]:
     """Some more blocks. Every lane of a whole tile plays the run, so it rounds as it did then."""
     instances, (lanes, counted) = batch.instances(task), progress

@@ -32,13 +32,11 @@ def describe(value: Any) -> Any:
     return _Describer().value(value)
 
 
-def code_in(description: Any) -> list[str]:
-    """The digests of users' own code in a description."""
+def without_code(description: Any) -> Any:
+    """What is left of a description when the text of users' own code is set aside."""
     if isinstance(description, dict):
-        own = [str(description["code"])] if "code" in description else []
-        return own + code_in(list(description.values()))
-    parts = description if isinstance(description, list) else []
-    return [code for part in parts for code in code_in(part)]
+        return {name: without_code(x) for name, x in description.items() if name != "code"}
+    return list(map(without_code, description)) if isinstance(description, list) else description
 
 
 def differences(stored: Any, given: Any, path: str = "") -> Iterator[str]:

@@ -77,8 +77,10 @@ def sweep(
     experiment = experiments.checked_experiment(goal, delta, max_pulls, horizon, times, **options)
     if client is not None and workers is not None:
         raise ValueError("workers is for this machine; with a client, scale the cluster")
-    study = Study.checked(key, algorithms, instances, experiment, runs, grid)
     keeper = None if store is None else Store(store)
+    stored = keeper and keeper.manifest()
+    recall = stored.recall if stored else lambda described, _: described
+    study = Study.checked(key, algorithms, instances, experiment, runs, grid, recall)
     pool: Pool = LocalPool(workers) if client is None else DaskPool(client)
     try:
         results = _complete(study, keeper, pool, tile_width, allow_mixed, progress)
@@ -164,6 +166,9 @@ def _complete(
 
     if backlogs:
         work_through(backlogs, pool, keep, progress)
+    # A chunk may claim a proof that has since been withdrawn.
+    for name, places in results.places.items():
+        results.proven[tuple(zip(*places, strict=True))] &= experiments.proven(cells[name].task)
     return results
 
 
@@ -172,12 +177,14 @@ def _resume(
 ) -> None:
     """Fills in what the store has, and makes sure that it can take the rest."""
     if stored := store.manifest():
-        stored.require_same_configuration(study.configuration, store.folder)
+        stored.require_same_configuration(study, store.folder)
     store.fill(results)
     missing = [sum(map(len, gaps)) for gaps in results.missing().values()]
     # Chunks say how they were made, which restores a manifest that was lost.
     if not missing or (results.made_with and not stored):
-        store.register(Manifest.of(study, results.made_with, results.tile_widths), allow_mixed=True)
+        found = Manifest.of(study, results.made_with, results.tile_widths)
+        # Traces go with new runs only, so that reading a finished store writes nothing.
+        store.register(found._replace(programs=None) if stored else found, allow_mixed=True)
     if missing:
         require_disk(study.layout, missing, store.folder)
         store.register(planned, allow_mixed=allow_mixed)

@@ -3,8 +3,10 @@
 import math
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
+from jaxbandits.algorithms.proofs import is_proven
 from jaxbandits.algorithms.strategy import Strategy, as_strategy
 from jaxbandits.bounds import lai_robbins_constant
 from jaxbandits.complexity.allocation import characteristic_time
@@ -77,18 +79,18 @@ def checked_experiment(
     )
 
 
-def simulate(task: Task | RegretTask, batch: Batch, name: str) -> Arrays:
+def simulate(task: Task | RegretTask, batch: Batch, code: Any, name: str) -> Arrays:
     """The runs that the batch wants. One that could not be made is an error."""
 
     def wanted(array: Any) -> np.ndarray:
         return np.asarray(array)[: batch.wanted].copy()
 
     if isinstance(task, RegretTask):
-        curves, _ = regret_curves(task, batch)
+        curves, _ = regret_curves(task, batch, code=code)
         arrays = {"regret": wanted(curves.regret), "pulls": wanted(curves.pulls)}
         require_intact(np.all(~np.isnan(arrays["regret"])), name)
         return arrays
-    fields = vars(identification_runs(task, batch))
+    fields = vars(identification_runs(task, batch, code=code))
     proven = np.asarray(fields.pop("proven"))
     arrays = {field: wanted(array).swapaxes(0, 1) for field, array in fields.items()}
     require_intact(np.all(arrays["stopping_time"] >= 0), name)
@@ -97,12 +99,22 @@ def simulate(task: Task | RegretTask, batch: Batch, name: str) -> Arrays:
 
 def hardness(task: Task | RegretTask) -> float:
     """The constant of the asymptotic lower bound, or NaN where none is known."""
-    if isinstance(task, RegretTask):
-        known = isinstance(task.bandit, Bandit)
-        return float(lai_robbins_constant(task.bandit)) if known else math.nan
-    if isinstance(task.goal, TopM) and task.goal.m > 1 and task.goal.epsilon > 0:
-        return math.nan  # the solver's time is only an upper bound on T
-    return float(characteristic_time(task.bandit, task.goal))
+    with own_precision(task.bandit):
+        if isinstance(task, RegretTask):
+            known = isinstance(task.bandit, Bandit)
+            return float(lai_robbins_constant(task.bandit)) if known else math.nan
+        if isinstance(task.goal, TopM) and task.goal.m > 1 and task.goal.epsilon > 0:
+            return math.nan  # the solver's time is only an upper bound on T
+        return float(characteristic_time(task.bandit, task.goal))
+
+
+def proven(task: Task | RegretTask) -> bool:
+    return isinstance(task, Task) and bool(is_proven(task.strategy, task.bandit, task.goal))
+
+
+def own_precision(bandit: Any) -> Any:
+    """The context in which to compute on a cell's bandit, which may be wider than its sweep."""
+    return jax.enable_x64(jax.tree.leaves(bandit)[0].dtype == np.float64)
 
 
 def likely_pulls(task: Task | RegretTask, constant: float) -> float:

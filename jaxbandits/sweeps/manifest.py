@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxbandits.sweeps.description import differences, digest
+from jaxbandits.sweeps import traces
+from jaxbandits.sweeps.description import differences, digest, without_code
 from jaxbandits.sweeps.layout import Layout
 from jaxbandits.sweeps.study import Study
+from jaxbandits.sweeps.traces import Programs
 
 FORMAT = 1
 # Results are identical only if these agree. So must the tile width, which is each instance's own.
@@ -21,13 +23,17 @@ class Manifest(NamedTuple):
     made_with: dict[str, list[Any]]
     tile_widths: dict[str, list[int]]
     gathered: list[str] | None = None  # digests of the layout and the files of the gathered copy
+    programs: Programs | None = None
 
     @classmethod
     def of(
         cls, study: Study, made_with: Mapping[str, Any], tile_widths: Mapping[str, Any]
     ) -> "Manifest":
         versions = _united({}, {name: made_with[name] for name in DECISIVE})
-        return cls(study.configuration, study.layout, versions, _united({}, tile_widths))
+        widths = _united({}, tile_widths)
+        return cls(
+            study.configuration, study.layout, versions, widths, None, study.programs or None
+        )
 
     @classmethod
     def read(cls, path: Path) -> "Manifest":
@@ -43,25 +49,42 @@ class Manifest(NamedTuple):
                 f"{path} is damaged. Delete it and repeat the call, which will find its chunks"
             )
         content["layout"] = Layout(**content["layout"])
-        return cls._make(content[name] for name in cls._fields)
+        return cls._make(content.get(name) for name in cls._fields)
 
     def to_bytes(self) -> bytes:
         content = {"format": FORMAT, **self._asdict(), "layout": self.layout._asdict()}
         return json.dumps(content | {"checksum": digest(content)}).encode()
 
-    def require_same_configuration(self, given: dict[str, Any], folder: Path) -> None:
-        stored = self.configuration
+    def require_same_configuration(self, call: "Study | Manifest", folder: Path) -> None:
+        stored, given = self.configuration, call.configuration
         found = [differences(stored["settings"], given["settings"])] + [
             differences(stored[group][name], description, f"{group}[{name!r}]")
             for group in ("algorithms", "instances")
             for name, description in given[group].items()
             if name in stored[group]
         ]
+        changed = [
+            f"the code of algorithms[{name!r}], or a value that it reads, has changed"
+            for name in call.programs or ()
+            if traces.agree(self.programs, call.programs, name) is False
+            and stored["algorithms"].get(name) == given["algorithms"][name]
+        ]
+        found.append(iter(changed))
         if first := list(itertools.islice(itertools.chain(*found), 4)):
             raise ValueError(
                 f"the store {folder} was made with another configuration: {'; '.join(first)}. "
                 "Use another store, or another name for a changed algorithm or instance"
             )
+
+    def recall(self, algorithms: dict[str, Any], programs: Programs) -> dict[str, Any]:
+        """The descriptions, but the store's own for code that is worded anew and computes alike."""
+        stored = self.configuration["algorithms"]
+        return algorithms | {
+            name: stored[name]
+            for name, description in algorithms.items()
+            if traces.agree(self.programs, programs, name)
+            and without_code(stored[name]) == without_code(description)
+        }
 
     def mismatches(self, other: "Manifest") -> list[str]:
         """What the other would compute with, and this store was not made with."""
@@ -89,6 +112,7 @@ class Manifest(NamedTuple):
             _united(self.made_with, other.made_with),
             _united(self.tile_widths, other.tile_widths),
             self.gathered,
+            traces.united(self.programs, other.programs),
         )
 
     def configuration_of_layout(self) -> dict[str, Any]:

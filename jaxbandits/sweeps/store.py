@@ -72,7 +72,7 @@ class Store:
             stored = self.manifest()
             if stored is None:
                 return None, call
-            stored.require_same_configuration(call.configuration, self.folder)
+            stored.require_same_configuration(call, self.folder)
             require_no_mixing([] if allow_mixed else stored.mismatches(call))
             return stored, stored.merged(call)
 

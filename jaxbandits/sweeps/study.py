@@ -2,23 +2,27 @@
 
 import contextlib
 import hashlib
+import itertools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxbandits.numerics.checks import whole_number
-from jaxbandits.numerics.pytrees import float_dtype, is_traced
+from jaxbandits.numerics.fingerprints import Fingerprint
+from jaxbandits.numerics.pytrees import float_dtype, given_dtype, is_traced, unstack
 from jaxbandits.problems.goals import Goal
 from jaxbandits.problems.instances import AnyBandit, checked_bandit
+from jaxbandits.problems.precision import needs_float64
 from jaxbandits.simulation.batch import checked_key
-from jaxbandits.sweeps.description import code_in, describe, digest
-from jaxbandits.sweeps.experiments import Experiment
+from jaxbandits.sweeps.description import describe, digest
+from jaxbandits.sweeps.experiments import Experiment, own_precision
 from jaxbandits.sweeps.grid import at_point, checked_grid, find_targets
 from jaxbandits.sweeps.layout import Layout
 from jaxbandits.sweeps.limits import require_memory, require_within_limits
+from jaxbandits.sweeps.traces import Programs, Tracer
 
 
 class Stream(NamedTuple):
@@ -44,7 +48,7 @@ class Cell(NamedTuple):
     labels: dict[str, Any]
     task: Any
     stream: Stream
-    code: tuple[str, ...]  # digests of the user's own code in the task
+    code: Fingerprint | None  # of the user's own code in the task
 
     def __str__(self) -> str:
         return _in_words(self.labels)
@@ -54,11 +58,20 @@ class Study(NamedTuple):
     configuration: dict[str, Any]
     layout: Layout
     cells: dict[str, Cell]
+    programs: Programs
 
     @classmethod
     def checked(
-        cls, key: Any, algorithms: Any, instances: Any, experiment: Experiment, runs: Any, grid: Any
+        cls,
+        key: Any,
+        algorithms: Any,
+        instances: Any,
+        experiment: Experiment,
+        runs: Any,
+        grid: Any,
+        recall: Callable[[dict[str, Any], Programs], dict[str, Any]],
     ) -> "Study":
+        """`recall` gives the descriptions by which a store already knows the algorithms."""
         if is_traced([key, experiment.goal, algorithms, instances]):
             raise ValueError("sweep cannot run under jit or vmap; identify and minimize_regret can")
         key, goal, grid = checked_key(key), experiment.goal, checked_grid(grid)
@@ -69,7 +82,7 @@ class Study(NamedTuple):
             with _blaming({"algorithm": name}):
                 strategies[name] = experiment.strategy(algorithm)
         targets = find_targets(grid, strategies, goal)
-        bandits, dtype = _single_instances(instances)
+        bandits, unrounded, dtype = _single_instances(instances)
         settings = experiment.settings()
         layout = Layout(
             algorithms=list(strategies),
@@ -91,28 +104,41 @@ class Study(NamedTuple):
 
         settings |= {"key": key, "precision": dtype.name, "grid": sorted(grid)}
         configuration = describe({"settings": settings, "instances": bandits})
-        # One at a time, so that an algorithm's description does not depend on the others.
-        configuration["algorithms"] = {name: describe(x) for name, x in strategies.items()}
+        pulls = settings.get("max_pulls", settings.get("horizon"))
         streams = {name: Stream.of(key, name) for name in bandits}
-        cells: dict[str, Cell] = {}
-        for place in layout.places():
-            algorithm, instance, *point = (
-                labels[index] for labels, index in zip(layout.axes.values(), place, strict=True)
-            )
+        found: dict[str, Cell] = {}
+        order, tracer = [], Tracer()
+        for algorithm, instance, *point in itertools.product(*layout.axes.values()):
             values = {x: v for x, v in zip(grid, point, strict=True) if x in targets[algorithm]}
             labels = {"algorithm": algorithm, "instance": instance, **values}
-            own = configuration["algorithms"][algorithm]
-            parts = configuration["settings"], own, configuration["instances"][instance]
-            name = digest([describe(labels), *parts])
-            layout.cells.append(name)
-            if name not in cells:
+            order.append(place := digest(describe(labels)))
+            if place not in found:
                 with _blaming(labels):
                     fields = {targets[algorithm][axis]: value for axis, value in values.items()}
                     strategy, own_goal = at_point(strategies[algorithm], goal, fields)
-                    bandit, _ = checked_bandit(bandits[instance], dtype)
-                    task = jax.device_get(experiment.task(strategy, bandit, own_goal))
-                cells[name] = Cell(name, labels, task, streams[instance], tuple(code_in(own)))
-        return cls(configuration, layout, cells)
+                    bandit, _ = checked_bandit(unrounded[instance], dtype)
+                    if needs_float64(unrounded[instance], own_goal, pulls):
+                        bandit, _ = checked_bandit(unrounded[instance], np.float64)
+                    with own_precision(bandit):
+                        task = jax.device_get(experiment.task(strategy, bandit, own_goal))
+                        code = tracer.trace(algorithm, place, task)
+                found[place] = Cell(place, labels, task, streams[instance], code)
+
+        # One at a time, so that an algorithm's description does not depend on the others.
+        described = {name: describe(x) for name, x in strategies.items()}
+        configuration["algorithms"] = recall(described, tracer.programs)
+        named = {place: _named_cell(cell, configuration) for place, cell in found.items()}
+        layout.cells.extend(named[place].name for place in order)
+        return cls(configuration, layout, {x.name: x for x in named.values()}, tracer.programs)
+
+
+def _named_cell(cell: Cell, configuration: dict[str, Any]) -> Cell:
+    parts = [describe(cell.labels), configuration["settings"]]
+    parts += [configuration[f"{axis}s"][cell.labels[axis]] for axis in ("algorithm", "instance")]
+    if jax.tree.leaves(cell.task.bandit)[0].dtype != configuration["settings"]["precision"]:
+        # So that runs made in float64 are never pooled with runs of the rounded instance.
+        parts.append(describe(cell.task.bandit))
+    return cell._replace(name=digest(parts))
 
 
 def _in_words(labels: Mapping[str, Any]) -> str:
@@ -139,23 +165,27 @@ def _named(what: str, given: Any) -> Mapping[str, Any]:
     return given
 
 
-def _single_instances(instances: Any) -> tuple[dict[str, Any], np.dtype]:
-    """Each instance by name, and their common precision. A stack's members are numbered."""
+def _single_instances(instances: Any) -> tuple[dict[str, Any], dict[str, Any], np.dtype]:
+    """Each instance by name, as a store describes it and before any rounding; and their precision.
+
+    A stack's members are numbered.
+    """
     given = {"": instances} if isinstance(instances, AnyBandit) else _named("instances", instances)
     dtype = float_dtype(list(given.values()))
     bandits: dict[str, Any] = {}
+    unrounded: dict[str, Any] = {}
     for name, bandit in given.items():
         with _blaming({"instance": name or "0"}):
-            checked = jax.device_get(checked_bandit(bandit, dtype)[0])
-        members = {name or "0": bandit}
+            checked = checked_bandit(bandit, dtype)[0]
+        members = {name or "0": (bandit, bandit)}
         if checked.batch_shape:
-            structure: Any
-            leaves, structure = jax.tree.flatten(checked)
+            both = checked, checked_bandit(bandit, np.result_type(dtype, given_dtype(bandit)))[0]
             members = {
-                f"{name}[{index}]" if name else str(index): structure.unflatten(parts)
-                for index, parts in enumerate(zip(*leaves, strict=True))
+                f"{name}[{index}]" if name else str(index): unstack(both, index)
+                for index in range(checked.batch_shape[0])
             }
         for repeated in members.keys() & bandits.keys():
             raise ValueError(f"two instances are named {repeated!r}, counting members of stacks")
-        bandits |= members
-    return bandits, dtype
+        for member, pair in members.items():
+            bandits[member], unrounded[member] = pair
+    return bandits, unrounded, dtype

@@ -20,7 +20,7 @@ import jax
 import numpy as np
 
 from jaxbandits.numerics.checks import whole_number
-from jaxbandits.numerics.pytrees import node_types
+from jaxbandits.numerics.ownership import parts_of
 from jaxbandits.simulation.batch import Batch
 from jaxbandits.simulation.engine import RANDOM_STREAMS
 from jaxbandits.sweeps.experiments import Arrays, simulate
@@ -79,10 +79,8 @@ def compute(job: Job) -> Done:
     with jax.enable_x64(double), _least_busy_device() as device:
         key = jax.random.wrap_key_data(cell.stream.key_data, impl=cell.stream.generator)
         numbers: Any = np.uint32(cell.stream.number), np.uint32(job.runs.start)
-        # With the code among the static arguments, a changed global is never met by an old program.
-        static: Any = job.capacity, job.width, (*node_types(cell.task), *cell.code)
-        batch = Batch(key, *numbers, *static, wanted=np.int32(len(job.runs)))  # type: ignore[misc]
-        arrays = simulate(cell.task, batch, f"{cell}: the rule")
+        batch = Batch(key, *numbers, job.capacity, job.width, np.int32(len(job.runs)))  # type: ignore[call-arg]
+        arrays = simulate(cell.task, batch, cell.code, f"{cell}: the rule")
     return Done(arrays, _made_with(device) | {"tile_width": job.width}, time.perf_counter() - start)
 
 
@@ -127,7 +125,8 @@ class DaskPool:
 
     def submit(self, job: Job) -> Future[Done]:
         task = job.cell.task
-        token = self.tokens[jax.tree.structure(task), node_types(task)]
+        structure = jax.tree.structure(task)
+        token = self.tokens[structure, parts_of(structure)]
         return self.executor.submit(_compute_sent, _packed(job), token)
 
     def close(self) -> None:

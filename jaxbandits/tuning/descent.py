@@ -4,7 +4,6 @@ Raising a threshold trades pulls for errors at a rate that the objective can mea
 the constraint's Lagrange multiplier, so there is no penalty weight to choose.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +13,7 @@ import numpy as np
 import optax
 from jax import Array
 
-from jaxbandits.numerics.pytrees import node_types
+from jaxbandits.numerics.programs import Program
 
 
 def checked_optimizer(optimizer: Any, learning_rate: float, steps: int) -> Any:
@@ -50,8 +49,8 @@ def descend(
 ) -> tuple[Any, np.ndarray]:
     """The parameters reached, and before each step the mean stopping time at the aims."""
 
-    @functools.partial(jax.jit, static_argnums=0)
-    def advance(types: Any, model: Any, parameters: Any, heights: Array, state: Any) -> Any:
+    @Program
+    def advance(model: Any, parameters: Any, heights: Array, state: Any) -> Any:
         (log_time, excess), slopes = jax.linearize(model, parameters, heights)
         slower, safer = slopes(jax.tree.map(jnp.zeros_like, parameters), jnp.ones_like(heights))
         # The error falls by about a factor e for each unit of height. Noise may hide that.
@@ -74,9 +73,7 @@ def descend(
     state, times = optimizer.init(parameters), np.empty(steps)
     for step in range(steps):
         model = objective.near(parameters, heights, step)
-        parameters, state, heights, times[step] = advance(
-            node_types(model), model, parameters, heights, state
-        )
+        parameters, state, heights, times[step] = advance(model, parameters, heights, state)
         require_no_divergence((parameters, heights), step + 1)
     return parameters, times
 

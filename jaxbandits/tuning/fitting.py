@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.numerics.checks import require, require_choice, require_number, whole_number
-from jaxbandits.numerics.pytrees import node_types
+from jaxbandits.numerics.programs import Program
 from jaxbandits.problems.goals import Goal
 from jaxbandits.simulation.identification import Task
 from jaxbandits.tuning.calibrated import Calibrated
@@ -21,7 +21,7 @@ from jaxbandits.tuning.descent import checked_optimizer, descend, settle
 from jaxbandits.tuning.documents import to_data
 from jaxbandits.tuning.levels import ignores_split, tabulate
 from jaxbandits.tuning.objectives import Candidates, Replayed, Simulated
-from jaxbandits.tuning.study import Study, Tally, checked_share, ignores_threshold, stream, unstack
+from jaxbandits.tuning.study import Study, Tally, checked_share, ignores_threshold, stream
 
 # Default runs on each instance: enough to expect so many errors, within these limits.
 _FITTING = {"errors": 100, "least": 1000, "most": 20_000}
@@ -117,11 +117,11 @@ def fit_threshold(
     runs = _runs("runs", runs, deltas.min(), **_FITTING)
 
     start = jax.tree.map(np.asarray, strategy.threshold)
-    problem = unstack(study.first.bandit, study.first.bandit.batch_shape)[0].problem
+    problem = next(study.each(key))[1].bandit.problem
     anchor = np.full(problem.num_arms, 10, np.int32), problem, study.first.goal
     candidates = Candidates(start, levels, aims, *anchor, error == "average")
     replayed = ignores_threshold(study.first) and all(
-        _is_of_total(node_types(task), task) for task in study.tasks.values()
+        _is_of_total(task) for task in study.tasks.values()
     )
     steps = (100 if replayed else 20) if steps is None else whole_number("steps", steps, least=0)
     optimizer = checked_optimizer(optimizer, 0.1, steps)
@@ -163,7 +163,7 @@ def _learn(objective: Any, optimizer: Any, steps: int) -> tuple[Calibrated, np.n
     """The threshold that meets the aims on the fitting runs, its heights, and the history."""
 
     def settled(parameters: Any, guess: np.ndarray) -> tuple[float, Any, np.ndarray]:
-        compiled = functools.partial(_scores, node_types(objective), objective)
+        compiled = functools.partial(_scores, objective)
         scores = compiled if isinstance(objective, Replayed) else objective
         heights, (log_times, _) = settle(functools.partial(scores, parameters), guess)
         return float(log_times.mean()), parameters, heights
@@ -184,13 +184,13 @@ def _learn(objective: Any, optimizer: Any, steps: int) -> tuple[Calibrated, np.n
     return jax.tree.map(np.asarray, candidates.threshold(*best[1:])), best[2], history
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _scores(types: tuple[type, ...], objective: Replayed, parameters: Any, heights: Any) -> Array:
+@Program
+def _scores(objective: Replayed, parameters: Any, heights: Any) -> Array:
     return objective(parameters, heights)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _is_of_total(types: tuple[type, ...], task: Task) -> Array:
+@Program
+def _is_of_total(task: Task) -> Array:
     times = task.bandit.problem.num_arms + jnp.arange(1024, dtype=jnp.int32)
     return ignores_split(task, times, tabulate(task, times), jnp.bool(True))
 

@@ -10,9 +10,8 @@ from jax import Array
 
 from jaxbandits.algorithms.leaders import public_answer
 from jaxbandits.numerics.checks import require_scalar, whole_number
-from jaxbandits.numerics.pytrees import node_types
 from jaxbandits.problems.goals import Goal
-from jaxbandits.simulation.batch import Batch, Compiled, require_intact
+from jaxbandits.simulation.batch import Batch, require_intact, simulation
 from jaxbandits.simulation.identification import Task
 from jaxbandits.simulation.play import Block, Instance
 from jaxbandits.simulation.rewards import reward_from
@@ -94,7 +93,7 @@ def _estimate(key: Array, task: Task, each: int, tile_width: int | None) -> list
 
     def draw(mixture: np.ndarray, part: int) -> tuple[_Draws, np.ndarray]:
         numbers = np.arange(part * _SIZE, (part + 1) * _SIZE, dtype=np.uint32)
-        own = Batch(key, numbers, batch.first_run, each, batch.width, node_types(task))
+        own = Batch(key, numbers, batch.first_run, each, batch.width)
         draws = jax.device_get(_draw(_TiltedTask(task, mixture), own))
         require_intact((draws.status != INVALID).all(), task.strategy.rule.name)
         pairs = zip(draws.pulls, draws.surpluses, strict=True)
@@ -179,7 +178,7 @@ class _TiltedTask(NamedTuple):
         return plain._replace(means=self.means, recorder=recorder)
 
 
-@Compiled
+@simulation
 def _draw(tilted: _TiltedTask, batch: Batch) -> _Draws:
     outcome, surpluses = batch.simulate(tilted)
     status, answer, pulls = (field[:, :, 0] for field in outcome)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandits.numerics.pytrees import pytree, static
-from jaxbandits.simulation.batch import Batch, Compiled
+from jaxbandits.simulation.batch import Batch, simulation
 from jaxbandits.simulation.identification import Task
 from jaxbandits.simulation.play import Block, Instance
 from jaxbandits.simulation.stopping import Outcome
@@ -107,7 +107,7 @@ class _LadderTask(NamedTuple):
         return plain._replace(recorder=_LadderRecorder(plain.recorder, self.rungs, correct))
 
 
-@Compiled
+@simulation
 def climb(task: Task, rungs: Rungs, batch: Batch) -> Ladder:
     """The ladder of each run, until the task's threshold stops it."""
     return batch.simulate(_LadderTask(task, rungs))

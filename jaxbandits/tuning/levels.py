@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxbandits.numerics.pytrees import node_types
+from jaxbandits.numerics.programs import Program
 from jaxbandits.simulation.identification import Task
 
 
@@ -39,12 +39,10 @@ def tabulate(task: Task, times: Array) -> Array:
 def heights(task: Task, times: Any) -> np.ndarray:
     """`tabulate` from Python, and also for a rule that builds the threshold into its evidence."""
     task = task._replace(strategy=dataclasses.replace(task.strategy, stopping="glr"))
-    return np.asarray(_compiled(node_types(task), task, np.asarray(times).astype(np.int32)))
+    return np.asarray(_compiled(task, np.asarray(times).astype(np.int32)))
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _compiled(types: tuple[type, ...], task: Task, times: Array) -> Array:
-    return tabulate(task, times)
+_compiled = Program(tabulate, small=True)
 
 
 def ignores_split(task: Task, times: Array, levels: Array, opens_evenly: Array) -> Array:

@@ -1,7 +1,6 @@
 """Simulate once, then try any number of thresholds on the same runs."""
 
 import dataclasses
-import functools
 import math
 from typing import Any, NamedTuple, Self
 
@@ -12,7 +11,8 @@ from jax import Array
 
 from jaxbandits.algorithms.thresholds import ridge_of
 from jaxbandits.numerics.checks import require, require_scalar, whole_number
-from jaxbandits.numerics.pytrees import node_types, pytree, static
+from jaxbandits.numerics.programs import Program
+from jaxbandits.numerics.pytrees import pytree, static
 from jaxbandits.problems.goals import Goal, log_inverse
 from jaxbandits.problems.instances import AnyBandit
 from jaxbandits.simulation.batch import Batch, require_intact
@@ -89,13 +89,13 @@ class Recording:
         """
         require_concrete(self, threshold, delta)
         task = self._task_for(threshold, delta)
-        levels, faithful = _table(node_types(task), self, task)
+        levels, faithful = _table(self, task)
         fields = self._read(np.asarray(levels)) if faithful else None
         if fields is not None:
             shape = (*task.bandit.batch_shape, self._batch.runs, *task.log_inverse_delta.shape)
             time, correct, stopped = (field.reshape(shape) for field in fields)
             return Outcomes(time, correct, stopped, replayed=True)
-        runs = identification_runs(task, dataclasses.replace(self._batch, types=node_types(task)))
+        runs = identification_runs(task, self._batch)
         require_intact((runs.stopping_time >= 0).all(), task.strategy.rule.name)
         time, correct, stopped = jax.device_get((runs.stopping_time, runs.correct, runs.stopped))
         return Outcomes(time, correct, stopped, replayed=False)
@@ -180,8 +180,8 @@ def record(
     return Recording.of(task, rungs, batch, grow=steps is None)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _table(types: tuple[type, ...], recording: Recording, task: Task) -> tuple[Array, Array]:
+@Program
+def _table(recording: Recording, task: Task) -> tuple[Array, Array]:
     levels = tabulate(task, recording._times())
     return levels, recording._is_faithful(task, levels)
 

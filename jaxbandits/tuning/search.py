@@ -7,12 +7,12 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.numerics.checks import require, require_finite, require_scalar, whole_number
-from jaxbandits.numerics.pytrees import real_array
+from jaxbandits.numerics.pytrees import real_array, unstack
 from jaxbandits.problems.goals import Goal
 from jaxbandits.problems.instances import AnyBandit, checked_bandit, checked_with_goal, stack
 from jaxbandits.tuning.auditing import Audit, audit_of
 from jaxbandits.tuning.parameters import Geometry, with_parameter
-from jaxbandits.tuning.study import Study, generator, stream, unstack
+from jaxbandits.tuning.study import Study, generator, stream
 
 # How far beyond the boundary a wrong answer is put, as a share of the box's width.
 _JUST = 1e-4
@@ -85,7 +85,7 @@ def worst_instance(
     if task.strategy.instance_axes() is not None:
         raise ValueError("the search makes new instances, so the rule cannot differ between them")
     rounds, runs = whole_number("rounds", rounds), whole_number("runs", runs)
-    kept = [_Candidate(own) for own in unstack(bandit, bandit.batch_shape)]
+    kept = [_Candidate(unstack(bandit, index)) for index in np.ndindex(bandit.batch_shape)]
     population = max(whole_number("population", population, least=2), len(kept))
     box = _checked_box(lower, upper, [Geometry.of(own.bandit, task.goal) for own in kept])
     random = generator(stream(key, "search"))

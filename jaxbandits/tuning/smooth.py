@@ -1,6 +1,5 @@
 """Estimates of the mean stopping time and the error rate that have useful derivatives."""
 
-import functools
 import warnings
 from typing import Any, NamedTuple
 
@@ -9,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandits.numerics.checks import require_number
-from jaxbandits.numerics.pytrees import is_traced, node_types
+from jaxbandits.numerics.programs import Program
+from jaxbandits.numerics.pytrees import is_traced
 from jaxbandits.simulation.identification import Task
 from jaxbandits.tuning.levels import tabulate
 from jaxbandits.tuning.recording import Recording, Steps
@@ -63,7 +63,7 @@ def smooth_estimates(
     task = recording._task_for(threshold, delta)
     task = task._replace(valid=task.valid & require_number("temperature", temperature))
     temperature = jnp.asarray(temperature, task.log_inverse_delta.dtype)
-    estimates = _estimates(node_types(task), task, recording, temperature)
+    estimates = _estimates(task, recording, temperature)
     if not is_traced(estimates.faithful) and not estimates.faithful:
         warnings.warn(
             "the recording cannot replay this threshold, so the estimates are not those of "
@@ -74,10 +74,8 @@ def smooth_estimates(
     return estimates
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _estimates(
-    types: tuple[type, ...], task: Task, recording: Recording, temperature: Array
-) -> Estimates:
+@Program
+def _estimates(task: Task, recording: Recording, temperature: Array) -> Estimates:
     levels = tabulate(task, recording._times())
     means = smooth_means(levels, recording, temperature)
     means *= jnp.where(task.valid.all(), 1, jnp.nan).astype(means.dtype)

@@ -14,12 +14,11 @@ import numpy as np
 
 from jaxbandits.algorithms.confidence import checked_threshold
 from jaxbandits.numerics.checks import require
-from jaxbandits.numerics.pytrees import float_dtype
+from jaxbandits.numerics.pytrees import float_dtype, unstack
 from jaxbandits.problems.goals import log_inverse
 from jaxbandits.problems.instances import checked_with_goal
 from jaxbandits.tuning.calibrated import Calibrated
 from jaxbandits.tuning.documents import THRESHOLDS, from_data, to_data
-from jaxbandits.tuning.study import unstack
 
 _FORMAT, _VERSION = "jaxbandits-threshold", 1
 _CHECKED_PULLS = [1, 10, 100, 1000, 10_000]
@@ -131,7 +130,7 @@ def _named_leaves(tree: Any) -> dict[str, Any]:
 def _levels(threshold: Calibrated, pulls_per_arm: list[int]) -> np.ndarray:
     """The threshold on the first instance, as (delta, pulls)."""
     bandit, goal, _ = checked_with_goal(next(iter(threshold.instances.values())), threshold.goal)
-    bandit = unstack(bandit, bandit.batch_shape)[0]
+    bandit = unstack(bandit, (0,) * len(bandit.batch_shape))
     problem, dtype = jax.tree.map(jnp.asarray, bandit.problem), float_dtype(bandit)
     ready, _ = checked_threshold(
         threshold, threshold.calibration["algorithm"]["stopping"], problem, dtype

@@ -12,7 +12,7 @@ from jax import Array
 
 from jaxbandits.algorithms.confidence import checked_threshold
 from jaxbandits.numerics.checks import require, require_scalar
-from jaxbandits.numerics.pytrees import is_traced
+from jaxbandits.numerics.pytrees import is_traced, unstack
 from jaxbandits.simulation.batch import Batch, checked_key, require_intact
 from jaxbandits.simulation.identification import Task, identification_runs
 
@@ -40,18 +40,6 @@ def named_instances(bandit: Any) -> dict[str, Any]:
     if not bandit or not all(isinstance(name, str) for name in bandit):
         raise ValueError('a dict of instances must map names to bandits, such as {"hard": bandit}')
     return dict(bandit)
-
-
-def unstack(tree: Any, batch_shape: tuple[int, ...], axes: Any = 0) -> list[Any]:
-    """Each instance's own part of a tree, whose `in_axes` over the stack are `axes`."""
-
-    def member(index: tuple[int, ...]) -> Any:
-        def part(axis: int | None, own: Any) -> Any:
-            return own if axis is None else jax.tree.map(lambda x: np.asarray(x)[index], own)
-
-        return jax.tree.map(part, axes, tree, is_leaf=lambda axis: axis is None)
-
-    return [member(index) for index in np.ndindex(batch_shape)]
 
 
 def require_concrete(*arguments: Any) -> None:
@@ -172,8 +160,8 @@ class Study:
     def each(self, key: Array) -> Iterator[tuple[Array, Task]]:
         """Each instance on its own, with a key that depends on its name and index."""
         for name, task in self.tasks.items():
-            for index, own in enumerate(unstack(task, task.bandit.batch_shape, task.axes())):
-                yield stream(key, name, index), own
+            for number, index in enumerate(np.ndindex(task.bandit.batch_shape)):
+                yield stream(key, name, number), unstack(task, index, task.axes())
 
     def tally(self, key: Array, runs: int) -> Tally:
         return Tally.joined([_tally(*own, runs, self.tile_width) for own in self.each(key)], 0)

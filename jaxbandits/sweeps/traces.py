@@ -1,0 +1,46 @@
+"""What users' code in a study computes, so that a store can tell a change that its text hides."""
+
+from importlib import metadata
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxbandits.numerics.fingerprints import Fingerprint, fingerprint
+from jaxbandits.numerics.ownership import holds_users_code
+
+# For each algorithm, a digest of each cell's program, under the versions that traced it.
+Programs = dict[str, dict[str, str]]
+
+
+class Tracer:
+    """Traces each algorithm once for each form of task."""
+
+    def __init__(self) -> None:
+        self.programs: Programs = {}
+        self.traced: dict[Any, Fingerprint] = {}
+        self.versions = f"jax {jax.__version__}, jaxbandits {metadata.version('jaxbandits')}"
+
+    def trace(self, algorithm: str, cell: str, task: Any) -> Fingerprint | None:
+        if not holds_users_code(task):
+            return None
+        leaves, structure = jax.tree.flatten(task)
+        form = algorithm, structure, tuple((np.shape(x), np.asarray(x).dtype) for x in leaves)
+        if form not in self.traced:
+            self.traced[form] = fingerprint(type(task).rehearse, task)
+        code = self.traced[form]
+        if code.complete:
+            self.programs.setdefault(algorithm, {})[f"{cell}, {self.versions}"] = code.digest
+        return code
+
+
+def agree(stored: Programs | None, given: Programs | None, algorithm: str) -> bool | None:
+    """Whether an algorithm computes as it did. None if no cell was traced by the same versions."""
+    old, new = ((programs or {}).get(algorithm, {}) for programs in (stored, given))
+    shared = old.keys() & new.keys()
+    return all(old[cell] == new[cell] for cell in shared) if shared else None
+
+
+def united(old: Programs | None, new: Programs | None) -> Programs | None:
+    old, new = old or {}, new or {}
+    return {name: old.get(name, {}) | new.get(name, {}) for name in old | new} or None
