@@ -64,7 +64,8 @@ def gradient_ascent(
         old, prior, rate, allowance, bracket, steps = search
         value, gradient, _ = old.smoothed(prior)
         moved = old.weights + rate * (gradient - gradient.max())
-        new, bounds = visit(least + projection_simplex(moved - least, 1 - reserve), prior)
+        projected = projection_simplex(moved - least, 1 - reserve).astype(moved.dtype)
+        new, bounds = visit(least + projected, prior)
         new_value, new_gradient, mixture = new.smoothed(prior)
         accepted = new_value >= value - allowance
         earned = jnp.where(steps == 0, 0, allowance + new_value - value)
