@@ -9,10 +9,17 @@ from jax import Array
 
 from jaxbandits.complexity.arguments import each_instance, for_each_instance, unless_invalid
 from jaxbandits.complexity.frame import Frame
-from jaxbandits.complexity.minimax_designs import Design, g_design, xy_design
-from jaxbandits.numerics.apportionment import apportion
-from jaxbandits.numerics.checks import require, require_positive, require_scalar, whole_number
-from jaxbandits.numerics.pytrees import Numeric, float_dtype, is_traced, real_array
+from jaxbandits.complexity.minimax_designs import Design, g_design, require_design_fits, xy_design
+from jaxbandits.numerics.apportionment import apportion, spanning_first, support
+from jaxbandits.numerics.checks import (
+    require,
+    require_finite,
+    require_positive,
+    require_scalar,
+    whole_number,
+)
+from jaxbandits.numerics.linalg import dot, row_span
+from jaxbandits.numerics.pytrees import Numeric, float_dtype, is_traced, namespace, real_array
 from jaxbandits.problems.goals import Best
 from jaxbandits.problems.instances import checked_with_goal
 from jaxbandits.problems.linear import LinearProblem
@@ -27,6 +34,7 @@ def g_optimal(arms: Numeric) -> Design:
     `.weights`, `.variance`, `.gap` and `.converged`. A leading axis of instances is allowed.
     """
     problem, _, valid = checked_with_goal(LinearProblem(arms), Best())
+    require_design_fits("g_optimal", problem, pairs=False)
     return _design(problem, None, valid)
 
 
@@ -39,6 +47,7 @@ def xy_optimal(arms: Numeric, answers: Numeric = None, *, active: Numeric = None
         active: (Z,) booleans, which may be traced: the answers to compare. None means all.
     """
     problem, _, valid = checked_with_goal(LinearProblem(arms, answers), Best())
+    require_design_fits("xy_optimal", problem, pairs=True)
     count = problem.answers.shape[-2]
     active = real_array("active", np.ones(count, bool) if active is None else active)
     if active.dtype != bool:
@@ -46,13 +55,16 @@ def xy_optimal(arms: Numeric, answers: Numeric = None, *, active: Numeric = None
     return _design(problem, for_each_instance("active", active, problem, (count,)), valid)
 
 
-def round_to_pulls(weights: Numeric, total: Numeric) -> Array:
+def round_to_pulls(weights: Numeric, total: Numeric, *, arms: Numeric = None) -> Array:
     """Whole pulls that sum to `total`, in proportion to `weights` (..., K).
 
     Weights below 1e-6 of the largest (1e-4 in float32) are a solver's zeros, and get no pulls.
     If s weights remain, each gets at least (total − s) times its share, so no variance grows by
     more than the factor total / (total − s). This is Pukelsheim and Rieder's efficient rounding.
     The total may be traced. Traced input that is invalid gives -1 for every arm.
+
+    A total below s leaves arms out, and can lose a direction. Given `arms`, (K, d) or (..., K, d),
+    the pulls keep the rank of the arms that have weight, and a total below that rank is invalid.
     """
     weights = real_array("weights", weights)
     weights = weights.astype(float_dtype(weights))
@@ -66,7 +78,22 @@ def round_to_pulls(weights: Numeric, total: Numeric) -> Array:
         valid &= (total >= 0) & (total.astype(jnp.int32) == total)
     else:
         total = np.int32(whole_number("total", total, least=0))
-    return _round(weights, total, valid)
+    if arms is None:
+        return _round(weights, total, valid)
+    arms = real_array("arms", arms)
+    if arms.shape[:-1] not in (weights.shape, weights.shape[-1:]) or not arms.shape[-1]:
+        raise ValueError(f"arms must have a row for each weight {weights.shape}; got {arms.shape}")
+    valid &= require_finite("arms", arms, batch_ndim=arms.ndim - 2)
+    xp = namespace(weights, arms)
+    # Concrete arms keep their own precision, which says what is rounding and what is a direction.
+    exact = arms.dtype.kind in "biu" or arms.dtype.itemsize == 8
+    rows = xp.where(support(weights)[..., None], arms, 0).astype(float if exact else np.float32)
+    span = row_span(rows)
+    rank = span.spanned.sum(-1)
+    message = f"total must be at least {rank.max(initial=0)} to keep the rank of the weighted arms"
+    valid &= require(total >= rank, message, got=total, batch_ndim=axes)
+    whitened = dot(rows, span.basis * span.spanned[..., None, :]).astype(weights.dtype)
+    return _round_within_rank(weights, total, valid, whitened, rank)
 
 
 @jax.jit
@@ -89,3 +116,11 @@ def _round(weights: Array, total: Array, valid: Array) -> Array:
 
     valid = jnp.broadcast_to(valid, weights.shape[:-1])
     return jnp.vectorize(rounded, signature="(k),()->(k)")(weights, valid)
+
+
+@jax.jit
+def _round_within_rank(weights: Array, total: Array, valid: Any, rows: Array, rank: Any) -> Array:
+    few = jnp.vectorize(spanning_first, signature="(k),(),(k,d),()->(k)")
+    scarce = valid & (total < support(weights).sum(-1))
+    usual = _round(weights, total, valid)
+    return jnp.where(scarce[..., None], few(weights, total, rows, rank), usual)

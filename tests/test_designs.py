@@ -5,6 +5,7 @@ import jax
 import numpy as np
 import pytest
 
+import jaxbandits as jb
 from jaxbandits import designs
 
 
@@ -77,6 +78,8 @@ def test_no_other_rounding_has_a_better_worst_arm():
         (lambda: designs.round_to_pulls([0, 0], 5), "weights must not all be 0"),
         (lambda: designs.round_to_pulls([1, -1], 5), "weights must be finite and at least 0"),
         (lambda: designs.round_to_pulls([1, 1], 2.5), "total must be a whole number"),
+        (lambda: designs.round_to_pulls([1, 1], 2, arms=np.eye(3)), "a row for each weight"),
+        (lambda: designs.round_to_pulls([1, 1], 2, arms=[[1], [np.nan]]), "arms must be finite"),
     ],
 )
 def test_bad_input_is_named(call, message):
@@ -86,3 +89,77 @@ def test_bad_input_is_named(call, message):
 
 def test_traced_bad_input_gives_minus_one():
     np.testing.assert_array_equal(jax.jit(designs.round_to_pulls)(np.ones(2), -3), -1)
+
+
+FACTORIAL = np.array([(1, *signs) for signs in itertools.product([-1, 1], repeat=3)])
+
+
+def test_four_runs_of_a_factorial_are_a_half_fraction(precision):
+    pulls = np.asarray(designs.round_to_pulls(np.ones(8), 4, arms=FACTORIAL))
+    np.testing.assert_array_equal(FACTORIAL.T * pulls @ FACTORIAL, 4 * np.eye(4))
+    # Without the arms, the first four are taken.
+    np.testing.assert_array_equal(designs.round_to_pulls(np.ones(8), 4), np.arange(8) < 4)
+
+
+def test_rounding_keeps_the_rank_whenever_the_total_allows(precision):
+    rng = np.random.default_rng(3)
+    # Few distinct rows, so that the heaviest arms are often dependent.
+    whole = rng.integers(-1, 2, (200, 8, 4)) * (rng.random((200, 8, 4)) < 0.4)
+    whole[::3, :, 3] = whole[::3, :, 0] - whole[::3, :, 1]
+    weights = 10 ** rng.uniform(-3, 0, (200, 8)) * (rng.random((200, 8)) < 0.8)
+    ranks = np.linalg.matrix_rank(whole * (weights > 0)[..., None])
+    arms, compiled = whole * [1e-3, 1, 0.1, 1e4], jax.jit(designs.round_to_pulls)
+    for total in range(10):
+        pulls, enough = np.asarray(compiled(weights, total, arms=arms)), total >= ranks
+        assert (pulls[~enough] == -1).all() and (pulls[enough].sum(1) == total).all()
+        assert (pulls[weights == 0] <= 0).all()
+        kept = np.linalg.matrix_rank(whole * pulls[..., None])
+        np.testing.assert_array_equal(kept[enough], ranks[enough])
+        ample = total >= (weights > 0).sum(1)
+        plain = np.asarray(designs.round_to_pulls(weights, total))
+        np.testing.assert_array_equal(pulls[ample], plain[ample])
+
+
+def test_concrete_arms_keep_a_rank_that_float32_would_lose(float32):
+    years = np.array([2017, 2017, 2018, 2018, 2019])
+    arms = np.c_[years**0, years, years**2]
+    pulls = np.asarray(designs.round_to_pulls([[5, 4, 3, 2, 1]] * 2, 3, arms=arms))
+    np.testing.assert_array_equal(pulls, [[1, 0, 1, 0, 1]] * 2)
+    with pytest.raises(ValueError, match=r"at least 3 to keep the rank.* got 2"):
+        designs.round_to_pulls(np.ones(5), 2, arms=arms)
+
+
+def traced(call, *shape):
+    """Runs the checks of a call on arms of this shape, and allocates nothing."""
+    return jax.eval_shape(call, jax.ShapeDtypeStruct(shape, np.float32))
+
+
+def simulating(rule, **options):
+    def call(arms):
+        bandit = jb.LinearBandit(arms, arms[0])
+        return jb.identify(jax.random.key(0), rule, bandit, jb.Best(), delta=0.1, **options)
+
+    return call
+
+
+@pytest.mark.parametrize(
+    ("call", "shape", "message"),
+    [
+        (designs.xy_optimal, (2000, 5), "xy_optimal on 2,000 arms.* 96 GB"),
+        (designs.xy_optimal, (100_000, 300, 5), "smaller stack"),
+        (designs.g_optimal, (40_000, 2), "g_optimal on 40,000 arms.* 51 GB"),
+        (simulating(jb.RAGE()), (2000, 5), "RAGE on 2,000 arms.* 96 GB"),
+        (simulating(jb.XYStatic()), (3000, 2), "XYStatic on 3,000 arms.* 54 GB"),
+        (simulating(jb.XYAdaptive()), (3000, 2), "XYAdaptive on 3,000 arms.* 54 GB"),
+        (simulating(jb.XYStatic()), (800, 2), "tile of 32 runs.* 65 GB.* Lower tile_width"),
+    ],
+)
+def test_a_size_beyond_memory_is_refused(call, shape, message):
+    with pytest.raises(ValueError, match=message):
+        traced(call, *shape)
+
+
+def test_sizes_that_fit_are_not_refused():
+    # A CPU solves a stack one instance at a time.
+    assert traced(designs.xy_optimal, 20, 1000, 5).weights.shape == (20, 1000)
+    assert traced(simulating(jb.XYStatic(), tile_width=1), 800, 2).pulls.shape == (1, 800)

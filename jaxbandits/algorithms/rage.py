@@ -10,9 +10,10 @@ from jax import Array
 from jaxbandits.algorithms.elimination import Survivors
 from jaxbandits.algorithms.rule import Assessment, SamplingRule, transition
 from jaxbandits.algorithms.state import State
-from jaxbandits.complexity.minimax_designs import xy_design
+from jaxbandits.complexity.minimax_designs import require_design_fits, xy_design
 from jaxbandits.numerics import random
 from jaxbandits.numerics.apportionment import apportion, support
+from jaxbandits.numerics.checks import Valid
 from jaxbandits.numerics.lanes import rarely
 from jaxbandits.numerics.pytrees import pytree
 from jaxbandits.problems.linear import LinearProblem
@@ -48,6 +49,10 @@ class RAGE(SamplingRule):
     needs_goal = True
     uses_threshold = True
     stopping_rules = ("glr", "elimination")
+
+    def check(self, problem: Any, goal: Any) -> Valid:
+        require_design_fits(self.name, problem, pairs=True, stack=False)
+        return True
 
     def check_stopping(self, stopping: str, goal: Any, threshold: Any) -> None:
         if stopping == "elimination" and threshold is not None:

@@ -4,7 +4,8 @@ Soare, Lazaric and Munos, "Best-arm identification in linear bandits", NeurIPS 2
 the largest |z − x|² under V⁻¹ over pairs of answers.
 """
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +17,17 @@ from jaxbandits.algorithms.state import State
 from jaxbandits.algorithms.thresholds import ridge_of
 from jaxbandits.complexity.fit import Fit
 from jaxbandits.numerics import random
+from jaxbandits.numerics.checks import Valid, require_room
 from jaxbandits.numerics.pytrees import pytree
 from jaxbandits.problems.linear import LinearProblem
+
+
+def _require_pairs_fit(name: str, problem: LinearProblem) -> Valid:
+    """For one run. Whether a whole tile fits is seen as it is traced."""
+    arms, (answers, size) = problem.num_arms, problem.answers.shape[-2:]
+    what, count = f"{name} on {arms:,} arms and {answers:,} answers", math.comb(answers, 2)
+    require_room(what, count * (arms + size), problem.arms.dtype, "Use fewer arms or answers")
+    return True
 
 
 def _most_useful_arm(state: State, fit: Fit, compared: Array, key: Array) -> Array:
@@ -41,6 +51,9 @@ class XYStatic(SamplingRule):
 
     problems = (LinearProblem,)
     needs_goal = True
+
+    def check(self, problem: Any, goal: Any) -> Valid:
+        return _require_pairs_fit(self.name, problem)
 
     @transition
     def select(self, state: State, key: Array) -> tuple[Array, State]:
@@ -73,6 +86,9 @@ class XYAdaptive(SamplingRule):
     needs_goal = True
     uses_threshold = True
     stopping_rules = ("glr", "elimination")
+
+    def check(self, problem: Any, goal: Any) -> Valid:
+        return _require_pairs_fit(self.name, problem)
 
     def start(self, state: State) -> _Phase:
         size = state.frame.arms.shape[1]

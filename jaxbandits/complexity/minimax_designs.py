@@ -4,12 +4,16 @@ design = xy_design(frame, active)  # jittable, with `active` (Z,) traced
 pulls = numerics.apportionment.apportion(design.weights, total)
 """
 
+import math
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.extend.backend import get_default_device
 
 from jaxbandits.complexity.frame import Frame
 from jaxbandits.complexity.variances import Precisions
+from jaxbandits.numerics.checks import require_room
 from jaxbandits.numerics.lanes import one_at_a_time
 from jaxbandits.numerics.maximin import Bracket, Concave
 from jaxbandits.numerics.maximin_solver import (
@@ -20,6 +24,7 @@ from jaxbandits.numerics.maximin_solver import (
     unless_settled,
 )
 from jaxbandits.numerics.pytrees import pytree
+from jaxbandits.problems.linear import LinearProblem
 
 
 @pytree
@@ -38,6 +43,20 @@ class Design:
     variance: Array
     gap: Array
     converged: Array
+
+
+def require_design_fits(
+    name: str, problem: LinearProblem, *, pairs: bool, stack: bool = True
+) -> None:
+    """For the directions between `pairs` of answers or else the arms, and a `stack` or one."""
+    arms, (answers, size) = problem.num_arms, problem.answers.shape[-2:]
+    directions = math.comb(answers, 2) if pairs else arms
+    instances = math.prod(problem.batch_shape) if stack else 1
+    at_once = 1 if get_default_device().platform == "cpu" else instances
+    # As XLA lays it out: six tables of directions by arms, and two of arms by arms.
+    count = at_once * (6 * directions + 2 * arms) * arms + instances * directions * size
+    what = f"{name} on {arms:,} arms and {directions:,} directions"
+    require_room(what, count, problem.arms.dtype, "Use fewer arms or answers, or a smaller stack")
 
 
 def g_design(frame: Frame) -> Design:

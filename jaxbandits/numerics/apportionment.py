@@ -4,10 +4,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandits.numerics.linalg import dot
+
 
 def support(weights: Array) -> Array:
     """Which weights are more than the trace that an interior-point solver leaves in place of 0."""
-    return weights > (1e-6 if jnp.finfo(weights.dtype).bits == 64 else 1e-4) * weights.max()
+    trace = 1e-6 if jnp.finfo(weights.dtype).bits == 64 else 1e-4
+    return weights > trace * weights.max(-1)[..., None]
 
 
 def apportion(weights: Array, total: Array) -> Array:
@@ -35,3 +38,20 @@ def apportion(weights: Array, total: Array) -> Array:
 
     counts = jnp.where(used, jnp.ceil(start * shares), 0).astype(jnp.int32)
     return jax.lax.while_loop(lambda counts: (surplus(counts) != 0) & used.any(), adjust, counts)
+
+
+def spanning_first(weights: Array, total: Array, rows: Array, rank: Array) -> Array:
+    """Counts of 1 for `total` of the rows (K, d): `rank` that span them all, then the heaviest.
+
+    The rows must be whitened. Each of the first adds the most weighted volume to those before it.
+    """
+
+    def pick(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        rows, picked = carry
+        squares = (rows**2).sum(1)
+        best = jnp.where(picked, -1, weights * squares).argmax()
+        rest = rows - jnp.outer(dot(rows, rows[best]), rows[best] / squares[best])
+        return rest, picked.at[best].set(True)
+
+    _, picked = jax.lax.fori_loop(0, rank, pick, (rows, jnp.zeros(len(rows), bool)))
+    return (jnp.where(picked, -jnp.inf, -weights).argsort().argsort() < total).astype(jnp.int32)

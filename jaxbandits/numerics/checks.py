@@ -14,6 +14,7 @@ from jaxbandits.numerics.pytrees import is_traced, namespace
 
 # True for concrete input that passed, else a traced array of booleans.
 Valid = Any
+_MOST_GIGABYTES = 32
 
 
 def require(holds: Any, message: str, *, got: Any = None, batch_ndim: int = 0) -> Valid:
@@ -74,3 +75,13 @@ def whole_number(name: str, value: Any, *, least: int = 1, most: int = 2**31 - 1
     if not least <= float(number) <= most:
         raise ValueError(f"{name} must be between {least:,} and {most:,}, got {value!r}")
     return int(float(number))
+
+
+def require_room(what: str, count: int, dtype: Any, remedy: str) -> None:
+    """Refuses work that holds `count` numbers at once, before the system kills the process."""
+    gigabytes = count * np.dtype(dtype).itemsize / 1e9
+    if gigabytes > _MOST_GIGABYTES:
+        raise ValueError(
+            f"{what} is too large: it needs {gigabytes:,.0f} GB of memory or more, and the limit "
+            f"is {_MOST_GIGABYTES} GB. {remedy}"
+        )

@@ -20,6 +20,7 @@ from jaxbandits.numerics.lane_values import (
     cheap_to_read,
     fold,
     is_lanes,
+    on_cpu,
     shape_of,
     spread,
     stored,
@@ -66,7 +67,7 @@ def apply(equation: JaxprEqn, operands: list[Any], width: int) -> Sequence[Any]:
         return [Lanes(bind(*(spread(operand, width, shape) for operand in operands))[0], work + 1)]
     rule = _FOLDS.get(name) or _REARRANGEMENTS.get(name)
     results: Any = rule(equation, operands, width) if rule else None
-    if name in _LAPACK and jax.default_backend() == "cpu":
+    if name in _LAPACK and on_cpu():
         results = _lane_by_lane(bind, operands)
     if results is None:
         axes = [-1 if is_lanes(operand) else None for operand in operands]

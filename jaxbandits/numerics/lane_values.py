@@ -8,6 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.extend.backend import get_default_device
+
+from jaxbandits.numerics.checks import require_room
 
 # The longest axis that is written out. Longer ones cost more to compile than they save.
 UNROLL = 16
@@ -31,6 +34,11 @@ class Lanes:
     @classmethod
     def tree_unflatten(cls, _: None, children: tuple[Array]) -> Self:
         return cls(*children)
+
+
+def on_cpu() -> bool:
+    """Unlike `jax.default_backend`, this follows `jax.default_device`."""
+    return get_default_device().platform == "cpu"
 
 
 def is_lanes(value: Any) -> bool:
@@ -67,7 +75,7 @@ def stored(array: Array) -> Array:
     ):
         return array
     array = _divide_by_one(array)
-    return lax.optimization_barrier(array) if jax.default_backend() == "cpu" else array
+    return lax.optimization_barrier(array) if on_cpu() else array
 
 
 @functools.partial(jax.jit, inline=True)
@@ -85,7 +93,11 @@ def cheap_to_read(value: Any) -> Any:
 
 def fold(combine: Callable[[Any, Any], Any], arrays: Any, axis: int) -> Any:
     """Reduces an axis of a tree of arrays by combining slices, in stages if it is long."""
-    size = jax.tree.leaves(arrays)[0].shape[axis]
+    first = jax.tree.leaves(arrays)[0]
+    size, width = first.shape[axis], first.shape[-1]
+    if on_cpu():  # where XLA holds the whole array in memory to read its slices
+        remedy = "Lower tile_width, or use fewer arms or answers"
+        require_room(f"a tile of {width:,} runs", first.size, first.dtype, remedy)
 
     def part(start: int, stop: int) -> Any:
         return jax.tree.map(lambda x: lax.slice_in_dim(x, start, stop, axis=axis), arrays)

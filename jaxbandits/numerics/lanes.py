@@ -20,7 +20,7 @@ from jax import Array, lax
 from jax.extend.core import JaxprEqn, Literal
 
 from jaxbandits.numerics.lane_rules import apply
-from jaxbandits.numerics.lane_values import Lanes, is_lanes, spread, unwrap
+from jaxbandits.numerics.lane_values import Lanes, is_lanes, on_cpu, spread, unwrap
 
 _CALLED_PROGRAM = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
 _RARE, _SETTLES = "needed_by_few_lanes", "harmless_once_settled"
@@ -218,7 +218,7 @@ def _cond(equation: JaxprEqn, operands: list[Any], width: int) -> Sequence[Any]:
         chosen = index.array == number
         if not branch.jaxpr.eqns:
             results = in_all_lanes(branch, chosen, results)
-        elif _is_marked(branch, _RARE) and jax.default_backend() == "cpu":
+        elif _is_marked(branch, _RARE) and on_cpu():
             some = functools.partial(in_one_lane, branch)
             _, results = lax.while_loop(lambda carry: carry[0].any(), some, (chosen, results))
         else:
@@ -260,7 +260,7 @@ def one_at_a_time(function: Callable[..., Any]) -> Callable[..., Any]:
     looped = jax.custom_batching.sequential_vmap(function)
 
     def run(*arguments: Any) -> Any:
-        chosen = looped if jax.default_backend() == "cpu" else function
+        chosen = looped if on_cpu() else function
         return chosen(*jax.lax.stop_gradient(arguments))
 
     return run

@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.extend.backend import get_default_device
 
 from jaxbandits.numerics import random
 from jaxbandits.numerics.checks import whole_number
@@ -45,7 +46,7 @@ def tile_width_for(problem: Any, requested: Any, platform: str | None = None) ->
     def power_of_two(budget: int, least: int, most: int) -> int:
         return min(max(2 ** round(math.log2(budget / size)), least), most)
 
-    if (platform or jax.default_backend()) != "cpu":
+    if (platform or get_default_device().platform) != "cpu":
         return power_of_two(2**22, 256, 2**15)  # enough lanes to fill the device
     # A tile should stay in cache, where rows a large power of two apart would evict each other.
     width = power_of_two(2**15, 32, 512)
