@@ -3,8 +3,11 @@
 import collections
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+
+import jax
+import numpy as np
 
 from jaxbandits.simulation.regret import RegretTask
 from jaxbandits.sweeps.study import Cell
@@ -15,6 +18,8 @@ _USUAL_SECONDS, _LONGEST_SECONDS = 2.0, 30.0
 # A first guess at one pull in every lane, for a tile as wide as its device wants.
 _SECONDS_PER_STEP = 1e-4
 _CHUNK_BYTES = 2**25
+# Well below the compiled programs that a process keeps, so that none is dropped between its turns.
+_MOST_PROGRAMS = 12
 
 
 @dataclasses.dataclass
@@ -45,6 +50,18 @@ class Backlog:
         return Job(self.cell, gap[:size], capacity * self.width, self.width)
 
 
+def _turns(backlogs: list[Backlog]) -> Iterator[Backlog]:
+    """Cells take turns until they are handed out, so that the pace so far predicts the rest."""
+    programs = collections.defaultdict(list)
+    for backlog in backlogs:
+        leaves, structure = jax.tree.flatten(backlog.cell.task)
+        programs[structure, *map(np.shape, leaves)].append(backlog)
+    groups = list(programs.values())
+    while groups := [left for group in groups if (left := [x for x in group if x.gaps])]:
+        for group in groups[:_MOST_PROGRAMS]:
+            yield from group
+
+
 def work_through(
     backlogs: list[Backlog], pool: Pool, keep: Callable[[Job, Done], None], progress: bool | None
 ) -> None:
@@ -52,22 +69,20 @@ def work_through(
     from tqdm.auto import tqdm
 
     total = unassigned = sum(len(gap) for backlog in backlogs for gap in backlog.gaps)
-    # Cells take turns, so that the pace so far predicts the rest.
-    turns = collections.deque(backlogs)
+    turns = _turns(backlogs)
     pending: dict[Future[Done], tuple[Backlog, Job]] = {}
     hidden = None if progress is None else not progress
     with tqdm(total=total, unit="run", unit_scale=True, smoothing=0, disable=hidden) as bar:
-        while turns or pending:
+        while unassigned or pending:
             workers = pool.size()
             # Cells differ in cost, so several of them are cut finer than one.
             pieces = workers * min(len(backlogs), workers, 2)
             # One more than the workers, so that none waits while a chunk is written.
-            while turns and len(pending) <= workers:
-                backlog = turns.popleft()
+            while unassigned and len(pending) <= workers:
+                backlog = next(turns)
                 job = backlog.take(unassigned / workers, total / pieces)
                 unassigned -= len(job.runs)
                 pending[pool.submit(job)] = backlog, job
-                turns.extend([backlog] if backlog.gaps else [])
             # The timeout lets in Ctrl-C on Windows, and workers that have just joined.
             finished, _ = wait(pending, timeout=1, return_when=FIRST_COMPLETED)
             bar.refresh()
