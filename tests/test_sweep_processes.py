@@ -87,7 +87,7 @@ def test_the_command_resumes_after_kills_and_ctrl_c(tmp_path, environment, expec
     assert_identical(jb.sweeps.load(store), expected)
 
 
-def test_every_device_is_used(tmp_path, environment, expected):
+def test_every_device_is_used_unless_one_is_chosen(tmp_path, environment, expected):
     script = f"""
 from jaxbandits.sweeps import experiments
 used, simulate = set(), experiments.regret_curves
@@ -98,6 +98,10 @@ def watched(*arguments):
 experiments.regret_curves = watched
 regret(runs=500, store={str(tmp_path)!r})
 assert len(used) == 3, used
+used.clear()
+with jax.default_device(jax.devices()[2]):
+    regret(runs=500)
+assert used == {{jax.devices()[2]}}, used
 """
     devices = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "3"}
     subprocess.run([sys.executable, "-c", PRELUDE + script], env=environment | devices, check=True)
@@ -153,3 +157,18 @@ def test_a_cluster_survives_the_loss_of_a_worker(client, tmp_path, expected, mon
         assert stored_runs(tmp_path) < RUNS
         assert_identical(sweeping.result(), expected)
     assert stored_runs(tmp_path) == RUNS
+
+
+def test_a_sweep_gives_up_once_every_worker_has_gone(client, tmp_path, monkeypatch, request):
+    request.addfinalizer(lambda: (client.cluster.scale(2), client.wait_for_workers(2)))
+    monkeypatch.setattr("jaxbandits.sweeps.workers._MOST_DESERTED_SECONDS", 0.1)
+
+    def add_and_dismiss(*arguments, add=Store.add):
+        add(*arguments)
+        client.cluster.scale(0)
+
+    monkeypatch.setattr(Store, "add", add_and_dismiss)
+    for _ in ("under way", "at the start"):
+        with pytest.warns(UserWarning, match="no workers"), pytest.raises(TimeoutError):
+            regret(runs=RUNS, store=tmp_path, client=client)
+        assert 0 < stored_runs(tmp_path) < RUNS

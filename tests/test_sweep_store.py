@@ -1,9 +1,11 @@
+import errno
 import json
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import filelock
 import jax
 import numpy as np
 import pytest
@@ -207,6 +209,24 @@ def test_it_resumes_after_writes_fail(tmp_path, largest):
     assert bool(kept) == (largest > 100)
     assert_identical(regret(store=tmp_path), data)
     assert stored_runs(tmp_path) == 40 and set(kept) <= set(chunks(tmp_path))
+
+
+@pytest.mark.parametrize("has_flock", [True, False])
+def test_a_lock_that_stays_taken_is_reported_and_given_up(tmp_path, monkeypatch, has_flock):
+    def missing(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    if not has_flock:
+        monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", missing)
+    monkeypatch.setattr("jaxbandits.sweeps.store._QUIET_SECONDS", 0.01)
+    monkeypatch.setattr("jaxbandits.sweeps.store._MOST_SECONDS", 0.1)
+    with (
+        filelock.FileLock(tmp_path / "jaxbandits.lock"),
+        pytest.warns(UserWarning, match="waiting for the store's lock"),
+        pytest.raises(TimeoutError, match=r"lack flock: delete .*jaxbandits\.lock"),
+    ):
+        regret(store=tmp_path)
+    assert_identical(regret(store=tmp_path), regret())
 
 
 def test_writers_at_once_do_no_harm(tmp_path):

@@ -41,11 +41,14 @@ def require_within_limits(layout: Layout) -> None:
 
 def require_memory(layout: Layout, lanes: int = 0) -> None:
     """`lanes` are those of all the tiles that this machine's memory holds at once."""
+    import proclimits
     import psutil
 
     needed = layout.nbytes + lanes * (_BYTES_PER_LANE + 4 * layout.bytes_per_run)
     where = f"memory, with {lanes:,} runs in tiles at once" if lanes else "memory"
     _refuse(layout, needed, psutil.virtual_memory().available, where)
+    if budget := proclimits.get_memory_budget():
+        _refuse(layout, needed, budget.available, f"the container's or job's {where}")
 
 
 def require_disk(layout: Layout, missing: list[int], folder: Path) -> None:

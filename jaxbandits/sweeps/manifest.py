@@ -11,7 +11,7 @@ from jaxbandits.sweeps.layout import Layout
 from jaxbandits.sweeps.study import Study
 
 FORMAT = 1
-# Results are identical only if these agree. So must the tile width, which is each instance's own.
+# Results differ unless these agree. So must the tile width, which is each instance's own.
 DECISIVE = ("jax_version", "device", "random_streams")
 
 

@@ -1,11 +1,12 @@
 """A folder of results, which is whole after a kill at any moment. docs/sweeps.md has its format.
 
 Everything is written under a temporary name and then renamed, while holding a lock that the
-system releases when its process dies. The lock is never held while computing, and reading takes
-none.
+system releases when its process dies, if the disk has `flock`. The lock is never held while
+computing, and reading takes none.
 """
 
 import contextlib
+import errno
 import hashlib
 import os
 import shutil
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 
 _MANIFEST, _CHUNKS, _GATHERED = "jaxbandits.json", "chunks", "results.zarr"
 _LOCK, _UNFINISHED = "jaxbandits.lock", "jaxbandits.tmp"
+# A wait for the lock is reported after the first, and given up after the second.
+_QUIET_SECONDS, _MOST_SECONDS = 10.0, 600.0
 
 
 class Store:
@@ -114,11 +117,9 @@ class Store:
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
-        import filelock
-
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            with filelock.FileLock(self.folder / _LOCK):
+            with _locked(self.folder / _LOCK):
                 # Only the holder of the lock writes here, so whatever is found was abandoned.
                 unfinished = self.folder / _UNFINISHED
                 shutil.rmtree(unfinished, ignore_errors=True)
@@ -145,6 +146,20 @@ class Store:
             os.fsync(file.fileno())
         path.parent.mkdir(parents=True, exist_ok=True)
         temporary.replace(path)
+
+
+def _locked(path: Path) -> contextlib.AbstractContextManager[Any]:
+    import filelock
+
+    lock = filelock.FileLock(path)
+    with contextlib.suppress(filelock.Timeout):
+        return lock.acquire(_QUIET_SECONDS)
+    # Without `flock` the lock is the file's being there, and that outlives a killed writer.
+    remedy = f"If no other sweep is writing there, the disk may lack flock: delete {path}"
+    warnings.warn(f"waiting for the store's lock. {remedy}", stacklevel=2)
+    with contextlib.suppress(filelock.Timeout):
+        return lock.acquire(_MOST_SECONDS - _QUIET_SECONDS)
+    raise OSError(errno.ETIMEDOUT, f"its lock stayed taken for {_MOST_SECONDS:g} s. {remedy}")
 
 
 def _zarr_encoding(array: Any) -> dict[str, Any]:

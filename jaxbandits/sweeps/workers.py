@@ -5,14 +5,16 @@ import contextlib
 import dataclasses
 import functools
 import io
+import math
 import os
 import pickle
 import platform
 import threading
 import time
 import uuid
+import warnings
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from importlib import metadata
 from typing import Any, NamedTuple
 
@@ -25,6 +27,9 @@ from jaxbandits.simulation.batch import Batch
 from jaxbandits.simulation.engine import RANDOM_STREAMS
 from jaxbandits.sweeps.experiments import Arrays, simulate
 from jaxbandits.sweeps.study import Cell
+
+# How long a cluster may have no workers, and none on their way.
+_MOST_DESERTED_SECONDS = 600.0
 
 
 class Job(NamedTuple):
@@ -51,8 +56,14 @@ def _made_with(device: Any) -> dict[str, Any]:
     }
 
 
+def _devices() -> list[Any]:
+    """All of this process's, unless `jax.default_device` names a platform or one device."""
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return jax.local_devices(backend=chosen) if isinstance(chosen, str | None) else [chosen]
+
+
 def _environment() -> tuple[str, dict[str, Any]]:
-    device = jax.local_devices()[0]
+    device = _devices()[0]
     return device.platform, _made_with(device)
 
 
@@ -63,7 +74,7 @@ _choosing = threading.Lock()
 @contextlib.contextmanager
 def _least_busy_device() -> Iterator[Any]:
     with _choosing:
-        device = min(jax.local_devices(), key=_jobs_on.__getitem__)
+        device = min(_devices(), key=_jobs_on.__getitem__)
         _jobs_on[device] += 1
     try:
         with jax.default_device(device):
@@ -92,7 +103,7 @@ class LocalPool:
     def __init__(self, workers: Any) -> None:
         self.platform, self.made_with = _environment()
         if workers is None:
-            workers = max(jax.local_device_count(), _cores() if self.platform == "cpu" else 1)
+            workers = max(len(_devices()), _cores() if self.platform == "cpu" else 1)
         self.workers = whole_number("workers", workers, most=4096)
         self.executor = ThreadPoolExecutor(self.workers, "sweep")
 
@@ -100,7 +111,14 @@ class LocalPool:
         return self.workers
 
     def submit(self, job: Job) -> Future[Done]:
-        return self.executor.submit(compute, job)
+        # The choice of device belongs to the calling thread, so it has to be handed on.
+        chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+
+        def on_chosen_device() -> Done:
+            with jax.default_device(chosen):
+                return compute(job)
+
+        return self.executor.submit(on_chosen_device)
 
     def close(self) -> None:
         # A running program cannot be stopped, and Ctrl-C should not wait for it.
@@ -108,8 +126,11 @@ class LocalPool:
 
 
 def _cores() -> int:
-    """Those that this process may use, which under Slurm or `taskset` are not all."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those that this process may use, which in a container, under Slurm or `taskset` are fewer."""
+    import proclimits
+
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return math.ceil(min(cores or 1, proclimits.get_cpu_limit() or math.inf))
 
 
 class DaskPool:
@@ -119,11 +140,29 @@ class DaskPool:
         if not hasattr(client, "get_executor"):
             raise TypeError(f"client must be a dask.distributed.Client, got {client!r:.60}")
         self.client, self.executor = client, client.get_executor(pure=False)
-        self.platform, self.made_with = self.executor.submit(_environment).result()
+        self.deadline: float | None = None  # set while there are no workers
+        environment = self.executor.submit(_environment)
+        while not wait([environment], timeout=1).done:
+            self.size()
+        self.platform, self.made_with = environment.result()
         self.tokens: dict[Any, str] = collections.defaultdict(lambda: uuid.uuid4().hex)
 
     def size(self) -> int:
-        return max(sum(self.client.nthreads().values()), 1)
+        """The workers' threads. With none it warns, and in the end gives up."""
+        if threads := sum(self.client.nthreads().values()):
+            self.deadline = None
+            return threads
+        if self.deadline is None:
+            warnings.warn("the Dask cluster has no workers; the sweep waits for one", stacklevel=2)
+        # Jobs that the cluster has asked for may be in a queue for hours.
+        if self.deadline is None or getattr(self.client.cluster, "requested", None):
+            self.deadline = time.monotonic() + _MOST_DESERTED_SECONDS
+        elif time.monotonic() > self.deadline:
+            raise TimeoutError(
+                f"the Dask cluster has had no workers for {_MOST_DESERTED_SECONDS:g} s. Start "
+                "some, call client.wait_for_workers(1) and repeat the sweep, which a store resumes"
+            )
+        return 1
 
     def submit(self, job: Job) -> Future[Done]:
         task = job.cell.task
