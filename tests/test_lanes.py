@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from jax import lax
 
-from jaxbandits.numerics.lane_values import Lanes, is_lanes
 from jaxbandits.numerics.lanes import over_lanes, rarely, settle
+from jaxbandits.numerics.lanes.values import Lanes, is_lanes
 
 WIDTH = 8
 
@@ -91,7 +91,7 @@ def test_factorising_on_every_core_at_once_does_not_hang():
     script = """
 import os, jax, numpy as np
 from concurrent.futures import ThreadPoolExecutor
-from jaxbandits.numerics.lane_values import Lanes
+from jaxbandits.numerics.lanes.values import Lanes
 from jaxbandits.numerics.lanes import over_lanes
 
 def repeated(x):

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxbandits.numerics.lane_values import Lanes
 from jaxbandits.numerics.lanes import over_lanes
+from jaxbandits.numerics.lanes.values import Lanes
 from jaxbandits.numerics.linalg import inverse_form, weighted_gram
 
 

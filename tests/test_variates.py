@@ -12,8 +12,8 @@ from scipy import stats
 
 from jaxbandits.numerics import quantiles, random, variates
 from jaxbandits.numerics.gamma import beta, gamma
-from jaxbandits.numerics.lane_values import Lanes
 from jaxbandits.numerics.lanes import over_lanes
+from jaxbandits.numerics.lanes.values import Lanes
 
 SIZE = 100_000
 # A correct sampler fails one of these seeded tests for about one seed in ten thousand.

@@ -19,8 +19,8 @@ from jax.extend.backend import get_default_device
 
 from jaxbandits.numerics import random
 from jaxbandits.numerics.checks import whole_number
-from jaxbandits.numerics.lane_values import Lanes, is_lanes
 from jaxbandits.numerics.lanes import over_lanes, select
+from jaxbandits.numerics.lanes.values import Lanes, is_lanes
 from jaxbandits.numerics.linalg import dot
 from jaxbandits.problems.linear import LinearProblem
 from jaxbandits.simulation.play import Block, Instance, changing_leaves, play_block

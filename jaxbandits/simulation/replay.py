@@ -13,7 +13,7 @@ from jaxbandits.algorithms.leaders import public_answer
 from jaxbandits.algorithms.state import State
 from jaxbandits.numerics import random
 from jaxbandits.numerics.checks import require_scalar, whole_number
-from jaxbandits.numerics.lane_values import is_lanes
+from jaxbandits.numerics.lanes.values import is_lanes
 from jaxbandits.numerics.pytrees import is_traced
 from jaxbandits.problems.goals import Goal
 from jaxbandits.problems.instances import AnyBandit

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import JaxprEqn, jaxpr_as_fun
 
-from jaxbandits.numerics.lane_values import (
+from jaxbandits.numerics.lanes.values import (
     UNROLL,
     Lanes,
     cheap_to_read,

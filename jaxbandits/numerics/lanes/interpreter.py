@@ -5,7 +5,7 @@ the innermost loops a few elements long and makes the code scalar. `over_lanes` 
 program and batches each operation itself, so that every innermost loop runs over the lanes. It
 also lifts loop-invariant work out of loops, and skips a branch that no lane takes.
 
-This file handles control flow, and `lane_rules` the array operations. An operation with no rule
+This file handles control flow, and `rules` the array operations. An operation with no rule
 goes through `jax.vmap`, so any JAX function works.
 """
 
@@ -19,8 +19,8 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn, Literal
 
-from jaxbandits.numerics.lane_rules import apply
-from jaxbandits.numerics.lane_values import Lanes, is_lanes, on_cpu, spread, unwrap
+from jaxbandits.numerics.lanes.rules import apply
+from jaxbandits.numerics.lanes.values import Lanes, is_lanes, on_cpu, spread, unwrap
 
 _CALLED_PROGRAM = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
 _RARE, _SETTLES = "needed_by_few_lanes", "harmless_once_settled"
