@@ -13,7 +13,7 @@ from jaxbandits.sweeps.study import Study
 from jaxbandits.sweeps.traces import Programs
 
 FORMAT = 1
-# Results are identical only if these agree. So must the tile width, which is each instance's own.
+# Results differ unless these agree. So must the tile width, which is each instance's own.
 DECISIVE = ("jax_version", "device", "random_streams")
 
 
