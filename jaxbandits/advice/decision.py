@@ -14,7 +14,7 @@ from jaxbandits.advice.target import closest_race, target_weights
 from jaxbandits.numerics.checks import require, require_finite, whole_number
 from jaxbandits.numerics.pytrees import Numeric, is_traced, node_types, real_array
 from jaxbandits.problems.families import Family
-from jaxbandits.problems.goals import Best, Goal
+from jaxbandits.problems.goals import Best, Goal, answer_size
 from jaxbandits.problems.independent import Problem
 from jaxbandits.problems.instances import AnyProblem
 
@@ -68,7 +68,8 @@ def advise(
     """Says whether an experiment can stop, with which answer, and how to split its next batch.
 
     It keeps no state, and may be asked as often as you like: the chance that it ever stops with a
-    wrong answer is at most δ, however the arms were chosen. It works in float64, outside `jit`.
+    wrong answer is at most δ. The split may depend on past results in any way, but not on who
+    receives an arm: assign each trial at random. It works in float64, outside `jit`.
 
     Args:
         model: The family of the rewards, such as `Bernoulli()`, or a `LinearProblem` with the
@@ -88,10 +89,14 @@ def advise(
     """
     if is_traced(model, pulls, totals, goal, delta, batch, floor, threshold):
         raise TypeError("advise takes concrete counts, so call it outside jit, vmap and grad")
+    labels = [list(counts.axes[0]) for counts in (pulls, totals) if hasattr(counts, "axes")]
+    if labels[1:] and labels[0] != labels[1] and set(labels[0]) == set(labels[1]):
+        raise ValueError("pulls and totals list the arms in different orders; reindex one of them")
     pulls, totals = real_array("pulls", pulls, np.float64), real_array("totals", totals, np.float64)
     with jax.enable_x64(True):
         procedure = Procedure.checked(_problem(model, pulls), goal, delta, threshold, floor)
         _check_counts(procedure.problem, pulls, totals)
+        require_rival(procedure)
         size = None if batch is None else whole_number("batch", batch, most=MOST_BATCH)
         types = node_types(procedure.strategy.threshold)
         outlook, target, bounds = _survey(types, procedure, pulls, totals)
@@ -111,6 +116,18 @@ def advise(
             remaining_pulls=remaining,
             suggested_epsilon=None if stop else outlook.suggested_epsilon(),
             proven=procedure.is_proven(),
+        )
+
+
+def require_rival(procedure: Procedure) -> None:
+    """With nothing to compare, any counts at all would say to stop."""
+    problem, wanted = procedure.problem, answer_size(procedure.goal)
+    count = len(problem.answers) if procedure.is_linear else problem.num_arms
+    if count <= wanted:
+        kind = "answer" if procedure.is_linear else "arm"
+        raise ValueError(
+            f"the best {wanted} of {count} leaves nothing to compare; give every {kind} of the "
+            "experiment, including any with no pulls yet"
         )
 
 

@@ -75,11 +75,24 @@ def choose(condition: jax.Array, if_true: T, if_false: T) -> T:
 
 
 def lists_to_arrays(instance: Any, *names: str) -> None:
-    """Turns the named fields from nested lists into arrays, so that each is a single leaf."""
+    """Turns the named fields from lists or data frames into arrays, so that each is one leaf.
+
+    If `arms` labels its columns, `theta` and `answers` with those labels are put in its order.
+    """
+    features = list(getattr(getattr(instance, "arms", None), "columns", ()))
     for name in names:
         value = getattr(instance, name)
-        if isinstance(value, list | tuple | range):
-            object.__setattr__(instance, name, real_array(name, value))
+        foreign = hasattr(value, "__array__") and not isinstance(
+            value, np.ndarray | np.generic | jax.Array
+        )
+        if not foreign and not isinstance(value, list | tuple | range):
+            continue
+        array, labels = real_array(name, value), list(getattr(value, "axes", [()])[-1])
+        if name in ("theta", "answers") and labels != features and set(labels) & set(features):
+            if set(labels) != set(features) or not len(set(labels)) == len(labels) == len(features):
+                raise ValueError(f"{name} names its features {labels}, but arms has {features}")
+            array = array[..., [labels.index(feature) for feature in features]]
+        object.__setattr__(instance, name, array)
 
 
 def real_array(name: str, value: Any, dtype: Any = None) -> Any:
@@ -88,6 +101,10 @@ def real_array(name: str, value: Any, dtype: Any = None) -> Any:
         array = namespace(value).asarray(value)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be numbers, in rows of equal length") from error
+    # A data frame whose columns differ in type gives an array of objects.
+    real = int | float | np.bool_ | np.integer | np.floating
+    if array.dtype == object and all(isinstance(item, real) for item in array.flat):
+        array = np.array(array.tolist())
     if array.dtype.kind not in "biuf" and array.dtype != jnp.bfloat16:
         raise ValueError(f"{name} must be real numbers, got {value!r:.60}")
     with np.errstate(over="ignore"):  # an overflow is reported by the check for finite values
