@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -44,7 +45,7 @@ def test_json_is_the_advice_by_name(command):
 
 
 def test_a_daily_log_as_a_spreadsheet_saves_it_gives_the_same_advice(command):
-    log = COUNTS.replace("NA,900,108", "NA,400,100") + "\n NA ,500,8\n"
+    log = COUNTS.replace("NA,900,108", "NA,450,58") + "\n NA ,450,50\n"
     log = log.replace("arm,trials,successes", "Week 3\nVariant,Visits,Sales").replace(",", ";")
     names = "--arm-column variant --trials-column visits --successes-column sales"
     saved = command(f"advise log.csv {names}", log="\ufeff" + log.replace("\n", "\r\n"))
@@ -76,12 +77,35 @@ def test_a_name_that_the_locale_lacks_is_escaped(command, monkeypatch):
     assert b"leading: Caf\\xe9" in sys.stdout.detach().getvalue()
 
 
+def test_a_reader_that_leaves_early_gets_no_traceback(command, monkeypatch):
+    Path("counts.csv").write_text(COUNTS, encoding="utf-8")
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "w", encoding="utf-8") as pipe:
+        monkeypatch.setattr(sys, "stdout", pipe)
+        assert main(["advise", "counts.csv"]) == 141
+
+
+def test_counts_that_refute_the_model_lose_the_guarantee(command):
+    sound = command("advise counts.csv --json")
+    assert sound["proven"] and "at random" in sound["notes"][-1]
+    log = COUNTS.replace("NA,900,108", "NA,400,100") + "NA,500,8"
+    result = command("advise log.csv --json", log=log)
+    assert not result["proven"] and result["evidence"] == sound["evidence"]
+    text = command("advise log.csv")
+    assert "with no guarantee" in text and "overdispersion" in text
+    assert "intervals hold" not in text and "heuristic" not in text
+
+
 def test_features_are_matched_to_counts_by_name(command):
     log = "arm,trials,total\nd,20,-10\nb,50,9\na,30,33"
     result = command("advise log.csv --arms features.csv --std 2 --json", log=log)
     assert result["pulls"] == [30, 50, 0, 20, 0] and result["answer"] == "e"
     theta = np.linalg.solve([[35, -5], [-5, 55]], [38, 4])
     np.testing.assert_allclose(result["means"][:2], theta)
+    assert result["proven"] and result["features"] == ["x", "y"]
+    text = command("advise log.csv --arms features.csv --std 2", log=log.replace("-10", "90"))
+    assert "\nfeatures: x, y\n" in text and "no guarantee" in text and "arm 'd' by" in text
 
 
 @pytest.mark.parametrize(
@@ -96,6 +120,9 @@ def test_features_are_matched_to_counts_by_name(command):
         ("advise counts.csv --batch 2.5", "batch must be a whole number"),
         ("advise counts.csv --top 6", "--top must be between 1 and 5"),
         ("advise spend.csv", "'4.5' is not a whole number; rewards are taken to be Bernoulli"),
+        ("advise counts.csv --top 5", "the best 5 of 5 leaves nothing to compare"),
+        ("advise spend.csv --std 1", "the best 1 of 1 leaves nothing to compare"),
+        (f"{PLAN} --means 0.5", "the best 1 of 1 leaves nothing to compare"),
         ("advise missing.csv", "missing.csv: cannot be read"),
         ("advise zero.csv --family exponential", "row 2: total '0' is impossible"),
         (f"{PLAN} --means 0.5 1.2", "means must be between 0 and 1"),

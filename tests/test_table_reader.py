@@ -24,7 +24,7 @@ def saved(tmp_path):
 
 
 def as_lists(counts):
-    return [list(column) for column in counts]
+    return [list(column) for column in counts[:3]]
 
 
 @pytest.mark.parametrize(
@@ -62,6 +62,11 @@ def test_files_as_people_save_them_read_like_a_clean_one(saved, content):
         (HEADER + "a,NaN,1", "row 2: trials 'NaN' is not a number"),
         (HEADER + "a,1e30,1", "row 2: trials '1e30' is too large"),
         (HEADER + "a,0,1", "row 2: successes '1' is not 0, but there are no trials"),
+        (HEADER + "a,5,4\nb,9,0\na,0,2", "row 4: successes '2' is more than the number of trials"),
+        (HEADER + "b,5,4\na,0,2", "row 3: successes '2' is not 0, but there are no trials"),
+        (HEADER + 'a,"1,250.0",1', "'1,250.0' has a mark between thousands; give --decimal ."),
+        (HEADER + 'a,"1.250,0",1', "'1.250,0' has a mark between thousands; give --decimal ,"),
+        ('arm,trials,successes,note\na,5,1,"6 wide\nb,5,1,7"', "row 2: column 4 '6 wide"),
         (HEADER + 'a,"1,234",1', "row 2: trials '1,234' is ambiguous"),
         ("arm;trials;successes\na;2.000;1", "row 2: trials '2.000' is ambiguous"),
         (HEADER + "a,5000,1,234", "row 2: has more cells than the header"),
@@ -97,6 +102,18 @@ def test_options_settle_names_marks_and_encodings(saved):
         read_counts(saved(HEADER + 'a,"12,34",5', decimal="."), jb.Poisson())
 
 
+@pytest.mark.parametrize("name", ["Red, large, bold,\nwith logo", "Buy 1, get 2, save 3,\n2024"])
+def test_a_quoted_name_may_hold_commas_and_a_line_break(saved, name):
+    counts = read_counts(saved(f'{HEADER}"{name}",5,1\nb,6,2'), jb.Bernoulli())
+    assert as_lists(counts) == [[name, "b"], [5, 6], [1, 2]]
+
+
+@pytest.mark.parametrize("rows", ["a,400,40\na,0,3", "a,0,3\na,400,40", "a,398,40\na,2,3"])
+@pytest.mark.parametrize("family", [jb.Bernoulli(), jb.Gaussian(), jb.Exponential()])
+def test_outcomes_that_come_late_count_for_their_arm(saved, rows, family):
+    assert as_lists(read_counts(saved(HEADER + rows), family)) == [["a"], [400], [43]]
+
+
 def test_a_file_over_the_limit_is_refused(saved):
     with pytest.raises(ValueError, match="over the limit of 1,000,000 rows"):
         read_counts(saved(HEADER + "a,1,1\n" * (sheet.MOST_ROWS + 1000)), jb.Bernoulli())
@@ -124,6 +141,11 @@ def test_a_matrix_may_have_a_header_and_names(saved, content, names):
     [
         ("1,x\n2,3", "row 1: column 2 'x' is not a number"),
         ("nan,nan\n2,3", "row 1: column 1 'nan' is not a number"),
+        ("arm,on,dose\na,no,1\nb,yes,1", "row 2: on 'no' is not a number, true or false"),
+        ("arm,on,dose\na,TRUE,1\nb,maybe,1", "row 3: on 'maybe' is not a number, true or false"),
+        ("arm,on,dose\na,TRUE,1\nb,,1", "row 3: on is missing"),
+        ("a,1,red\nb,2,blue", "row 1: column 3 'red' is not a number, true or false"),
+        ("colour,dose\nred,1\nblue,1\nred,2", "row 4: colour 'red' is repeated"),
         ("1,2\n3\n4,5", "row 2: column 2 is missing"),
         ("0,1\n0.5,1.0\n2.0,3.0", "row 1: may number the columns or be data"),
         ("x;y\n1,234;2\n3;4", "row 2: x '1,234' is ambiguous"),
@@ -132,6 +154,21 @@ def test_a_matrix_may_have_a_header_and_names(saved, content, names):
 def test_no_row_of_a_matrix_is_dropped_or_guessed(saved, content, message):
     with pytest.raises(ValueError, match=re.escape(message)):
         read_matrix(saved(content))
+
+
+@pytest.mark.parametrize(
+    ("content", "names"),
+    [
+        ("arm,on,big\na,FALSE,1\nb,TRUE,1\nc,FALSE,0", ["a", "b", "c"]),
+        ("on,big\nFalse,True\nTrue,True\nFalse,False", None),
+        ("false,true\ntrue,1\nfalse,false", None),
+        ("arm,on,big\nTRUE,0,1\nfalse,1,1\nc,0,0", ["TRUE", "false", "c"]),
+    ],
+)
+def test_true_and_false_are_features(saved, content, names):
+    matrix = read_matrix(saved(content))
+    np.testing.assert_array_equal(matrix.values, [[0, 1], [1, 1], [0, 0]])
+    assert matrix.row_names == names
 
 
 def test_named_features_are_matched_by_name(saved):

@@ -43,7 +43,7 @@ def save(
 
     title = (
         f"{'Stop' if advice.stop else 'Keep going'}: evidence {cell(advice.evidence)}, "
-        f"{'threshold' if advice.proven else 'heuristic threshold'} {cell(advice.threshold)}"
+        f"threshold {cell(advice.threshold)}{'' if advice.proven else ', no guarantee'}"
     )
     part = f" ({len(arms)} of {len(trials):,} arms shown)" if len(arms) < len(trials) else ""
     figure.suptitle(title + part)

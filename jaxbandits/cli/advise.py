@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> tuple[Any, str]:
     experiment = experiment_from(arguments)
-    problem, counts, answer_names = experiment
+    problem, counts, answer_names, features, doubts = experiment
     goal = goals.goal_from(arguments, problem.num_arms)
     advice = advise(
         problem,
@@ -38,9 +38,13 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
         floor=arguments.floor,
         threshold=goals.THRESHOLDS[arguments.threshold],
     )
+    refuted = any(doubt.plain for doubt in doubts)
+    notes = [*(doubt.note for doubt in doubts), *_notes(advice, refuted)]
+    advice = advice._replace(proven=advice.proven and not refuted)
     chosen = [answer_names[index] for index in np.ravel(advice.answer)]
     result = {
         "model": goals.model_in_words(problem),
+        "features": features,
         "delta": arguments.delta,
         "epsilon": arguments.epsilon,
         **advice._asdict(),
@@ -50,15 +54,17 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
         "answers": answer_names,
         "pulls": counts.trials,
         "totals": counts.totals,
-        "notes": _notes(advice),
+        "notes": notes,
     }
     summary = {
-        "model": result["model"],
+        **goals.model_facts(result),
         "goal": goals.goal_in_words(goal, arguments.delta),
         "decision": "stop" if advice.stop else "keep going",
         "answer" if advice.stop else "leading": ", ".join(map(printable, chosen)),
         "evidence": f"{cell(advice.evidence)}, against a threshold of {cell(advice.threshold)}",
     }
+    if refuted:
+        summary["decision"] += ", with no guarantee: see the notes below"
     if 0 < advice.remaining_pulls < math.inf:
         rough = float(f"{advice.remaining_pulls:.2g}")
         summary["pulls still needed"] = f"about {cell(rough)}, if the means stay as they are"
@@ -69,7 +75,7 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
     return result, "\n\n".join(parts)
 
 
-def _notes(advice: Advice) -> list[str]:
+def _notes(advice: Advice, refuted: bool) -> list[str]:
     notes = [] if advice.proven else [goals.UNPROVEN]
     if advice.suggested_epsilon is not None:
         notes.append(
@@ -82,10 +88,13 @@ def _notes(advice: Advice) -> list[str]:
         notes.append("At these means no number of pulls would do. Give a larger --epsilon.")
     if math.isnan(advice.remaining_pulls):
         notes.append("Some arms have no pulls yet, so the pulls still needed are unknown.")
-    return [
-        *notes,
-        "With chance 1 - delta the intervals hold all true means, however often you look.",
-    ]
+    if advice.evidence == math.inf:
+        notes.append("No rewards could make this answer wrong. Check --epsilon and any features.")
+    if not refuted:
+        notes.append(
+            "With chance 1 - delta the intervals hold all true means, however often you look."
+        )
+    return [*notes, "Assign each trial to its arm at random, never by who or what receives it."]
 
 
 def _shown(experiment: Experiment, advice: Advice) -> tuple[np.ndarray, np.ndarray]:

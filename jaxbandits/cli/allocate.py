@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxbandits.cli.bandits import NamedBandit, add_bandit_options, bandit_from
-from jaxbandits.cli.goals import add_goal_options, goal_from, model_in_words
+from jaxbandits.cli.goals import add_goal_options, goal_from, model_facts, model_in_words
 from jaxbandits.cli.sheet import printable
 from jaxbandits.cli.text import cell, facts, table
 from jaxbandits.complexity.allocation import optimal_allocation
@@ -38,6 +38,7 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
     chosen = [named.answer_names[index] for index in np.ravel(best.answer)]
     result = {
         "model": model_in_words(named.bandit.problem),
+        "features": named.features,
         "answer": chosen if isinstance(goal, TopM) else chosen[0],
         "answer_index": best.answer,
         "time": float(best.time),
@@ -46,7 +47,7 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
         "gap": float(best.gap),
         "arms": named.arm_names,
         "weights": best.weights,
-        "notes": _notes(float(best.time), goal),
+        "notes": [*named.notes, *_notes(float(best.time), goal)],
     }
     return result, _describe(result, chosen)
 
@@ -78,7 +79,7 @@ def _notes(time: float, goal: Goal) -> list[str]:
 def _describe(result: dict[str, Any], chosen: list[str]) -> str:
     weights, pulls, notes = result["weights"], result["pulls"], result["notes"]
     headline = {
-        "model": result["model"],
+        **model_facts(result),
         "answer": ", ".join(map(printable, chosen)),
         "characteristic time T": cell(result["time"]),
         f"pulls for delta = {result['delta']:g}": cell(np.ceil(pulls)),

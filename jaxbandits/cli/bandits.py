@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxbandits.cli import doubts
 from jaxbandits.cli.matrices import Matrix, read_matrix
-from jaxbandits.cli.sheet import NUMBER, Source, add_file_options
-from jaxbandits.cli.tables import CountColumns, Table, add_count_options, counts_in
+from jaxbandits.cli.sheet import NUMBER, Source, add_file_options, grouped
+from jaxbandits.cli.tables import CountColumns, Counts, Table, add_count_options, counts_in
 from jaxbandits.problems.families import Bernoulli, Exponential, Family, Gaussian, Poisson
 from jaxbandits.problems.independent import Bandit
 from jaxbandits.problems.linear import LinearBandit
@@ -21,6 +22,8 @@ class NamedBandit(NamedTuple):
     bandit: Any
     arm_names: list[str]
     answer_names: list[str]
+    features: list[str] | None = None
+    notes: Sequence[str] = ()
 
 
 def add_bandit_options(parser: argparse.ArgumentParser) -> None:
@@ -54,7 +57,9 @@ def add_model_options(parser: argparse.ArgumentParser, *, std_default: str) -> N
 
 
 def checked_std(arguments: argparse.Namespace) -> np.ndarray | None:
-    std = None if arguments.std is None else _typed_numbers("--std", arguments.std)
+    std = (
+        None if arguments.std is None else _typed_numbers("--std", arguments.std, arguments.decimal)
+    )
     if arguments.std is not None and std is None:
         raise ValueError(f"--std must be numbers, got {arguments.std[0]!r}")
     if arguments.family not in (None, "gaussian") and (arguments.std or arguments.arms):
@@ -71,15 +76,18 @@ def bandit_from(arguments: argparse.Namespace) -> NamedBandit:
         return _linear(arguments, std)
     if arguments.theta is not None or arguments.answers is not None:
         raise ValueError("--theta and --answers go with --arms, not with --means")
-    means = _typed_numbers("--means", arguments.means)
+    means = _typed_numbers("--means", arguments.means, arguments.decimal)
     if means is None:
         return _independent_from_file(arguments, std)
     return _named(Bandit(family_from(arguments, std), means), None)
 
 
-def _typed_numbers(option: str, words: Sequence[str]) -> np.ndarray | None:
+def _typed_numbers(option: str, words: Sequence[str], decimal: str | None) -> np.ndarray | None:
     """Numbers with spaces or commas between them. None for one word that may be a path."""
     items = [word.rstrip(",") for word in " ".join(words).strip("[] ").split()]
+    # Only for --std do one number and a list both make sense.
+    if len(items) > 1 or option == "--std":
+        items = [_with_point(option, item, decimal) for item in items]
     if len(items) == 1:
         items = items[0].split(",")
     for item in items or [""]:
@@ -90,12 +98,46 @@ def _typed_numbers(option: str, words: Sequence[str]) -> np.ndarray | None:
     return np.array([float(item) for item in items])
 
 
+def _with_point(option: str, word: str, decimal: str | None) -> str:
+    """The word as Python writes numbers, if `decimal` makes it one number."""
+    thousands = re.fullmatch(grouped(",") + r"(?:\.[0-9]*)?", word)
+    pointed = re.fullmatch(grouped("[.]") + "(?:,[0-9]*)?", word)
+    if (thousands and decimal is None) or (pointed and (decimal == "," or "," in word)):
+        raise ValueError(
+            f"{option} {word} is ambiguous, as its mark may group thousands; write numbers with "
+            "no such mark, and with spaces between them"
+        )
+    if decimal == "," and re.fullmatch(NUMBER, word):
+        return word.replace(",", ".")
+    return word.replace(",", "") if thousands and decimal == "." else word
+
+
 def source_from(arguments: argparse.Namespace, path: str) -> Source:
     return Source(path, arguments.encoding, arguments.decimal)
 
 
 def family_from(arguments: argparse.Namespace, std: np.ndarray | None) -> Family:
     return FAMILIES[arguments.family or "bernoulli"]() if std is None else Gaussian(std)
+
+
+def counts_from(
+    arguments: argparse.Namespace, table: Table, std: Any, *, need_std: bool = False
+) -> tuple[Family, Counts]:
+    """The counts and their family. A column of deviations stands in for `--std`."""
+    columns = CountColumns.of(arguments)
+    # A deviation beside successes does not make them Gaussian.
+    summed = arguments.family is None and columns.successes is None and table.has("total")
+    if std is None and (arguments.family == "gaussian" or arguments.arms or summed):
+        std = table.std(table.sheet.names(table.column(columns.arm)))
+    if std is None and need_std and (arguments.family == "gaussian" or arguments.arms):
+        raise ValueError(
+            "Gaussian rewards need --std or a column std, the known deviation of one reward"
+        )
+    family = family_from(arguments, std)
+    counts = counts_in(table, family, columns, arguments.rows == "running")
+    if isinstance(family, Gaussian):
+        family.checked(np.float64, counts.trials.shape, 0)
+    return family, counts
 
 
 def _named(bandit: Bandit, names: list[str] | None) -> NamedBandit:
@@ -119,14 +161,14 @@ def _independent_from_file(arguments: argparse.Namespace, std: np.ndarray | None
 
     sheet = table.sheet
     if not table.has("mean"):
-        family = family_from(arguments, std)
-        names, trials, totals = counts_in(table, family, columns)
+        family, counts = counts_from(arguments, table, std)
+        names, trials, totals, rows = counts
         if not trials.all():
             source.refuse(f"arm {names[np.argmin(trials)]!r} has no trials, and so no mean")
-        return _named(Bandit(family, totals / trials), names)
-    if std is None and table.has("std") and arguments.family in (None, "gaussian"):
-        std = sheet.numbers(table.column("std"))
-        sheet.require(std > 0, table.column("std"), "is not positive")
+        notes = [doubt.note for doubt in doubts.about_rows(rows, family, arguments.rows)]
+        return NamedBandit(Bandit(family, totals / trials), names, names, notes=notes)
+    if std is None and arguments.family in (None, "gaussian"):
+        std = table.std()
     family, means = family_from(arguments, std), sheet.numbers(table.column("mean"))
     problem = f"is impossible for {type(family).__name__} rewards; is --family right?"
     sheet.require(family.in_range(means), table.column("mean"), problem)
@@ -152,7 +194,7 @@ def _linear(arguments: argparse.Namespace, std: np.ndarray | None) -> NamedBandi
     if arguments.theta is None:
         raise ValueError("--arms needs --theta")
     arms, answers = read_features(arguments)
-    typed = _typed_numbers("--theta", arguments.theta)
+    typed = _typed_numbers("--theta", arguments.theta, arguments.decimal)
     if typed is None:
         theta = read_matrix(source_from(arguments, arguments.theta[0])).as_row()
     else:
@@ -163,4 +205,5 @@ def _linear(arguments: argparse.Namespace, std: np.ndarray | None) -> NamedBandi
         answers.aligned_with(arms),
         1.0 if std is None else std[0],
     )
-    return NamedBandit(bandit, *(m.row_names or numbered(len(m.values)) for m in (arms, answers)))
+    arm_names, answer_names = (m.row_names or numbered(len(m.values)) for m in (arms, answers))
+    return NamedBandit(bandit, arm_names, answer_names, arms.features)

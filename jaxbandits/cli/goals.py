@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxbandits.algorithms.thresholds import LogLog
+from jaxbandits.cli.sheet import printable
 from jaxbandits.numerics.checks import whole_number
 from jaxbandits.problems.families import Gaussian
 from jaxbandits.problems.goals import Best, Goal, TopM
@@ -58,8 +59,16 @@ def model_in_words(problem: Any) -> str:
     model = f"{type(family).__name__} rewards"
     if isinstance(family, Gaussian):
         std = np.ravel(family.std)
-        model += f" with std {std[0]:g}" if (std == std[0]).all() else " with a std for each arm"
+        each = f" with a std for each arm, from {std.min():g} to {std.max():g}"
+        model += each if np.ptp(std) else f" with std {std[0]:g}"
     return f"linear, {model}" if isinstance(problem, LinearProblem) else model
+
+
+def model_facts(result: dict[str, Any]) -> dict[str, str]:
+    """The first lines of a result. They list the features, so that a column left out shows."""
+    features = result["features"]
+    listed = {"features": ", ".join(map(printable, features))} if features else {}
+    return {"model": result["model"], **listed}
 
 
 def goal_in_words(goal: Goal, delta: float) -> str:

@@ -4,6 +4,7 @@ import argparse
 import io
 import json
 import math
+import os
 import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -49,7 +50,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
-    print(json.dumps(_plain(data), indent=2) if arguments.json else text)
+    try:
+        print(json.dumps(_plain(data), indent=2) if arguments.json else text, flush=True)
+    except BrokenPipeError:  # as under `| head`; Python would flush again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     return 0
 
 

@@ -9,8 +9,12 @@ from jaxbandits.cli.sheet import NUMBER, TOP_ROWS, Sheet, Source, records, top_l
 from jaxbandits.cli.tables import SEPARATORS
 
 _NAME_TITLES = ("", "arm", "answer", "name", "feature", "id")
+_REMARK_TITLES = ("note", "notes", "comment", "comments", "description")
+_TRUTHS = {"true": "1", "false": "0"}
 # A row with one of these is data that went wrong, and must not pass for a header.
-_MEANT_AS_NUMBER = re.compile(rf"{NUMBER}|[+-]?(nan|inf|infinity)|n/?a|#.*[!?a]", re.IGNORECASE)
+_MEANT_AS_NUMBER = re.compile(
+    rf"{NUMBER}|true|false|[+-]?(nan|inf|infinity)|n/?a|#.*[!?a]", re.IGNORECASE
+)
 
 
 class Matrix(NamedTuple):
@@ -18,6 +22,10 @@ class Matrix(NamedTuple):
     values: np.ndarray  # (rows, columns)
     row_names: list[str] | None
     column_names: list[str] | None
+
+    @property
+    def features(self) -> list[str]:
+        return self.column_names or [f"unnamed {i + 1}" for i in range(self.values.shape[1])]
 
     def as_row(self) -> "Matrix":
         """A vector, whether it was saved as one row or as one column."""
@@ -59,10 +67,12 @@ def read_matrix(source: Source, text: str | None = None) -> Matrix:
     naming = [i for i, column in enumerate(columns) if str(column.name).casefold() in _NAME_TITLES]
     if columns and not naming and not any(map(_MEANT_AS_NUMBER.fullmatch, columns[0])):
         naming = [0]
+        problem = "is repeated, so it names no row; write a feature as numbers or true and false"
+        sheet.require(~columns[0].duplicated() | (columns[0] == ""), columns[0], problem)
     features = [x for i, x in enumerate(columns) if i not in naming and not _is_remarks(x)]
     if not features:
         source.refuse("has no column of numbers")
-    values = np.stack([sheet.numbers(column) for column in features], axis=1)
+    values = np.stack([_feature(sheet, column) for column in features], axis=1)
     if header is None:
         _refuse_numbered_header(sheet)
     return Matrix(
@@ -74,8 +84,19 @@ def read_matrix(source: Source, text: str | None = None) -> Matrix:
 
 
 def _is_remarks(column: Any) -> bool:
-    """Whether a column is words, with nothing in it that could have been meant as a number."""
-    return not any(re.search(r"\d", cell) or _MEANT_AS_NUMBER.fullmatch(cell) for cell in column)
+    titled = str(column.name).casefold() in _REMARK_TITLES
+    return titled and not all(map(_MEANT_AS_NUMBER.fullmatch, column[column != ""]))
+
+
+def _feature(sheet: Sheet, column: Any) -> np.ndarray:
+    column = column.str.casefold().map(_TRUTHS).fillna(column).astype(str)
+    sheet.require(
+        ~column.str.match(r"[^\W\d]"),
+        column,
+        "is not a number, true or false; give each category a column of 0 and 1, or head the "
+        "column 'note' to leave it out",
+    )
+    return sheet.numbers(column)
 
 
 def _separator(text: str) -> str:

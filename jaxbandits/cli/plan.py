@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxbandits.advice.decision import MOST_BATCH
+from jaxbandits.advice.decision import MOST_BATCH, require_rival
 from jaxbandits.advice.planning import Trials, simulate, size_of
 from jaxbandits.advice.procedure import MOST_COUNT, Procedure
 from jaxbandits.cli import goals
@@ -39,7 +39,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> tuple[Any, str]:
-    bandit = bandit_from(arguments).bandit
+    named = bandit_from(arguments)
+    bandit = named.bandit
     asked = goals.goal_from(arguments, bandit.problem.num_arms)
     threshold = goals.THRESHOLDS[arguments.threshold]
     seed = whole_number("--seed", arguments.seed, least=0, most=MOST_COUNT)
@@ -48,6 +49,7 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
         procedure = Procedure.checked(
             bandit.problem, goal, arguments.delta, threshold, arguments.floor
         )
+        require_rival(procedure)
         sizes = _sizes(arguments, procedure)
         advised, even = (
             _summary(simulate(seed, procedure, bandit, even=even, **sizes), sizes["deadline"])
@@ -56,12 +58,14 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
         proven = procedure.is_proven()
     result = {
         "model": goals.model_in_words(bandit.problem),
+        "features": named.features,
         "delta": arguments.delta,
         "epsilon": arguments.epsilon,
         "proven": proven,
         **sizes,
         "advised": advised,
         "even": even,
+        "notes": list(named.notes),
     }
     return result, _describe(result, goals.goal_in_words(asked, arguments.delta))
 
@@ -123,6 +127,7 @@ def _describe(result: dict[str, Any], goal: str) -> str:
 
     advised, even = column(result["advised"]), column(result["even"])
     notes = [
+        *result["notes"],
         "Reward given up is against always pulling the best arm, until the decision or deadline.",
         "+- is one standard error of the simulation, which takes the guessed means as true.",
     ]
@@ -131,7 +136,7 @@ def _describe(result: dict[str, Any], goal: str) -> str:
     if math.isinf(result["advised"]["median_batches"]):
         notes.append("Most runs never decided. Try a larger --epsilon, --batch or --max-batches.")
     setting = {
-        "model": result["model"],
+        **goals.model_facts(result),
         "goal": goal,
         "deadline": f"{result['deadline']:,} batches of {result['batch']:,} pulls",
     }

@@ -8,6 +8,7 @@ import argparse
 import csv
 import dataclasses
 import io
+import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,6 +24,7 @@ TOP_ROWS = 100
 
 NUMBER = r"[+-]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?"
 _SPACE = "[ \u00a0\u202f]"
+_FIGURES = re.compile(r"\W*\d[\d\W]*(?:[eE][+-]?\d+\s*)?")
 _TOTALS = ("total", "totals", "grand total", "sum")
 
 
@@ -110,10 +112,13 @@ class Sheet:
             source.refuse("is empty")
         sheet = cls(source, cells[kept], pd.Series(widths, cells.index)[kept])
         for _, column in sheet.cells.items():
-            # Two stray quotes make one cell of all between them, separators included.
             broken = column[column.str.contains("\n", regex=False)]
-            innocent = broken.str.count(separator) < max(widths) - 1
-            sheet.require(innocent, broken, 'spans several rows; is a quotation mark (") missing?')
+            rows = sheet.cells.loc[broken.index].to_numpy()
+            sheet.require(
+                [not _holds_a_row(*pair, separator) for pair in zip(broken, rows, strict=True)],
+                broken,
+                'spans several rows; add the missing quotation mark ("), or remove the line break',
+            )
         return sheet
 
     def below(self, header: int) -> "Sheet":
@@ -135,7 +140,7 @@ class Sheet:
 
     def require(self, holds: Any, column: Any, problem: str) -> None:
         """Refuses the first cell of the column, a Series, for which `holds` is false."""
-        failures = np.flatnonzero(~np.asarray(holds))
+        failures = np.flatnonzero(~np.asarray(holds, bool))
         if len(failures):
             title = column.name if isinstance(column.name, str) else f"column {column.name + 1}"
             value = column.iloc[failures[0]]
@@ -156,7 +161,7 @@ class Sheet:
     def numbers(self, column: Any, *, counts: bool = False, hint: str = "") -> np.ndarray:
         """Finite float64 numbers. Counts must also be whole and at least 0."""
         # A typeset minus sign, and spaces between thousands, can mean only one thing.
-        spaced = column.str.fullmatch(_grouped(_SPACE) + "(?:[.,][0-9]*)?")
+        spaced = column.str.fullmatch(grouped(_SPACE) + "(?:[.,][0-9]*)?")
         column = column.mask(spaced, column[spaced].str.replace(_SPACE, "", regex=True))
         column = column.str.replace("\u2212", "-", regex=False)
         decimal, plain = self.source.decimal, column
@@ -164,14 +169,17 @@ class Sheet:
             # A point is in doubt only where decimals are not expected, or are written with commas.
             marks = "[.,]" if counts or column.str.contains(",").any() else ","
             self.require(
-                ~column.str.fullmatch(_grouped(marks)),
+                ~column.str.fullmatch(grouped(marks)),
                 column,
                 "is ambiguous, as its mark may group thousands; give --decimal . or --decimal ,",
             )
+            for group, mark in (",.", ".,"):
+                both = column.str.fullmatch(f"{grouped(f'[{group}]')}[{mark}][0-9]*")
+                self.require(~both, column, f"has a mark between thousands; give --decimal {mark}")
         else:
             group = "," if decimal == "." else "."
-            grouped = column.str.fullmatch(f"{_grouped(f'[{group}]')}(?:[{decimal}][0-9]*)?")
-            plain = column.mask(grouped, column.str.replace(group, ""))
+            marked = column.str.fullmatch(f"{grouped(f'[{group}]')}(?:[{decimal}][0-9]*)?")
+            plain = column.mask(marked, column.str.replace(group, ""))
             problem = f"is not a number with the decimal mark {decimal!r}"
             self.require(~plain.str.contains(group, regex=False), column, problem)
         self.require(plain.str.fullmatch(NUMBER), column, "is not a number")
@@ -183,7 +191,16 @@ class Sheet:
         return values
 
 
-def _grouped(mark: str) -> str:
+def _holds_a_row(cell: str, row: Sequence[str], separator: str) -> bool:
+    """Two stray quotes make one cell of all between them: a row's separators, and its numbers."""
+    inside, beside = (
+        sum(bool(_FIGURES.fullmatch(part)) for part in parts)
+        for parts in (re.split(f"[{separator}\n]", cell), row)
+    )
+    return cell.count(separator) >= len(row) - 1 and inside >= (2 if beside > 1 else 1)
+
+
+def grouped(mark: str) -> str:
     """A pattern for whole numbers with a mark between their thousands."""
     return f"[+-]?[1-9][0-9]{{0,2}}(?:{mark}[0-9]{{3}})+"
 

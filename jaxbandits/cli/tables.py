@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import re
 import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ import numpy as np
 from jaxbandits.cli.sheet import Sheet, Source, printable, records, top_lines
 
 SEPARATORS = ("\t", ";", ",")
+_STD_TITLE = re.compile(r"sd|std|std?dev|standarddeviation|sigma|σ|(?P<squared>var|variance)")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +53,25 @@ class Table:
             self.sheet.source.refuse(f"has {count} column {name!r}; its columns are {titles}")
         return cells.iloc[:, places[0]]
 
+    def std(self, names: Sequence[str] | None = None) -> np.ndarray | None:
+        """The standard deviation of each row, or of each of the rows' names, if a column has it."""
+        titles = self.sheet.cells.columns
+        matches = {x: _STD_TITLE.fullmatch(re.sub("[ ._-]", "", _key(x))) for x in titles}
+        found = [(title, match["squared"]) for title, match in matches.items() if match]
+        if not found:
+            return None
+        title, squared = min(found, key=lambda pair: (_key(pair[0]) != "std", bool(pair[1])))
+        cells = self.column(title)
+        values = self.sheet.numbers(cells)
+        self.sheet.require(values > 0, cells, "is not positive")
+        if names is not None:
+            firsts: dict[str, float] = {}
+            same = [firsts.setdefault(name, x) == x for name, x in zip(names, values, strict=True)]
+            problem = "differs from an earlier row of its arm; give the known value with --std"
+            self.sheet.require(same, cells, problem)
+            values = np.array(list(firsts.values()))
+        return np.sqrt(values) if squared else values
+
 
 def _key(title: str) -> str:
     """What is left of a name without the differences that creep in as it is typed."""
@@ -82,32 +103,61 @@ class CountColumns(NamedTuple):
 
 
 def add_count_options(parser: argparse.ArgumentParser) -> None:
-    """The options that `CountColumns.of` reads."""
+    """The options that `CountColumns.of` and `counts_in` take."""
     group = parser.add_argument_group("other names for the columns")
     group.add_argument("--arm-column", default="arm", metavar="NAME")
     group.add_argument("--trials-column", default="trials", metavar="NAME")
     group.add_argument("--successes-column", "--total-column", metavar="NAME")
+    parser.add_argument(
+        "--rows",
+        choices=("batches", "running"),
+        help="an arm's rows are batches to add up (the default), or running totals",
+    )
+
+
+class Rows(NamedTuple):
+    """One entry a row of the file."""
+
+    arms: np.ndarray  # the place of the row's arm
+    trials: np.ndarray
+    totals: np.ndarray
+
+    def steps(self) -> "Rows":
+        """What each row adds to the one of its arm before it, for running totals sorted by arm."""
+        arms, trials, totals = self
+        first = np.diff(arms, prepend=-1) != 0
+        return Rows(arms, *(np.where(first, x, np.diff(x, prepend=0)) for x in (trials, totals)))
+
+    def take(self, places: np.ndarray) -> "Rows":
+        return Rows(*(column[places] for column in self))
 
 
 class Counts(NamedTuple):
-    """One entry an arm, in order of first appearance."""
+    """One entry an arm, in order of first appearance, and the batches that add up to them."""
 
     names: list[str]
     trials: np.ndarray  # int64
     totals: np.ndarray  # float64, the sum of the rewards
+    rows: Rows
+
+
+def find_counts(source: Source, columns: CountColumns) -> Table:
+    table = Table.find(source, source.text(), *columns.layouts)
+    if table is None:
+        source.refuse(f"has no header with the columns {columns}; see --help for other names")
+    return table
 
 
 def read_counts(source: Source, family: Any, columns: CountColumns | None = None) -> Counts:
     """The pulls and reward totals of each arm, for rewards of this family."""
     columns = columns or CountColumns()
-    table = Table.find(source, source.text(), *columns.layouts)
-    if table is None:
-        source.refuse(f"has no header with the columns {columns}; see --help for other names")
-    return counts_in(table, family, columns)
+    return counts_in(find_counts(source, columns), family, columns)
 
 
-def counts_in(table: Table, family: Any, columns: CountColumns) -> Counts:
-    """Rows of the same arm are added up, so a daily log works as it is."""
+def counts_in(table: Table, family: Any, columns: CountColumns, running: bool = False) -> Counts:
+    """Rows of the same arm are added up, so a daily log works as it is, unless `running`."""
+    import pandas as pd
+
     sheet, kind = table.sheet, type(family).__name__
     present = [name for name in columns.totals if table.has(name)]
     if len(present) > 1:
@@ -118,12 +168,7 @@ def counts_in(table: Table, family: Any, columns: CountColumns) -> Counts:
     trials = sheet.numbers(trial_cells, counts=True)
     hint = "" if present == ["successes"] else f"; rewards are taken to be {kind} (see --family)"
     totals = sheet.numbers(total_cells, counts=not family.in_support(0.5), hint=hint)
-    sheet.require((trials > 0) | (totals == 0), total_cells, "is not 0, but there are no trials")
-    means = totals / np.maximum(trials, 1)
-    sheet.require(means >= family.lowest, total_cells, f"is negative, but rewards are {kind}")
-    sheet.require(means <= family.highest, total_cells, "is more than the number of trials" + hint)
-    possible = family.in_range(means) | (trials == 0)
-    sheet.require(possible, total_cells, f"is impossible for {kind} rewards")
+    sheet.require(totals >= family.lowest, total_cells, f"is negative, but rewards are {kind}")
 
     spellings: dict[str, str] = {}
     sheet.require(
@@ -132,8 +177,28 @@ def counts_in(table: Table, family: Any, columns: CountColumns) -> Counts:
         "is nearly the name of an earlier arm; spell them the same, or tell them apart",
     )
     places = {name: place for place, name in enumerate(spellings.values())}
-    arms = [places[name] for name in names]
-    trials, totals = np.bincount(arms, trials), np.bincount(arms, totals)
-    if trials.max() >= 2**53 or not np.isfinite(totals).all():
+    rows = Rows(np.array([places[name] for name in names]), trials, totals)
+    if running:
+        # Of two rows with the same trials, the later has the outcomes that came late.
+        order = np.lexsort((totals * (family.lowest >= 0), trials, rows.arms))
+        rows = rows.take(order).steps().take(np.argsort(order))
+        problem = "is below that of a row with fewer trials, so the rows are not running totals"
+        sheet.require(rows.totals >= family.lowest, total_cells, problem)
+    pulls, sums = np.bincount(rows.arms, rows.trials), np.bincount(rows.arms, rows.totals)
+    if pulls.max() >= 2**53 or not np.isfinite(sums).all():
         sheet.source.refuse("the rows of one arm add up to a number that is too large")
-    return Counts(list(places), trials.astype(np.int64), totals)
+
+    # Outcomes can come after their trials, so a row answers for its arm so far. One with no trials
+    # of its own answers for the whole arm, as a log may have its newest rows first.
+    if not running:
+        trials, totals = (
+            np.where(rows.trials > 0, pd.Series(x).groupby(rows.arms).cumsum(), whole[rows.arms])
+            for x, whole in ((trials, pulls), (totals, sums))
+        )
+    means, empty = totals / np.maximum(trials, 1), rows.totals == 0
+    sheet.require((trials > 0) | empty, total_cells, "is not 0, but there are no trials")
+    problem = "is more than the number of trials" + hint
+    sheet.require((means <= family.highest) | empty, total_cells, problem)
+    possible = ~empty | (rows.trials == 0) | family.in_range(0.0)
+    sheet.require(possible, total_cells, f"is impossible for {kind} rewards")
+    return Counts(list(places), pulls.astype(np.int64), sums, rows)

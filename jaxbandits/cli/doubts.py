@@ -1,0 +1,116 @@
+"""Signs, in the counts themselves, that the model behind the guarantee is wrong."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import chdtrc
+
+from jaxbandits.cli.tables import Counts, Rows
+from jaxbandits.problems.families import Bernoulli, Exponential, Gaussian
+
+# About how often each check may doubt a model that is true.
+_LEVEL = 1e-3
+# Many rows can reveal an excess of variance too slight to matter beside the threshold's slack.
+_LEAST_RATIO = 1.2
+# Fewer rises than this are common in a log of batches.
+_PLAIN_RISES = 4
+
+
+class Doubt(NamedTuple):
+    note: str
+    plain: bool = True  # whether the result loses its guarantee
+
+
+def about_rows(rows: Rows, family: Any, declared: str | None) -> list[Doubt]:
+    """`declared` is what `--rows` says they are, if it was given."""
+    return ([] if declared else _running(rows, family)) + _spread(rows, family)
+
+
+def _running(rows: Rows, family: Any) -> list[Doubt]:
+    for ordered in (rows, rows.take(np.arange(len(rows.arms))[::-1])):  # the newest may be first
+        arms, trials, totals = ordered.take(np.argsort(ordered.arms, kind="stable")).steps()
+        later = np.diff(arms, prepend=-1) == 0
+        trials, totals = trials[later], totals[later]
+        rises = np.count_nonzero(trials)
+        # A total may grow alone as late outcomes come in. If most do, these are equal batches.
+        growing = rises > np.count_nonzero(totals[trials == 0])
+        if growing and (trials >= 0).all() and (totals >= family.lowest).all():
+            note = (
+                "Each arm's rows only grow, as running totals do, but they were added up. Give "
+                "--rows running if they are running totals, or --rows batches if not."
+            )
+            return [Doubt(note, bool(rises >= _PLAIN_RISES))]
+    return []
+
+
+def _spread(rows: Rows, family: Any) -> list[Doubt]:
+    """Pearson's test that an arm's rows share one law, for each arm and for all together."""
+    arms, trials, totals = _with_late_outcomes(rows)
+    if not len(arms):
+        return []
+    means = np.bincount(arms, totals)[arms] / np.bincount(arms, trials)[arms]
+    with np.errstate(all="ignore"):  # an arm whose rewards are all alike is left out below
+        if isinstance(family, Gaussian):
+            std = np.broadcast_to(family.std, rows.arms.max() + 1)
+            variance, kurtosis = std[arms] ** 2, 0 * means
+        elif isinstance(family, Exponential):
+            variance, kurtosis = means**2, 0 * means + 6
+        else:
+            variance = means * (1 - means) if isinstance(family, Bernoulli) else means
+            kurtosis = 1 / variance
+        squares = (totals - trials * means) ** 2 / trials
+        size = np.bincount(arms)[arms]
+        used, share = (size > 1) & (variance > 0), 1 - 1 / size
+        # Rare events give the statistic a wider law than χ², so that is scaled to its variance.
+        terms = squares / variance, share, share * (2 + kurtosis / trials), squares
+    if not used.any():
+        return []
+    places = np.unique(arms[used], return_inverse=True)[1]
+    sums = np.array([np.bincount(places, term[used]) for term in terms])
+    statistic, freedom, spread, squares = np.c_[sums, sums.sum(1)]
+    scale, ratio = spread / (2 * freedom), statistic / freedom
+    # The scaled law is too thin far out, where one arm of many is judged, so that level is lower.
+    levels = np.append(np.full(sums.shape[1], _LEVEL**2 / sums.shape[1]), _LEVEL)
+    excess = (chdtrc(freedom / scale, statistic / scale) < levels) & (ratio > _LEAST_RATIO)
+    if not excess.any():
+        return []
+    return [
+        Doubt(
+            f"Rows of one arm have up to {ratio[excess].max():,.1f} times the variance of the "
+            f"{type(family).__name__} model (overdispersion), so the evidence is overstated and "
+            "the intervals are too narrow. Unless the means drift over time, use --family gaussian "
+            f"with a --std of at least {np.sqrt(squares / freedom).max():.3g}."
+        )
+    ]
+
+
+def _with_late_outcomes(rows: Rows) -> Rows:
+    """The rows that have trials, each with the totals of the rows without any that follow it."""
+    arms, trials, totals = rows.take(np.argsort(rows.arms, kind="stable"))
+    starts = np.flatnonzero((trials > 0) | (np.diff(arms, prepend=-1) > 0))
+    return Rows(arms[starts], trials[starts], np.add.reduceat(totals, starts)).take(
+        trials[starts] > 0
+    )
+
+
+def about_fit(counts: Counts, features: np.ndarray, std: float) -> list[Doubt]:
+    """The χ² test of the arms' means against their weighted least-squares fit."""
+    pulled = counts.trials > 0
+    roots = np.sqrt(counts.trials[pulled])
+    design, scores = features[pulled] * roots[:, None], counts.totals[pulled] / roots / std
+    # Columns of one length, so that the rank does not depend on the features' units.
+    lengths = np.linalg.norm(design, axis=0)
+    design = design / np.where(lengths > 0, lengths, 1)
+    theta, _, rank, _ = np.linalg.lstsq(design, scores)
+    misses, freedom = scores - design @ theta, len(roots) - rank
+    if freedom == 0 or chdtrc(freedom, misses @ misses) >= _LEVEL:
+        return []
+    worst = abs(misses).argmax()
+    name = counts.names[np.flatnonzero(pulled)[worst]]
+    return [
+        Doubt(
+            f"The linear model does not fit: it misses the mean of arm {name!r} by "
+            f"{abs(misses[worst]):,.1f} standard errors, so its answer may be wrong. Add features, "
+            "such as a column of ones, check --std, or leave out --arms."
+        )
+    ]
