@@ -126,6 +126,7 @@ def test_a_file_over_the_limit_is_refused(saved):
         ("# x y\n1.0e+00  5.0e-01\n-2.0e+00 3.0e+00\n", None),
         ("Features\n\nx;y\n1;0,5\n-2;3", None),
         ("x,y,arm,note\n1,0.5,007,fine\n-2,3,8,", ["007", "8"]),
+        ("x,y,Remarks\n1,0.5,since 2024\n-2,3,", None),
         ("small,1,0.5\nlarge,-2,3", ["small", "large"]),
         (",0,1\n0,1.0,0.5\n1,-2.0,3.0", ["0", "1"]),
     ],

@@ -9,7 +9,7 @@ from jaxbandits.cli.sheet import NUMBER, TOP_ROWS, Sheet, Source, records, top_l
 from jaxbandits.cli.tables import SEPARATORS
 
 _NAME_TITLES = ("", "arm", "answer", "name", "feature", "id")
-_REMARK_TITLES = ("note", "notes", "comment", "comments", "description")
+_REMARK_TITLES = ("note", "notes", "comment", "comments", "remark", "remarks", "description")
 _TRUTHS = {"true": "1", "false": "0"}
 # A row with one of these is data that went wrong, and must not pass for a header.
 _MEANT_AS_NUMBER = re.compile(
@@ -91,7 +91,7 @@ def _is_remarks(column: Any) -> bool:
 def _feature(sheet: Sheet, column: Any) -> np.ndarray:
     column = column.str.casefold().map(_TRUTHS).fillna(column).astype(str)
     sheet.require(
-        ~column.str.match(r"[^\W\d]"),
+        ~column.str.match(r"[^\W\d]") | column.map(_MEANT_AS_NUMBER.fullmatch).notna(),
         column,
         "is not a number, true or false; give each category a column of 0 and 1, or head the "
         "column 'note' to leave it out",
