@@ -19,10 +19,12 @@ from jaxbandits.numerics.checks import (
     whole_number,
 )
 from jaxbandits.numerics.linalg import dot, row_span
+from jaxbandits.numerics.programs import Program
 from jaxbandits.numerics.pytrees import Numeric, float_dtype, is_traced, namespace, real_array
 from jaxbandits.problems.goals import Best
 from jaxbandits.problems.instances import checked_with_goal
 from jaxbandits.problems.linear import LinearProblem
+from jaxbandits.problems.precision import warn_unless_sharp, widening
 
 __all__ = ["g_optimal", "round_to_pulls", "xy_optimal"]
 
@@ -33,9 +35,7 @@ def g_optimal(arms: Numeric) -> Design:
     By Kiefer and Wolfowitz's theorem that variance is the rank of the arms. The result has
     `.weights`, `.variance`, `.gap` and `.converged`. A leading axis of instances is allowed.
     """
-    problem, _, valid = checked_with_goal(LinearProblem(arms), Best())
-    require_design_fits("g_optimal", problem, pairs=False)
-    return _design(problem, None, valid)
+    return _solve(LinearProblem(arms), "g_optimal", pairs=False)
 
 
 def xy_optimal(arms: Numeric, answers: Numeric = None, *, active: Numeric = None) -> Design:
@@ -46,13 +46,20 @@ def xy_optimal(arms: Numeric, answers: Numeric = None, *, active: Numeric = None
         answers: (Z, d). None means the arms. Time and memory grow as Z² K.
         active: (Z,) booleans, which may be traced: the answers to compare. None means all.
     """
-    problem, _, valid = checked_with_goal(LinearProblem(arms, answers), Best())
-    require_design_fits("xy_optimal", problem, pairs=True)
-    count = problem.answers.shape[-2]
-    active = real_array("active", np.ones(count, bool) if active is None else active)
-    if active.dtype != bool:
-        raise ValueError(f"active must be booleans, one an answer; got {active.dtype} values")
-    return _design(problem, for_each_instance("active", active, problem, (count,)), valid)
+    return _solve(LinearProblem(arms, answers), "xy_optimal", pairs=True, active=active)
+
+
+@widening
+def _solve(problem: LinearProblem, name: str, *, pairs: bool, active: Any = None) -> Design:
+    checked, _, valid = checked_with_goal(problem, Best())
+    require_design_fits(name, checked, pairs=pairs)
+    if pairs:
+        count = checked.answers.shape[-2]
+        active = real_array("active", np.ones(count, bool) if active is None else active)
+        if active.dtype != bool:
+            raise ValueError(f"active must be booleans, one an answer; got {active.dtype} values")
+        active = for_each_instance("active", active, checked, (count,))
+    return _design(checked, active, valid & warn_unless_sharp(problem, None))
 
 
 def round_to_pulls(weights: Numeric, total: Numeric, *, arms: Numeric = None) -> Array:
@@ -96,7 +103,7 @@ def round_to_pulls(weights: Numeric, total: Numeric, *, arms: Numeric = None) ->
     return _round_within_rank(weights, total, valid, whitened, rank)
 
 
-@jax.jit
+@Program
 def _design(problem: LinearProblem, active: Array | None, valid: Array) -> Design:
     def design(problem: LinearProblem, active: Any, valid: Array) -> Design:
         frame = Frame.of(problem, Best())

@@ -120,7 +120,7 @@ def given_dtype(*trees: Any) -> np.dtype:
     dtypes = [
         leaf.dtype
         for leaf in jax.tree.leaves(trees)
-        if hasattr(leaf, "dtype")
+        if isinstance(getattr(leaf, "dtype", None), np.dtype)
         and jnp.issubdtype(leaf.dtype, jnp.floating)
         and not getattr(leaf, "weak_type", False)
     ]
