@@ -1,10 +1,31 @@
 """Bandit algorithms, optimal allocations and stopping rules in JAX."""
 
-from jaxbandits import bounds, designs, instances, plots, sweeps, thresholds, tuning
+from jaxbandits import bounds, designs, instances, parts, plots, sweeps, thresholds, tuning
 from jaxbandits.advice.decision import advise
-from jaxbandits.algorithms.fixed import FixedAllocation, Uniform
-from jaxbandits.algorithms.games import DKM, LinGame
-from jaxbandits.algorithms.index_policies import (
+from jaxbandits.allocation.times import (
+    allocation_time,
+    characteristic_time,
+    closest_alternative,
+    optimal_allocation,
+)
+from jaxbandits.families import Bernoulli, Exponential, Family, Gaussian, Poisson
+from jaxbandits.families.conformance import check_family
+from jaxbandits.goals import Best, Goal, TopM
+from jaxbandits.models.independent import Bandit, Problem
+from jaxbandits.models.linear import LinearBandit, LinearProblem
+from jaxbandits.models.parameter_sets import Ball, Box, Polytope
+from jaxbandits.numerics.pytrees import pytree, static
+from jaxbandits.numerics.random import argmax
+from jaxbandits.rules.identification.fixed import FixedAllocation, Uniform
+from jaxbandits.rules.identification.games import DKM, LinGame
+from jaxbandits.rules.identification.intervals import KLLUCB, LUCB, KLRacing, Racing
+from jaxbandits.rules.identification.lebai import LeBAI
+from jaxbandits.rules.identification.lingape import LinGapE
+from jaxbandits.rules.identification.rage import RAGE
+from jaxbandits.rules.identification.top_two import TopTwo
+from jaxbandits.rules.identification.track_and_stop import TrackAndStop
+from jaxbandits.rules.identification.xy import XYAdaptive, XYStatic
+from jaxbandits.rules.regret.index_policies import (
     IMED,
     KLUCB,
     MOSS,
@@ -13,35 +34,15 @@ from jaxbandits.algorithms.index_policies import (
     KLUCBPlus,
     Thompson,
 )
-from jaxbandits.algorithms.intervals import KLLUCB, LUCB, KLRacing, Racing
-from jaxbandits.algorithms.lebai import LeBAI
-from jaxbandits.algorithms.linear_policies import LinTS, LinUCB
-from jaxbandits.algorithms.lingape import LinGapE
-from jaxbandits.algorithms.rage import RAGE
-from jaxbandits.algorithms.rule import SamplingRule
-from jaxbandits.algorithms.state import State
-from jaxbandits.algorithms.strategy import Strategy
-from jaxbandits.algorithms.top_two import TopTwo
-from jaxbandits.algorithms.track_and_stop import TrackAndStop
-from jaxbandits.algorithms.xy import XYAdaptive, XYStatic
-from jaxbandits.complexity.allocation import (
-    allocation_time,
-    characteristic_time,
-    closest_alternative,
-    optimal_allocation,
-)
-from jaxbandits.numerics.pytrees import pytree, static
-from jaxbandits.numerics.random import argmax
-from jaxbandits.problems.families import Bernoulli, Exponential, Gaussian, Poisson
-from jaxbandits.problems.goals import Best, TopM
-from jaxbandits.problems.independent import Bandit, Problem
-from jaxbandits.problems.instances import stack
-from jaxbandits.problems.linear import LinearBandit, LinearProblem
-from jaxbandits.problems.parameter_sets import Ball, Box, Polytope
-from jaxbandits.simulation.conformance import check_rule
+from jaxbandits.rules.regret.linear_policies import LinTS, LinUCB
+from jaxbandits.rules.rule import SamplingRule
+from jaxbandits.rules.state import State
+from jaxbandits.rules.strategy import Strategy
+from jaxbandits.simulation.conformance import check_goal, check_rule
 from jaxbandits.simulation.identification import identify
 from jaxbandits.simulation.regret import minimize_regret
 from jaxbandits.simulation.replay import replay
+from jaxbandits.stacking import stack
 from jaxbandits.sweeps.driver import sweep
 
 __all__ = [
@@ -60,8 +61,10 @@ __all__ = [
     "Best",
     "Box",
     "Exponential",
+    "Family",
     "FixedAllocation",
     "Gaussian",
+    "Goal",
     "KLRacing",
     "KLUCBPlus",
     "LeBAI",
@@ -90,6 +93,8 @@ __all__ = [
     "argmax",
     "bounds",
     "characteristic_time",
+    "check_family",
+    "check_goal",
     "check_rule",
     "closest_alternative",
     "designs",
@@ -97,6 +102,7 @@ __all__ = [
     "instances",
     "minimize_regret",
     "optimal_allocation",
+    "parts",
     "plots",
     "pytree",
     "replay",

@@ -12,22 +12,21 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxbandits.allocation.arguments import each_instance, unless_invalid
+from jaxbandits.allocation.precision import require_sharp, widening
 from jaxbandits.complexity import explicit
-from jaxbandits.complexity.arguments import each_instance, unless_invalid
+from jaxbandits.families import Family, require_family
+from jaxbandits.goals import TopM, log_inverse
+from jaxbandits.models.checks import checked_bandit
+from jaxbandits.models.independent import Bandit
+from jaxbandits.models.linear import LinearBandit
 from jaxbandits.numerics.checks import Valid, require, require_scalar, whole_number
 from jaxbandits.numerics.programs import Program
 from jaxbandits.numerics.pytrees import Numeric, float_dtype, namespace, real_array
-from jaxbandits.problems.families import Family, require_family
-from jaxbandits.problems.goals import TopM, log_inverse
-from jaxbandits.problems.independent import Bandit
-from jaxbandits.problems.instances import checked_bandit
-from jaxbandits.problems.linear import LinearBandit
-from jaxbandits.problems.precision import require_sharp, widening
 
 __all__ = [
     "chernoff_information",
@@ -46,7 +45,7 @@ def kl_divergence(family: Family, mean: Numeric, other: Numeric) -> Array:
     Example:
         assert abs(jb.bounds.kl_divergence(jb.Bernoulli(), 0.5, 0.25) - 0.1438) < 1e-4
     """
-    return _elementwise(Family.divergence, *_checked_numbers(family, mean=mean, other=other))
+    return _elementwise(Family.kl, *_checked_numbers(family, mean=mean, other=other))
 
 
 def kl_confidence_bounds(family: Family, mean: Numeric, level: Numeric) -> tuple[Array, Array]:
@@ -169,10 +168,12 @@ def _checked_level(delta: Numeric, bandit: Bandit) -> tuple[Array, Valid]:
     return log_inverse(delta, float_dtype(bandit))
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _elementwise(
-    function: Callable[..., Array], family: Family, numbers: list[Array], valid: Valid
-) -> Array:
+def _elementwise(function: Callable[..., Array], *checked: Any) -> Array:
+    return _apply(*checked, function=function)
+
+
+@functools.partial(Program, small=True)
+def _apply(family: Family, numbers: list[Array], valid: Valid, *, function: Any) -> Array:
     return unless_invalid(valid, function(family, *numbers))
 
 

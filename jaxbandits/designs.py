@@ -7,9 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits.complexity.arguments import each_instance, for_each_instance, unless_invalid
-from jaxbandits.complexity.frame import Frame
-from jaxbandits.complexity.minimax_designs import Design, g_design, require_design_fits, xy_design
+from jaxbandits.allocation.arguments import each_instance, for_each_instance, unless_invalid
+from jaxbandits.allocation.minimax_designs import Design, g_design, require_design_fits, xy_design
+from jaxbandits.allocation.precision import warn_unless_sharp, widening
+from jaxbandits.goals import Best
+from jaxbandits.models.checks import checked_with_goal
+from jaxbandits.models.frame import Frame
+from jaxbandits.models.linear import LinearProblem
 from jaxbandits.numerics.apportionment import apportion, spanning_first, support
 from jaxbandits.numerics.checks import (
     require,
@@ -21,10 +25,6 @@ from jaxbandits.numerics.checks import (
 from jaxbandits.numerics.linalg import dot, row_span
 from jaxbandits.numerics.programs import Program
 from jaxbandits.numerics.pytrees import Numeric, float_dtype, is_traced, namespace, real_array
-from jaxbandits.problems.goals import Best
-from jaxbandits.problems.instances import checked_with_goal
-from jaxbandits.problems.linear import LinearProblem
-from jaxbandits.problems.precision import warn_unless_sharp, widening
 
 __all__ = ["g_optimal", "round_to_pulls", "xy_optimal"]
 

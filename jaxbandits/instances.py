@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxbandits.families import Bernoulli
+from jaxbandits.models.independent import Bandit
+from jaxbandits.models.linear import LinearBandit
 from jaxbandits.numerics.checks import require, whole_number
-from jaxbandits.problems.families import Bernoulli
-from jaxbandits.problems.independent import Bandit
-from jaxbandits.problems.linear import LinearBandit
 
 __all__ = [
     "confusing_arm",

@@ -5,7 +5,7 @@ A threshold is any pytree that can be called as
 number. A plain function will do.
 """
 
-from jaxbandits.algorithms.thresholds import (
+from jaxbandits.stopping.thresholds import (
     KrichevskyTrofimov,
     LogLog,
     Mixture,

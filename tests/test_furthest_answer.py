@@ -7,8 +7,8 @@ import pytest
 from convex_programs import random_bandit
 
 import jaxbandits as jb
-from jaxbandits.complexity.frame import Frame
-from jaxbandits.complexity.furthest import Pursuit
+from jaxbandits.allocation.pursuit import Pursuit
+from jaxbandits.models.frame import Frame
 from jaxbandits.reproductions import furthest_answer as reproduction
 
 GOAL = jb.Best(0.3, kind="multiplicative")

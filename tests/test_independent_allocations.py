@@ -11,7 +11,7 @@ import pytest
 from exact_families import FAMILIES, name
 
 import jaxbandits as jb
-from jaxbandits.complexity.pursuit import IndependentPursuit
+from jaxbandits.allocation.paths.swap_pursuit import IndependentPursuit
 
 REFERENCE = json.loads((Path(__file__).parent / "reference/allocations.json").read_text())
 # Most tests use five arms, to share compilations.

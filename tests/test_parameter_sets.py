@@ -9,10 +9,10 @@ import jax
 import numpy as np
 import pytest
 from convex_programs import random_bandit
+from jaxbandits.complexity import constrained
 
 import jaxbandits as jb
-from jaxbandits.complexity import constrained
-from jaxbandits.complexity.frame import Frame
+from jaxbandits.models.frame import Frame
 
 REFERENCE = json.loads((Path(__file__).parent / "reference/allocations.json").read_text())
 GOAL = jb.Best(0.1)

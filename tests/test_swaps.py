@@ -7,7 +7,7 @@ import pytest
 from exact_families import FAMILIES, name
 
 import jaxbandits as jb
-from jaxbandits.complexity.swaps import swap, swap_cost
+from jaxbandits.families.swaps import swap, swap_cost
 
 # (w_a, μ_a, w_b, μ_b, ε)
 INSIDE_THE_RANGE = [

@@ -11,8 +11,8 @@ from random_walks import against_a_known_arm, as_function, exact, network
 from scipy import optimize, stats
 
 import jaxbandits as jb
-from jaxbandits.algorithms.proofs import is_proven
 from jaxbandits.reproductions import threshold_tuning
+from jaxbandits.stopping.proofs import is_proven
 from jaxbandits.thresholds import LogLog, Mixture, UnionBound
 from jaxbandits.tuning import audit, fit_threshold, load_threshold, save_threshold
 from jaxbandits.tuning.calibration import Standard, calibrate

@@ -4,8 +4,8 @@ import pytest
 from numpy_rules import gaussian_calibration as scipy_calibration
 
 import jaxbandits as jb
-from jaxbandits.algorithms.calibration import exponential_calibration, gaussian_calibration
-from jaxbandits.algorithms.proofs import is_proven
+from jaxbandits.families.calibration import exponential_calibration, gaussian_calibration
+from jaxbandits.stopping.proofs import is_proven
 from jaxbandits.thresholds import KrichevskyTrofimov, LogLog, Mixture, SelfNormalized, UnionBound
 
 HARD, PULLS, LEVEL = jb.instances.hard(), np.array([100, 150, 50, 100]), np.log(100)

@@ -11,8 +11,8 @@ import pytest
 from scipy import stats
 
 import jaxbandits as jb
-from jaxbandits.algorithms.proofs import is_proven
 from jaxbandits.numerics.programs import Program
+from jaxbandits.stopping.proofs import is_proven
 
 KEY, BANDIT = jax.random.key(0), jb.Bandit(jb.Gaussian(), [1.0, 0.0, 0.3, 0.8])
 SMALL = {"delta": 0.1, "runs": 8, "tile_width": 8}

@@ -7,16 +7,20 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.advice import split
-from jaxbandits.advice.intervals import intervals
+from jaxbandits.advice.arm_procedure import ArmProcedure
+from jaxbandits.advice.linear_procedure import LinearProcedure
 from jaxbandits.advice.outlook import Outlook, compiled
 from jaxbandits.advice.procedure import MOST_COUNT, Procedure, require_intact
-from jaxbandits.advice.target import closest_race, target_weights
-from jaxbandits.numerics.checks import require, require_finite, whole_number
-from jaxbandits.numerics.pytrees import Numeric, is_traced, real_array
-from jaxbandits.problems.families import Family
-from jaxbandits.problems.goals import Best, Goal, answer_size
-from jaxbandits.problems.independent import Problem
-from jaxbandits.problems.instances import AnyProblem
+from jaxbandits.allocation.arguments import checked_floor
+from jaxbandits.families import Family
+from jaxbandits.goals import Goal, log_inverse
+from jaxbandits.goals.goal import Tolerant
+from jaxbandits.models.checks import AnyProblem, checked_with_goal
+from jaxbandits.models.independent import Problem
+from jaxbandits.numerics.checks import require, require_finite, require_scalar, whole_number
+from jaxbandits.numerics.pytrees import Numeric, cast_numbers, is_traced, real_array
+from jaxbandits.rules.identification.fixed import Uniform
+from jaxbandits.rules.strategy import Strategy
 
 MOST_BATCH = 10**12
 
@@ -94,7 +98,7 @@ def advise(
         raise ValueError("pulls and totals list the arms in different orders; reindex one of them")
     pulls, totals = real_array("pulls", pulls, np.float64), real_array("totals", totals, np.float64)
     with jax.enable_x64(True):
-        procedure = Procedure.checked(_problem(model, pulls), goal, delta, threshold, floor)
+        procedure = checked_procedure(_problem(model, pulls), goal, delta, threshold, floor)
         _check_counts(procedure.problem, pulls, totals)
         require_rival(procedure)
         size = None if batch is None else whole_number("batch", batch, most=MOST_BATCH)
@@ -106,7 +110,7 @@ def advise(
         weights, whole = _share(pulls, np.asarray(target), procedure.floor, size, remaining)
         return Advice(
             stop,
-            int(decision.answer) if isinstance(goal, Best) else decision.answer,
+            decision.answer if decision.answer.ndim else int(decision.answer),
             float(decision.evidence),
             float(decision.threshold),
             weights,
@@ -118,12 +122,26 @@ def advise(
         )
 
 
+def checked_procedure(problem: Any, goal: Any, delta: Any, threshold: Any, floor: Any) -> Procedure:
+    problem, goal, _ = checked_with_goal(cast_numbers(problem, np.float64), goal)
+    if problem.batch_shape:
+        raise ValueError("the model is a stack, but advice is for one experiment")
+    if not isinstance(goal, Tolerant):
+        raise ValueError("advice is for Best and TopM; for a goal of your own, use Strategy.decide")
+    kind = ArmProcedure if isinstance(problem, Problem) else LinearProcedure
+    strategy = Strategy(Uniform(), threshold=threshold, recommend=kind.recommend)
+    require_scalar("delta", delta)
+    floor, _ = checked_floor(0 if floor is None else floor, problem.num_arms, np.float64)
+    strategy, _ = strategy.checked(problem, goal, np.float64)
+    procedure = kind(strategy, problem, goal, log_inverse(delta, np.float64)[0], floor)
+    procedure.comparisons()
+    return procedure
+
+
 def require_rival(procedure: Procedure) -> None:
     """With nothing to compare, any counts at all would say to stop."""
-    problem, wanted = procedure.problem, answer_size(procedure.goal)
-    count = len(problem.answers) if procedure.is_linear else problem.num_arms
+    count, wanted, kind = procedure.problem.num_values, procedure.goal.size, procedure.answer_word
     if count <= wanted:
-        kind = "answer" if procedure.is_linear else "arm"
         raise ValueError(
             f"the best {wanted} of {count} leaves nothing to compare; give every {kind} of the "
             "experiment, including any with no pulls yet"
@@ -134,9 +152,11 @@ def require_rival(procedure: Procedure) -> None:
 def _survey(procedure: Procedure, pulls: Array, totals: Array) -> Any:
     """The outlook, the cautious target of the split, and the intervals."""
     state = procedure.state(pulls, totals)
-    cautious, optimal = jax.vmap(target_weights, (None, 0))(state, np.array([True, False]))
-    outlook = Outlook(procedure, state, optimal, closest_race(state))
-    return outlook, cautious, intervals(procedure, state)
+    cautious, optimal = jax.vmap(procedure.target_weights, (None, 0))(
+        state, np.array([True, False])
+    )
+    outlook = Outlook(procedure, state, optimal, procedure.closest_race(state))
+    return outlook, cautious, procedure.intervals(state)
 
 
 def _share(
@@ -176,7 +196,9 @@ def _check_counts(problem: Any, pulls: np.ndarray, totals: np.ndarray) -> None:
     require(whole, "pulls must be whole numbers, at least 0 and below 2^53", got=pulls)
     require((pulls > 0) | (totals == 0), "totals must be 0 for an arm with no pulls", got=totals)
     family, kind = problem.family, type(problem.family).__name__
-    if not family.in_support(0.5):
+    if not family.in_support(family.typical(0.5)):
         message = f"totals are sums of {kind} rewards, so they must be whole numbers"
         require(totals % 1 == 0, message, got=totals)
-    family.check_means("totals / pulls", np.where(pulls > 0, totals / np.maximum(pulls, 1), 1))
+    family.check_means(
+        "totals / pulls", np.where(pulls > 0, totals / np.maximum(pulls, 1), family.typical(1))
+    )

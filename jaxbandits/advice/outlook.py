@@ -11,14 +11,12 @@ from typing import NamedTuple
 import numpy as np
 from jax import Array
 
-from jaxbandits.advice.procedure import Procedure
+from jaxbandits.advice.procedure import Procedure, Race
 from jaxbandits.advice.split import catch_up
-from jaxbandits.advice.target import Race, with_epsilon
-from jaxbandits.algorithms.state import State
-from jaxbandits.algorithms.strategy import Decision
-from jaxbandits.numerics.linalg import dot
 from jaxbandits.numerics.programs import Program
 from jaxbandits.numerics.roots import least_sufficient
+from jaxbandits.rules.state import State
+from jaxbandits.rules.strategy import Decision
 
 # Advice runs for milliseconds, so optimising it would double the wait for nothing.
 compiled = functools.partial(Program, options={"xla_backend_optimization_level": 0})
@@ -46,34 +44,29 @@ class Outlook(NamedTuple):
         return _decide(procedure, self.state, added, np.float64(more_epsilon))
 
     def remaining_pulls(self) -> float:
-        if not self._is_measured():
+        if not self.procedure.is_measured(self.state, self.race):
             return math.nan
         least = least_sufficient(lambda pulls: self.decision(pulls).stop, 0.5, _MOST_PULLS)
         return float(np.ceil(least))
 
     def suggested_epsilon(self) -> float | None:
         margin, error, slack = map(float, self.race)
-        if not (self._is_measured() and margin < _TIED * error and slack > 0):
+        if not (
+            self.procedure.is_measured(self.state, self.race)
+            and margin < _TIED * error
+            and slack > 0
+        ):
             return None
         ends = error / slack / _EPSILON_SPAN, error / slack * _EPSILON_SPAN
-        goal, family = self.procedure.goal, self.procedure.problem.family
         extra = least_sufficient(lambda more: self.decision(0, more).stop, *ends)
-        epsilon = float(goal.epsilon) + extra
+        epsilon = float(self.procedure.goal.epsilon) + extra
         epsilon = float(decimal.Context(2, decimal.ROUND_CEILING).create_decimal(epsilon))
         # An ε that accepts any answer is no advice.
-        relative = self.procedure.is_linear and goal.multiplicative
-        return epsilon if epsilon < (1 if relative else family.highest - family.lowest) else None
-
-    def _is_measured(self) -> bool:
-        if self.procedure.is_linear:
-            return math.isfinite(self.race.error)
-        return bool(np.asarray(self.state.pulls).all())
+        return epsilon if epsilon < self.procedure.widest_epsilon else None
 
 
 @compiled
 def _decide(procedure: Procedure, state: State, added: Array, more_epsilon: Array) -> Decision:
-    means = state.means
-    if procedure.is_linear:
-        means = dot(state.frame.arms, state.fit().parameter) * state.problem.noise_std
+    means = procedure.fitted_means(state)
     later = state.replace(pulls=state.pulls + added, totals=state.totals + added * means)
-    return procedure.decide(with_epsilon(later, state.goal.epsilon + more_epsilon))
+    return procedure.decide(procedure.with_epsilon(later, state.goal.epsilon + more_epsilon))

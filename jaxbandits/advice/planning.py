@@ -13,11 +13,8 @@ from jax import Array
 
 from jaxbandits.advice import split
 from jaxbandits.advice.procedure import Procedure, require_intact
-from jaxbandits.advice.target import target_weights
-from jaxbandits.algorithms.strategy import Decision
 from jaxbandits.numerics.programs import Program
-from jaxbandits.problems.families import Bernoulli, Exponential, Gaussian
-from jaxbandits.problems.goals import answer_size
+from jaxbandits.rules.strategy import Decision
 
 # Runs are computed in tiles of one shape, so that finished ones cost nothing and none recompiles.
 _WIDEST_TILE, _TILE_NUMBERS = 128, 20_000
@@ -45,7 +42,7 @@ def simulate(
     """Runs experiments that look at their counts after each batch. The input has been checked."""
     generator, count = np.random.default_rng(seed), procedure.problem.num_arms
     means, family = np.asarray(bandit.means), procedure.problem.family
-    width = int(np.clip(_TILE_NUMBERS // size_of(procedure), 1, _WIDEST_TILE))
+    width = int(np.clip(_TILE_NUMBERS // procedure.comparisons(), 1, _WIDEST_TILE))
     floor = split.floor_in_pulls(procedure.floor, batch, count)
     acceptable = np.asarray(procedure.goal.correct_answers(bandit.values))
     trials = Trials(np.full(runs, np.inf), np.zeros(runs, bool), np.zeros(runs))
@@ -57,7 +54,7 @@ def simulate(
             require_intact(target)
             weights = split.batch_weights(pulls, target, batch, floor)
         added = split.whole_pulls(weights, batch, pulls)
-        pulls, totals = pulls + added, totals + _reward_sums(generator, family, means, added)
+        pulls, totals = pulls + added, totals + family.total_reward(generator, means, added)
         if number <= deadline:
             trials.given_up[going] = pulls @ (means.max() - means)
         decision = _in_tiles(_decide, width, pulls, totals, procedure)
@@ -71,30 +68,10 @@ def simulate(
     return trials
 
 
-def size_of(procedure: Procedure) -> int:
-    """About how many comparisons one look at one run takes."""
-    count = procedure.problem.num_arms
-    if procedure.is_linear:
-        return count * len(procedure.problem.answers)
-    return count if answer_size(procedure.goal) == 1 else count**2
-
-
-def _reward_sums(
-    generator: np.random.Generator, family: Any, means: np.ndarray, pulls: np.ndarray
-) -> np.ndarray:
-    if isinstance(family, Bernoulli):
-        return generator.binomial(pulls, means)
-    if isinstance(family, Gaussian):
-        return generator.normal(pulls * means, np.sqrt(pulls) * family.std)
-    if isinstance(family, Exponential):
-        return generator.gamma(pulls, means)
-    return generator.poisson(pulls * means)
-
-
 @Program
 @functools.partial(jax.vmap, in_axes=(0, 0, None))
 def _target(pulls: Array, totals: Array, procedure: Procedure) -> Array:
-    return target_weights(procedure.state(pulls, totals))
+    return procedure.target_weights(procedure.state(pulls, totals))
 
 
 @Program

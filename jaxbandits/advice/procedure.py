@@ -3,33 +3,42 @@
 Counts are float64 here, which holds whole numbers up to 2^53, so callers turn on 64-bit mode.
 """
 
-from typing import Any, NamedTuple, Self
+import abc
+import dataclasses
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits.algorithms.fixed import Uniform
-from jaxbandits.algorithms.leaders import members
-from jaxbandits.algorithms.proofs import is_proven
-from jaxbandits.algorithms.state import State
-from jaxbandits.algorithms.strategy import Decision, Strategy
-from jaxbandits.complexity.arguments import checked_floor
-from jaxbandits.numerics.checks import require_scalar
-from jaxbandits.numerics.pytrees import cast_numbers
-from jaxbandits.problems.goals import TopM, answer_size, log_inverse
-from jaxbandits.problems.independent import Bandit
-from jaxbandits.problems.instances import checked_with_goal
-from jaxbandits.problems.linear import LinearBandit, LinearProblem
+from jaxbandits.rules.state import State
+from jaxbandits.rules.strategy import Decision, Strategy
+from jaxbandits.stopping.proofs import is_proven
 
 MOST_COUNT = 2**53 - 1
 # An answer of several arms, or a linear model, has every arm held against every other.
-_MOST_COMPARED = 5_000
-_MOST_PAIRS = 100_000
+MOST_COMPARED = 5_000
 
 
-class Procedure(NamedTuple):
-    """All that is settled before the first pull."""
+class Race(NamedTuple):
+    """The weakest leader against its strongest rival."""
+
+    margin: Array  # the lead, with the slack that ε allows
+    error: Array  # the standard error of the margin; infinite if some value is not measured yet
+    slack: Array  # the margin that one unit of ε adds
+
+
+class Intervals(NamedTuple):
+    """They hold for all answers at all times at once. What is not measured yet has mean NaN."""
+
+    means: Array
+    lower: Array
+    upper: Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Procedure(abc.ABC):
+    """All that is settled before the first pull. There is a subclass for each model."""
 
     strategy: Strategy
     problem: Any
@@ -37,37 +46,41 @@ class Procedure(NamedTuple):
     log_inverse_delta: Array
     floor: Array
 
-    @classmethod
-    def checked(cls, problem: Any, goal: Any, delta: Any, threshold: Any, floor: Any) -> Self:
-        problem, goal, _ = checked_with_goal(cast_numbers(problem, np.float64), goal)
-        if problem.batch_shape:
-            raise ValueError("the model is a stack, but advice is for one experiment")
-        _require_within_limits(problem, goal)
-        # Greedy costs one pass over the arms. Searching for the furthest can cost K of them.
-        recommend = None if isinstance(problem, LinearProblem) else "greedy"
-        strategy = Strategy(Uniform(), threshold=threshold, recommend=recommend)
-        require_scalar("delta", delta)
-        floor, _ = checked_floor(0 if floor is None else floor, problem.num_arms, np.float64)
-        return cls(
-            strategy.checked(problem, goal, np.float64)[0],
-            problem,
-            goal,
-            log_inverse(delta, np.float64)[0],
-            floor,
-        )
+    recommend: ClassVar[str | None] = None
+    answer_word: ClassVar[str]
+
+    @abc.abstractmethod
+    def comparisons(self) -> int:
+        """About how many one look at one run takes. It refuses sizes past the limits."""
+
+    @abc.abstractmethod
+    def stand_in(self) -> Any:
+        """Some bandit of the problem."""
+
+    @abc.abstractmethod
+    def closest_race(self, state: State) -> Race: ...
+
+    @abc.abstractmethod
+    def optimal_weights(self, state: State, cautious: Array) -> Array: ...
+
+    @abc.abstractmethod
+    def intervals(self, state: State) -> Intervals: ...
+
+    @abc.abstractmethod
+    def fitted_means(self, state: State) -> Array:
+        """Each arm's mean under the estimate."""
+
+    @abc.abstractmethod
+    def is_measured(self, state: State, race: Race) -> bool: ...
 
     @property
-    def is_linear(self) -> bool:
-        return isinstance(self.problem, LinearProblem)
+    def widest_epsilon(self) -> float:
+        """The ε at which any answer would do."""
+        return self.problem.family.highest - self.problem.family.lowest
 
     def is_proven(self) -> bool:
         """The truth is unknown, so a bound that a threshold puts on θ is taken on trust."""
-        problem = self.problem
-        if self.is_linear:
-            bandit: Any = LinearBandit(theta=np.zeros(problem.arms.shape[1]), **vars(problem))
-        else:
-            bandit = Bandit(problem.family, np.ones(problem.num_arms))
-        return bool(is_proven(self.strategy, bandit, self.goal))
+        return bool(is_proven(self.strategy, self.stand_in(), self.goal))
 
     def rehearse(self) -> Any:
         """Calls whatever may be a user's code."""
@@ -75,43 +88,35 @@ class Procedure(NamedTuple):
         return self.decide(self.state(nothing, nothing))
 
     def state(self, pulls: Array, totals: Array) -> State:
-        """On independent arms the goal becomes a `TopM`, whose leaders can be set from counts."""
-        goal = self.goal if self.is_linear else TopM(answer_size(self.goal), self.goal.epsilon)
-        state = self.strategy.first_state(self.problem, goal, totals.dtype, None)
-        state = state.replace(time=pulls.sum(), pulls=pulls, totals=totals)
-        if self.is_linear:
-            return state
-        # Of two arms with one mean, the one with more pulls has more evidence.
-        best = jnp.lexsort((-pulls, -state.ranked_means))[: goal.m]
-        inside = jnp.zeros(len(pulls), bool).at[best].set(True)
-        return state.replace(leaders=state.leaders._replace(inside=inside))
+        state = self.strategy.first_state(self.problem, self.goal, totals.dtype, None)
+        return state.replace(time=pulls.sum(), pulls=pulls, totals=totals)
+
+    def with_epsilon(self, state: State, epsilon: Array) -> State:
+        return state.replace(goal=dataclasses.replace(state.goal, epsilon=epsilon))
 
     def decide(self, state: State) -> Decision:
-        strategy, unused_key = self.strategy, jnp.zeros(2, jnp.uint32)
-        answer, evidence = strategy.assess(state, unused_key)
-        if isinstance(self.goal, TopM):
-            answer = members(answer, self.goal.m)
-        elif not self.is_linear:
-            answer = answer.argmax()
-        level = strategy.level(state.pulls, self.log_inverse_delta, self.problem, self.goal)
+        answer, evidence = self.strategy.assess(state, jnp.zeros(2, jnp.uint32))
+        level = self.strategy.level(state.pulls, self.log_inverse_delta, self.problem, self.goal)
         return Decision(evidence > level, answer, evidence, level)
+
+    def target_weights(self, state: State, cautious: Any = True) -> Array:
+        """The optimal shares (K,) of all pulls, if the estimate were the truth.
+
+        A batch cannot be taken back once it starts. So with caution, ε is widened until the closest
+        race is won by one standard error, or a chance tie would take the whole batch.
+        """
+        race = self.closest_race(state)
+        blind = jnp.isinf(race.error)
+        widens = cautious & ~blind & (race.error > race.margin) & (race.slack > 0)
+        extra = jnp.where(widens, (race.error - race.margin) / race.slack, 0)
+        weights = self.optimal_weights(
+            self.with_epsilon(state, state.goal.epsilon + extra), cautious
+        )
+        return jnp.where(blind, 1 / state.num_arms, weights)
 
 
 def require_intact(*results: Any) -> None:
     if any(np.isnan(result).any() for result in results):
         raise ValueError(
             "the threshold or the model gave NaN; if rewards are extreme, rescale them"
-        )
-
-
-def _require_within_limits(problem: Any, goal: Any) -> None:
-    count, m = problem.num_arms, answer_size(goal)
-    if isinstance(problem, LinearProblem) and len(problem.answers) > _MOST_COMPARED:
-        raise ValueError(
-            f"{len(problem.answers):,} answers are over the limit of {_MOST_COMPARED:,}"
-        )
-    if m > 1 and (count > _MOST_COMPARED or m * (count - m) > _MOST_PAIRS):
-        raise ValueError(
-            f"the top {m:,} of {count:,} arms is over the limit of {_MOST_COMPARED:,} arms or "
-            f"{_MOST_PAIRS:,} pairs m(K - m)"
         )

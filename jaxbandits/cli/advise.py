@@ -11,7 +11,7 @@ from jaxbandits.cli import advice_figure, goals
 from jaxbandits.cli.experiments import Experiment, add_experiment_options, experiment_from
 from jaxbandits.cli.sheet import printable
 from jaxbandits.cli.text import cell, facts, table
-from jaxbandits.problems.goals import TopM
+from jaxbandits.goals import TopM
 
 _MOST_SHOWN = 20
 

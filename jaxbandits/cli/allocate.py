@@ -7,13 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxbandits.allocation.times import optimal_allocation
 from jaxbandits.cli.bandits import NamedBandit, add_bandit_options, bandit_from
 from jaxbandits.cli.goals import add_goal_options, goal_from, model_facts, model_in_words
 from jaxbandits.cli.sheet import printable
 from jaxbandits.cli.text import cell, facts, table
-from jaxbandits.complexity.allocation import optimal_allocation
-from jaxbandits.problems.goals import Goal, TopM
-from jaxbandits.problems.linear import LinearBandit
+from jaxbandits.goals import Goal, TopM
+from jaxbandits.models.linear import LinearBandit
 
 _MOST_ARMS_SHOWN = 40
 # Past these sizes a solve would take many minutes, or more memory than a laptop has.

@@ -11,9 +11,9 @@ from jaxbandits.cli import doubts
 from jaxbandits.cli.matrices import Matrix, read_matrix
 from jaxbandits.cli.sheet import NUMBER, Source, add_file_options, grouped
 from jaxbandits.cli.tables import CountColumns, Counts, Table, add_count_options, counts_in
-from jaxbandits.problems.families import Bernoulli, Exponential, Family, Gaussian, Poisson
-from jaxbandits.problems.independent import Bandit
-from jaxbandits.problems.linear import LinearBandit
+from jaxbandits.families import Bernoulli, Exponential, Family, Gaussian, Poisson
+from jaxbandits.models.independent import Bandit
+from jaxbandits.models.linear import LinearBandit
 
 FAMILIES = {kind.__name__.lower(): kind for kind in (Bernoulli, Gaussian, Poisson, Exponential)}
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from jaxbandits.cli.tables import Counts, Rows
-from jaxbandits.problems.families import Bernoulli, Exponential, Gaussian
+from jaxbandits.families import Bernoulli, Exponential, Gaussian
 
 # About how often each check may doubt a model that is true.
 _LEVEL = 1e-3

@@ -16,9 +16,9 @@ from jaxbandits.cli.bandits import (
 from jaxbandits.cli.doubts import Doubt, about_fit, about_rows
 from jaxbandits.cli.matrices import Matrix
 from jaxbandits.cli.tables import CountColumns, Counts, find_counts
-from jaxbandits.problems.families import Gaussian, Poisson
-from jaxbandits.problems.independent import Problem
-from jaxbandits.problems.linear import LinearProblem
+from jaxbandits.families import Gaussian, Poisson
+from jaxbandits.models.independent import Problem
+from jaxbandits.models.linear import LinearProblem
 
 _STD_ON_TRUST = Doubt(
     "The file's standard deviations are taken as known. If they were estimated from these rewards, "

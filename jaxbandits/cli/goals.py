@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxbandits.algorithms.thresholds import LogLog
 from jaxbandits.cli.sheet import printable
+from jaxbandits.families import Gaussian
+from jaxbandits.goals import Best, Goal, TopM
+from jaxbandits.models.linear import LinearProblem
 from jaxbandits.numerics.checks import whole_number
-from jaxbandits.problems.families import Gaussian
-from jaxbandits.problems.goals import Best, Goal, TopM
-from jaxbandits.problems.linear import LinearProblem
+from jaxbandits.stopping.thresholds import LogLog
 
 THRESHOLDS = {"proven": None, "heuristic": LogLog()}
 UNPROVEN = "The threshold is a heuristic: the chance of a wrong answer may be above delta."

@@ -7,14 +7,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxbandits.advice.decision import MOST_BATCH, require_rival
-from jaxbandits.advice.planning import Trials, simulate, size_of
+from jaxbandits.advice.decision import MOST_BATCH, checked_procedure, require_rival
+from jaxbandits.advice.planning import Trials, simulate
 from jaxbandits.advice.procedure import MOST_COUNT, Procedure
 from jaxbandits.cli import goals
 from jaxbandits.cli.bandits import add_bandit_options, bandit_from
 from jaxbandits.cli.text import cell, facts, table
+from jaxbandits.models.checks import checked_with_goal
 from jaxbandits.numerics.checks import whole_number
-from jaxbandits.problems.instances import checked_with_goal
 
 _MOST_BATCHES = 100_000
 # Past these, the simulation would take more memory than a laptop has, or most of an hour.
@@ -46,7 +46,7 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
     seed = whole_number("--seed", arguments.seed, least=0, most=MOST_COUNT)
     with jax.enable_x64(True):
         bandit, goal, _ = checked_with_goal(bandit, asked)
-        procedure = Procedure.checked(
+        procedure = checked_procedure(
             bandit.problem, goal, arguments.delta, threshold, arguments.floor
         )
         require_rival(procedure)
@@ -79,7 +79,7 @@ def _sizes(arguments: argparse.Namespace, procedure: Procedure) -> dict[str, int
     if batch * last > MOST_COUNT:
         raise ValueError(f"{last:,} batches of {batch:,} are over the limit of 2^53 pulls")
     most_runs = min(
-        _MOST_COUNTS // procedure.problem.num_arms, _MOST_WORK // (last * size_of(procedure))
+        _MOST_COUNTS // procedure.problem.num_arms, _MOST_WORK // (last * procedure.comparisons())
     )
     runs = whole_number("--runs", arguments.runs, least=2)
     if runs > most_runs:

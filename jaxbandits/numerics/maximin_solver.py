@@ -28,10 +28,11 @@ def aim_within(tolerance: Array | float, dtype: Any, *, polish: bool = True) -> 
 
 
 def maximize(
-    functions: Concave, size: int, aim: Array, cutoff: Array, *, polish: bool = True
+    functions: Concave, start: Array, aim: Array, cutoff: Array, *, polish: bool = True
 ) -> Bracket:
-    """Brackets the maximum over `size` weights to a relative `aim`, or shows it below `cutoff`."""
-    bracket = Bracket.unknown(size, len(functions.counted), aim.dtype)
+    """Brackets the maximum to a relative `aim`, or shows it below `cutoff`, from some weights."""
+    size = len(start)
+    bracket = Bracket.unknown(size, len(functions.counted), aim.dtype)._replace(weights=start)
     if not polish:
         return gradient_ascent(functions, bracket, aim, cutoff, _MOST_GRADIENT_STEPS)
     if size >= _LEAST_SIZE_FOR_GRADIENT_START:

@@ -40,11 +40,10 @@ class PairSolution(NamedTuple):
 _Carry = tuple[Point, PairSolution, Any, Any]
 
 
-@jax.jit
-def maximize_pairs(functions: PairFunctions, floor: Array) -> PairSolution:
+def maximize_pairs(functions: PairFunctions, floor: Array, shares: Array | None) -> PairSolution:
     """Solves the problem nearly to rounding. Give it no tangents: see `differentiable`."""
     tolerance = max(16 * float(jnp.finfo(floor.dtype).eps), 1e-12)
-    start = _start(functions, floor)
+    start = _start(functions, floor, shares)
     # Weights can differ by many orders of magnitude. Keeping the start's proportions among the
     # products, instead of making them equal, gives the small ones the accuracy of the large.
     proportions = start.prices * start.shares, start.mixture * start.slack
@@ -82,14 +81,14 @@ def differentiable(
     return _maximum(given, point, best.lower), lift(floor, point.shares / point.shares.sum())
 
 
-def _start(functions: PairFunctions, floor: Array) -> Point:
-    """Gives each weight what its hardest pair would need if the two weights were equal."""
+def _start(functions: PairFunctions, floor: Array, given: Array | None) -> Point:
+    """The `given` shares, or for each what its hardest pair would need if the two weights were equal."""
     rows = functions.num_rows
 
     def evaluate(shares: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
         values = _values(functions, lift(floor, shares))
         needs = values.min() / jnp.concatenate([values.min(1), values.min(0)])
-        return needs / needs.sum(), (shares, jnp.log(values))
+        return needs / needs.sum() if given is None else given, (shares, jnp.log(values))
 
     # Once at equal weights and once at the result, in a loop so that it is compiled only once.
     _, visited = jax.lax.scan(evaluate, jnp.full_like(floor, 1 / len(floor)), length=2)

@@ -1,18 +1,18 @@
 """A batch of quadratic programs that share their objective and a region, with derivatives.
 
 Program x minimises Σ_a weights[a] <rows[a], δ>² / 2 over the δ in the region with
-<δ, directions[x]> ≥ margins[x]. The objective may be singular.
+directions[x] @ δ ≥ margins[x], in each of its rows. The objective may be singular.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.numerics.linalg import dot, weighted_gram
-from jaxbandits.numerics.regions import Region, row_sizes
+from jaxbandits.numerics.regions import Region, Shortest, row_sizes
 
 
 class Minima(NamedTuple):
@@ -24,11 +24,20 @@ class Minima(NamedTuple):
 
 
 def reachable(region: Region, directions: Array, margins: Array, rounding: Array) -> Array:
-    """Whether some δ in the region passes each margin by more than its `rounding`, (Z,)."""
+    """Whether some δ in the region passes the margins (Z, R) by more than `rounding`, (Z,)."""
+    return _shortest(*_planes(region, directions, margins + rounding)).solved
+
+
+def _planes(region: Region, directions: Array, margins: Array) -> tuple[Region, Array, Array]:
+    """For each program, its first row as a plane, and the region that its others leave."""
     sizes = row_sizes(directions)
-    arguments = region, directions / sizes[:, None], (margins + rounding) / sizes
-    region, *planes = jax.lax.stop_gradient(arguments)
-    return jax.vmap(region.shortest)(*planes).solved
+    directions, margins = directions / sizes[..., None], margins / sizes
+    regions = jax.vmap(region.beyond)(directions[:, 1:], margins[:, 1:])
+    return regions, directions[:, 0], margins[:, 0]
+
+
+def _shortest(*planes: Any) -> Shortest:
+    return jax.vmap(type(planes[0]).shortest)(*jax.lax.stop_gradient(planes))
 
 
 def minimize(
@@ -38,12 +47,10 @@ def minimize(
     whitening, flat = _whitening(*jax.lax.stop_gradient((rows, weights)))
     rows, region = dot(rows, whitening), region.substituted(whitening)
     hessian = weighted_gram(rows, weights) + jnp.diag(flat)
-    directions = dot(directions, whitening)
-    sizes = row_sizes(directions)
-    planes = directions / sizes[:, None], margins / sizes
-    found = jax.vmap(jax.lax.stop_gradient(region).shortest)(*jax.lax.stop_gradient(planes))
+    planes = _planes(region, dot(directions, whitening), margins)
+    found = _shortest(*planes)
     binding = jnp.where(found.solved[:, None], found.binding, -1)
-    programs = jax.vmap(lambda *own: _Program(hessian, region, *own))(*planes, binding)
+    programs = jax.vmap(lambda *own: _Program(hessian, *own))(*planes, binding)
     points, multipliers = jax.vmap(_Program.follow)(programs, found.point, found.multipliers)
     # The ridge is taken off twice: once for its own cost, and once for how it bent the solution.
     values = dot(dot(points, rows.T) ** 2, weights) - jnp.where(flat[None, :], points**2, 0).sum(1)

@@ -39,6 +39,11 @@ class Polyhedron:
         sizes = row_sizes(normals)
         return type(self)(normals / sizes[:, None], self.offsets / sizes)
 
+    def beyond(self, directions: Array, margins: Array) -> Self:
+        """The part where `directions @ u >= margins`."""
+        offsets = jnp.concatenate([self.offsets, -margins])
+        return type(self)(jnp.concatenate([self.normals, -directions]), offsets)
+
     def shortest(self, direction: Array, margin: Array) -> Shortest:
         normals = jnp.concatenate([-direction[None, :], self.normals])
         return _dual_active_set(normals, jnp.concatenate([-margin[None], self.offsets]))
@@ -56,6 +61,11 @@ class Ellipsoid:
 
     def substituted(self, matrix: Array) -> Self:
         return type(self)(dot(self.matrix, matrix), self.centre)
+
+    def beyond(self, directions: Array, margins: Array) -> Self:
+        if len(directions):
+            raise ValueError("a Ball takes pieces of one row only; use a Box or a Polytope")
+        return self
 
     def shortest(self, direction: Array, margin: Array) -> Shortest:
         """Bisects on the ellipsoid's multiplier; given that, the plane has a closed form."""

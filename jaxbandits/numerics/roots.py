@@ -21,8 +21,13 @@ def householder_step(newton_step: Array, second: Array, third: Array) -> Array:
     return newton_step * (1 - second / 2) / (1 - second + third / 6)
 
 
+def slope_of(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """The derivative of an elementwise function."""
+    return lambda x: jax.jvp(function, (x,), (jnp.ones_like(x),))[1]
+
+
 def _divide_by_slope(residual: Callable[[Any, Any], Any], given: Any, root: Any, value: Any) -> Any:
-    return value / jax.jvp(lambda x: residual(given, x), (root,), (jnp.ones_like(root),))[1]
+    return value / slope_of(lambda x: residual(given, x))(root)
 
 
 def implicit(
@@ -86,6 +91,34 @@ def find_root(
     steps = jnp.finfo(lower.dtype).nmant
     lower, upper = bisect(lambda x: residual(fixed, x) < 0, lower, upper, steps)
     return implicit(residual, given, (lower + upper) / 2)
+
+
+def bracketed_newton(
+    residual: Callable[[Any, Array], Array], given: Any, lower: Array, upper: Array
+) -> Array:
+    """Where an elementwise residual turns positive within [0, 1]. It has no derivative."""
+    eps = jnp.finfo(lower.dtype).eps
+
+    def step(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        x, lower, upper, done, steps = carry
+        value, slope = jax.jvp(lambda x: residual(given, x), (x,), (jnp.ones_like(x),))
+        lower, upper = jnp.where(value < 0, x, lower), jnp.where(value < 0, upper, x)
+        aim, inset = x - value / slope, (upper - lower) / 16
+        within = (slope > 0) & (aim >= lower) & (aim <= upper)
+        moved = jnp.where(slope > 0, jnp.clip(aim, lower + inset, upper - inset), lower + 8 * inset)
+        moved = jnp.where(within, aim, moved)
+        # The error after a Newton step is about the square of that step.
+        allowed = jnp.where(within, eps**0.5 * jnp.minimum(x, 1 - x), 0) + eps
+        return (
+            jnp.where(done, x, moved),
+            lower,
+            upper,
+            done | ~(abs(moved - x) > allowed),
+            steps + 1,
+        )
+
+    start = (lower + upper) / 2, lower, upper, lower >= upper, jnp.int32(0)
+    return jax.lax.while_loop(lambda c: ~c[3].all() & (c[4] < 60), step, start)[0]
 
 
 def least_sufficient(suffices: Callable[[float], Any], low: float, high: float) -> float:

@@ -9,8 +9,8 @@ from jax import Array
 from matplotlib.figure import Figure
 
 import jaxbandits as jb
+from jaxbandits.allocation.contest import Contest
 from jaxbandits.complexity import search
-from jaxbandits.complexity.contest import Contest
 from jaxbandits.reproductions.report import Report, compare
 
 RUNS = 25_000

@@ -1,4 +1,4 @@
-"""A check that a rule keeps the promises on which the engine relies."""
+"""Checks that a user's rule or goal keeps the promises on which the package relies."""
 
 from typing import Any
 
@@ -7,16 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits.algorithms.rule import as_rule
-from jaxbandits.algorithms.strategy import Strategy
+from jaxbandits.allocation.precision import widening
+from jaxbandits.goals import Goal
+from jaxbandits.models.checks import AnyBandit, checked_bandit, checked_with_goal
 from jaxbandits.numerics.checks import whole_number
 from jaxbandits.numerics.fingerprints import fingerprint
 from jaxbandits.numerics.pytrees import cast_numbers, float_dtype
-from jaxbandits.problems.goals import Goal
-from jaxbandits.problems.instances import AnyBandit, checked_bandit
-from jaxbandits.problems.precision import widening
-from jaxbandits.simulation.play import keeps_the_facts
-from jaxbandits.simulation.rewards import draw_noise, reward_from
+from jaxbandits.rules.rule import as_rule
+from jaxbandits.rules.strategy import Strategy
+from jaxbandits.simulation.play import keeps_the_facts, reward_from
 
 _DELTA = 0.05
 
@@ -47,7 +46,7 @@ def check_rule(rule: Any, bandit: AnyBandit, goal: Goal | None = None, *, pulls:
         whole = jnp.shape(arm) == () and jnp.issubdtype(jnp.result_type(arm), jnp.integer)
         _expect(whole, rule, "select must return one whole number as the arm")
         first, second = jax.random.bits(reward_key, (2,), jnp.uint32)
-        noise = draw_noise(state.problem.family, (first, second), dtype)
+        noise = state.problem.family.noise((first, second), dtype)
         reward = reward_from(state.problem.family, means, arm, noise)
         return rule.update(state, arm, reward), arm, kept
 
@@ -82,6 +81,34 @@ def check_rule(rule: Any, bandit: AnyBandit, goal: Goal | None = None, *, pulls:
         for path, leaf in jax.tree.leaves_with_path(state):
             clean = not np.isnan(_data(leaf)).any()
             _expect(clean, rule, f"has NaN in state{jax.tree_util.keystr(path)} after pull {time}")
+
+
+@widening
+def check_goal(goal: Goal, bandit: AnyBandit) -> None:
+    """Tests a goal on an instance or a stack, and raises AssertionError at a broken promise.
+
+    The promises: it compiles with its numbers traced; its answers are integers or booleans; its
+    margins are affine in the values; and its answer is not wrong for the values that gave it, at
+    the bandit's and at some around them. Every entry point tests all but the last.
+
+    Example:
+        jb.check_goal(jb.Best(0.05), jb.instances.hard())
+    """
+    checked_bandit(bandit)
+    try:
+        bandit, goal, _ = checked_with_goal(bandit, goal)
+    except ValueError as error:
+        raise AssertionError(str(error)) from None
+    values = np.reshape(bandit.values, (-1, 1, bandit.problem.num_values))
+    factors = np.random.default_rng(0).lognormal(0, 0.3, (16, values.shape[-1]))
+    probes = np.concatenate([values, values * factors], 1).astype(values.dtype)
+    probes = probes.reshape(-1, values.shape[-1])
+    correct = jax.vmap(lambda x: goal.is_correct(x, jnp.asarray(goal.answer(x))))(probes)
+    if not correct.all():
+        raise AssertionError(
+            f"{type(goal).__name__}.answer is wrong by its own margins at the values "
+            f"{probes[np.argmin(correct)]}; a margin is positive while the answer is right"
+        )
 
 
 def _promises_to_a_goal(rule: Any, state: Any, chosen: Any, key: Array) -> dict[str, Any]:

@@ -22,7 +22,6 @@ from jaxbandits.numerics.checks import whole_number
 from jaxbandits.numerics.lanes import over_lanes, select
 from jaxbandits.numerics.lanes.values import Lanes, is_lanes
 from jaxbandits.numerics.linalg import dot
-from jaxbandits.problems.linear import LinearProblem
 from jaxbandits.simulation.play import Block, Instance, changing_leaves, play_block
 
 # Raise it whenever a key, an instance and a run give other random numbers: stores record it.
@@ -39,9 +38,7 @@ def tile_width_for(problem: Any, requested: Any, platform: str | None = None) ->
     """The lanes in a tile. It depends on the size of the problem, never on the number of runs."""
     if requested is not None:
         return whole_number("tile_width", requested, most=2**24)
-    size = problem.num_arms
-    if isinstance(problem, LinearProblem):
-        size = max(size, problem.answers.shape[-2]) * problem.arms.shape[-1]
+    size = problem.step_size
 
     def power_of_two(budget: int, least: int, most: int) -> int:
         return min(max(2 ** round(math.log2(budget / size)), least), most)

@@ -8,14 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits.algorithms.leaders import public_answer
-from jaxbandits.algorithms.proofs import is_proven
-from jaxbandits.algorithms.strategy import Strategy, as_strategy
+from jaxbandits.allocation.arguments import answer_unless_invalid
+from jaxbandits.allocation.paths import path_for
+from jaxbandits.allocation.precision import require_sharp, widening
+from jaxbandits.families.conformance import require_sound
+from jaxbandits.goals import Goal, log_inverse
+from jaxbandits.models.checks import AnyBandit, checked_with_goal
 from jaxbandits.numerics.ownership import holds_users_code
 from jaxbandits.numerics.pytrees import float_dtype, pytree, unstack
-from jaxbandits.problems.goals import Goal, log_inverse
-from jaxbandits.problems.instances import AnyBandit, checked_with_goal
-from jaxbandits.problems.precision import require_sharp, widening
+from jaxbandits.rules.strategy import Strategy, as_strategy
 from jaxbandits.simulation.batch import (
     MOST_PULLS,
     Batch,
@@ -26,6 +27,7 @@ from jaxbandits.simulation.batch import (
 )
 from jaxbandits.simulation.play import Instance, rehearsal
 from jaxbandits.simulation.stopping import INVALID, STOPPED, Outcome, StoppingRecorder
+from jaxbandits.stopping.proofs import is_proven
 
 
 @pytree
@@ -38,7 +40,8 @@ class Runs:
 
     Attributes:
         stopping_time: The number of pulls.
-        answer: The index of the recommended answer; for `TopM`, m indices in increasing order.
+        answer: The index of the recommended answer; for `TopM`, m indices in increasing order;
+            for a goal of your own, what its `answer` gives.
         correct: Whether the run stopped, with a correct answer.
         stopped: Whether the stopping rule ended the run.
         pulls: The pulls of each arm, on a last axis.
@@ -75,6 +78,7 @@ class Task(NamedTuple):
         level, possible = log_inverse(delta, dtype)
         max_pulls, bounded = checked_count("max_pulls", max_pulls, np.int32, 1, MOST_PULLS)
         valid = valid & suits & possible & bounded & require_sharp(*given, max_pulls)
+        valid &= require_sound(bandit.problem.family, bandit.means)
         return cls(strategy, bandit, goal, level, max_pulls, valid)
 
     def axes(self) -> Any:
@@ -85,9 +89,14 @@ class Task(NamedTuple):
     def instance(self, key: Any) -> Instance:
         strategy, bandit, goal, level, max_pulls, valid = self
         state = strategy.first_state(bandit.problem, goal, level.dtype, level)
-        levels = level.reshape(-1)
-        recorder = StoppingRecorder(strategy, bandit.problem, goal, levels, max_pulls, valid)
+        limits = level.reshape(-1), max_pulls, valid, state.path.blank_answer(state)
+        recorder = StoppingRecorder(strategy, bandit.problem, goal, *limits)
         return Instance(key, bandit.means, strategy, state, recorder)
+
+    def judged(self, values: Array, answer: Array) -> tuple[Array, Array]:
+        """The answer of a run as users get it, and whether it is correct at these values."""
+        answer = path_for(self.bandit.problem, self.goal).public_answer(self.goal, answer)
+        return answer, self.goal.is_correct(values, answer)
 
     def rehearse(self) -> Any:
         """Calls whatever in the task may be a user's code."""
@@ -123,7 +132,7 @@ def identify(
         key: A JAX random key. With the instance and the run's number it fixes a run's randomness.
         algorithm: A sampling rule or a `Strategy`.
         bandit: One instance, or a `stack` of them.
-        goal: `Best` or `TopM`.
+        goal: `Best`, `TopM`, or a `Goal` of your own.
         delta: The chance of error allowed. A list adds an axis after the runs; all its values are
             read from one trajectory, unless the rule's pulls depend on δ.
         runs: The number of runs on each instance.
@@ -163,9 +172,9 @@ def identification_runs(task: Task, batch: Batch) -> Runs:
         outcome = outcomes(levels)
 
     def summary(values: Array, outcome: Outcome) -> tuple[Array, ...]:
-        answer, stopped = public_answer(goal, outcome.answer), outcome.status == STOPPED
-        time, correct = outcome.pulls.sum(dtype=jnp.int32), goal.is_correct(values, answer)
-        time, answer = (jnp.where(outcome.status == INVALID, -1, x) for x in (time, answer))
+        (answer, correct), stopped = task.judged(values, outcome.answer), outcome.status == STOPPED
+        time = outcome.pulls.sum(dtype=jnp.int32)
+        time, answer = (answer_unless_invalid(outcome.status != INVALID, x) for x in (time, answer))
         return time, answer, stopped & correct, stopped, outcome.pulls
 
     summaries = jax.vmap(jax.vmap(summary, (None, 0)), (None, 0))

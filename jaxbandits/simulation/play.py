@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandits.algorithms.state import State
+from jaxbandits.families import Family
 from jaxbandits.numerics import random
 from jaxbandits.numerics.ownership import holds_users_code
-from jaxbandits.simulation.rewards import draw_noise, reward_from
+from jaxbandits.rules.state import State
 
 # Runs start on block boundaries, so work that a rule does every 32 pulls falls due in all lanes
 # at once, and is skipped at every other step.
@@ -59,6 +59,11 @@ class Instance(NamedTuple):
     recorder: Recorder
 
 
+def reward_from(family: Family, means: Array, arm: Array, noise: Any) -> Array:
+    """The one step that sees the true parameter."""
+    return family.of_arm(arm).reward(means[arm], noise)
+
+
 def _step(instance: Instance, state: State, key: Array, noise: Any) -> tuple[State, Any]:
     rule = instance.player.rule
     assessment = instance.player.assess(state, key)
@@ -90,7 +95,7 @@ def _draws(instance: Instance, number: Array, times: Array) -> tuple[random.Word
     """The rule's keys and the noise of the rewards, at some times of one run."""
     (first, second), times = instance.key, times.astype(jnp.uint32)
     words = random.threefry((first[0], second[0]), number, times)
-    noise = draw_noise(instance.state.problem.family, words, instance.means.dtype)
+    noise = instance.state.problem.family.noise(words, instance.means.dtype)
     # Keys need only differ, as those of `jax.random.key(seed)` do, so they cost no random bits.
     return (jnp.broadcast_to(first[1] + number, times.shape), second[1] + times), noise
 

@@ -7,9 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits.algorithms.rule import SamplingRule, as_rule
-from jaxbandits.algorithms.state import State
-from jaxbandits.algorithms.strategy import Strategy
+from jaxbandits.allocation.precision import require_sharp, widening
+from jaxbandits.models.checks import AnyBandit, checked_bandit
 from jaxbandits.numerics.checks import require, whole_number
 from jaxbandits.numerics.pytrees import (
     cast_numbers,
@@ -19,8 +18,9 @@ from jaxbandits.numerics.pytrees import (
     real_array,
     unstack,
 )
-from jaxbandits.problems.instances import AnyBandit, checked_bandit
-from jaxbandits.problems.precision import require_sharp, widening
+from jaxbandits.rules.rule import SamplingRule, as_rule
+from jaxbandits.rules.state import State
+from jaxbandits.rules.strategy import Strategy
 from jaxbandits.simulation.batch import (
     MOST_PULLS,
     Batch,

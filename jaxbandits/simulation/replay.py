@@ -9,20 +9,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits.algorithms.leaders import public_answer
-from jaxbandits.algorithms.state import State
+from jaxbandits.allocation.precision import widening
+from jaxbandits.goals import Goal
+from jaxbandits.models.checks import AnyBandit
+from jaxbandits.models.statistics import Statistics
 from jaxbandits.numerics import random
 from jaxbandits.numerics.checks import require_scalar, whole_number
 from jaxbandits.numerics.lanes.values import is_lanes
 from jaxbandits.numerics.programs import Program
 from jaxbandits.numerics.pytrees import is_traced
-from jaxbandits.problems.goals import Goal
-from jaxbandits.problems.instances import AnyBandit
-from jaxbandits.problems.precision import widening
+from jaxbandits.rules.state import State
 from jaxbandits.simulation.batch import Batch, require_intact
 from jaxbandits.simulation.identification import Task
-from jaxbandits.simulation.play import BLOCK_LENGTH, Block
-from jaxbandits.simulation.rewards import reward_from
+from jaxbandits.simulation.play import BLOCK_LENGTH, Block, reward_from
 from jaxbandits.simulation.stopping import INVALID, RUNNING, STOPPED
 
 # The blocks played between two looks from the host at whether the run has ended.
@@ -123,7 +122,7 @@ def _first_lane(tree: Any) -> Any:
 def _begin(task: Task, batch: Batch, index: Array) -> Any:
     tile, lanes = batch.instances(task).load(jnp.full(batch.width, index, jnp.int32))
     # A second state only counts rewards, from which the threshold and the intervals follow.
-    return lanes, _first_lane(tile.state).replace(furthest=None, leaders=None, memory=None)
+    return lanes, _first_lane(tile.state).replace(memory=None)
 
 
 @Program
@@ -149,5 +148,5 @@ def _describe(task: Task, means: Array, state: State, step: Block) -> tuple[Stat
     level = strategy.level(state.pulls, task.log_inverse_delta, state.problem, state.goal)
     intervals: Any = getattr(strategy.rule, "intervals", None)
     bounds = None if intervals is None else jnp.stack(intervals(state), -1)
-    look = public_answer(state.goal, answer), evidence, level, bounds
-    return state.add(step.arms, reward), ((step.arms, reward, step.keys), look)
+    look = state.path.public_answer(state.goal, answer), evidence, level, bounds
+    return Statistics.add(state, step.arms, reward), ((step.arms, reward, step.keys), look)

@@ -6,9 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandits.algorithms.strategy import Strategy
 from jaxbandits.numerics.pytrees import pytree
-from jaxbandits.problems.goals import TopM
+from jaxbandits.rules.strategy import Strategy
 from jaxbandits.simulation.play import Block
 
 RUNNING, STOPPED, CUT_OFF, INVALID = range(4)
@@ -30,13 +29,13 @@ class StoppingRecorder:
     log_inverse_deltas: Array  # (deltas,)
     max_pulls: Array
     valid: Array
+    blank_answer: Array
 
     def start(self) -> Outcome:
         deltas = self.log_inverse_deltas.shape
-        is_set, size = isinstance(self.goal, TopM), self.problem.num_arms
         return Outcome(
             jnp.full(deltas, jnp.where(self.valid, RUNNING, INVALID), jnp.int32),
-            jnp.zeros((*deltas, size), bool) if is_set else jnp.zeros(deltas, jnp.int32),
+            jnp.broadcast_to(self.blank_answer, (*deltas, *self.blank_answer.shape)),
             jnp.zeros((*deltas, self.problem.num_arms), jnp.int32),
         )
 

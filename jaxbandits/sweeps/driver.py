@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from jax import Array
 
-from jaxbandits.problems.goals import Goal
-from jaxbandits.problems.instances import AnyBandit
+from jaxbandits.goals import Goal
+from jaxbandits.models.checks import AnyBandit
 from jaxbandits.simulation.engine import tile_width_for
 from jaxbandits.sweeps import experiments
 from jaxbandits.sweeps.layout import Chunk, Results

@@ -6,16 +6,17 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxbandits.algorithms.proofs import is_proven
-from jaxbandits.algorithms.strategy import Strategy, as_strategy
+from jaxbandits.allocation.arguments import answer_form
+from jaxbandits.allocation.times import characteristic_time
 from jaxbandits.bounds import lai_robbins_constant
-from jaxbandits.complexity.allocation import characteristic_time
+from jaxbandits.goals import log_inverse
+from jaxbandits.models.independent import Bandit
 from jaxbandits.numerics.checks import whole_number
-from jaxbandits.problems.goals import TopM, log_inverse
-from jaxbandits.problems.independent import Bandit
+from jaxbandits.rules.strategy import Strategy, as_strategy
 from jaxbandits.simulation.batch import MOST_PULLS, Batch, require_intact
 from jaxbandits.simulation.identification import Task, identification_runs
 from jaxbandits.simulation.regret import RegretTask, checked_times, regret_curves
+from jaxbandits.stopping.proofs import is_proven
 
 # The arrays of some runs, with axes ([delta,] run, ...).
 Arrays = dict[str, np.ndarray]
@@ -94,7 +95,9 @@ def simulate(task: Task | RegretTask, batch: Batch, code: Any, name: str) -> Arr
     proven = np.asarray(fields.pop("proven"))
     arrays = {field: wanted(array).swapaxes(0, 1) for field, array in fields.items()}
     require_intact(np.all(arrays["stopping_time"] >= 0), name)
-    return arrays | {"proven": proven}
+    answer = arrays["answer"].astype(np.int32)
+    answer = answer.reshape(*answer.shape[:2], -1) if answer.ndim > 2 else answer
+    return arrays | {"answer": answer, "proven": proven}
 
 
 def hardness(task: Task | RegretTask) -> float:
@@ -103,13 +106,19 @@ def hardness(task: Task | RegretTask) -> float:
         if isinstance(task, RegretTask):
             known = isinstance(task.bandit, Bandit)
             return float(lai_robbins_constant(task.bandit)) if known else math.nan
-        if isinstance(task.goal, TopM) and task.goal.m > 1 and task.goal.epsilon > 0:
-            return math.nan  # the solver's time is only an upper bound on T
+        if not task.goal.has_exact_time:
+            return math.nan
         return float(characteristic_time(task.bandit, task.goal))
 
 
 def proven(task: Task | RegretTask) -> bool:
     return isinstance(task, Task) and bool(is_proven(task.strategy, task.bandit, task.goal))
+
+
+def answer_length(tasks: list[Any]) -> int | None:
+    """The entries of the longest answer, or None if answers are single numbers or there are none."""
+    forms = [answer_form(task.bandit, task.goal) for task in tasks if isinstance(task, Task)]
+    return max((form.size for form in forms if form.shape), default=None)
 
 
 def own_precision(bandit: Any) -> Any:

@@ -5,7 +5,7 @@ import difflib
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from jaxbandits.algorithms.strategy import Strategy
+from jaxbandits.rules.strategy import Strategy
 
 # The part and the field that an axis sets.
 Target = tuple[str, str]

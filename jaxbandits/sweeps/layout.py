@@ -50,7 +50,7 @@ class Layout(NamedTuple):
     runs: int
     precision: str
     delta: list[float] | None
-    top: int | None  # the arms in an answer, for `TopM`
+    top: int | None  # the entries of an answer, unless it is one number
     times: list[int] | None
     cells: list[str]  # at each of the `places`
 
@@ -109,7 +109,7 @@ class Results:
         self.tile_widths: dict[str, set[int]] = defaultdict(set)  # of each instance
         shape = [len(labels) for labels in layout.axes.values()]
         self.proven = np.zeros(shape, bool)
-        # Zeros pad the pulls of instances with fewer arms.
+        # Zeros pad the pulls and answers of instances with fewer arms.
         self.arrays = {
             name: np.zeros([*shape, *axes.values()], kind)
             for name, (axes, kind) in layout.variables().items()

@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxbandits.allocation.precision import needs_float64
+from jaxbandits.goals import require_goal
+from jaxbandits.models.checks import AnyBandit, checked_bandit
 from jaxbandits.numerics.checks import whole_number
 from jaxbandits.numerics.fingerprints import Fingerprint
 from jaxbandits.numerics.pytrees import float_dtype, given_dtype, is_traced, unstack
-from jaxbandits.problems.goals import Goal
-from jaxbandits.problems.instances import AnyBandit, checked_bandit
-from jaxbandits.problems.precision import needs_float64
 from jaxbandits.simulation.batch import checked_key
 from jaxbandits.sweeps.description import describe, digest
-from jaxbandits.sweeps.experiments import Experiment, own_precision
+from jaxbandits.sweeps.experiments import Experiment, answer_length, own_precision
 from jaxbandits.sweeps.grid import at_point, checked_grid, find_targets
 from jaxbandits.sweeps.layout import Layout
 from jaxbandits.sweeps.limits import require_memory, require_within_limits
@@ -75,8 +75,8 @@ class Study(NamedTuple):
         if is_traced([key, experiment.goal, algorithms, instances]):
             raise ValueError("sweep cannot run under jit or vmap; identify and minimize_regret can")
         key, goal, grid = checked_key(key), experiment.goal, checked_grid(grid)
-        if not isinstance(goal, Goal | None):
-            raise TypeError(f"goal must be jb.Best(...) or jb.TopM(...), got {goal!r}")
+        if goal is not None:
+            require_goal(goal)
         strategies = {}
         for name, algorithm in _named("algorithms", algorithms).items():
             with _blaming({"algorithm": name}):
@@ -95,7 +95,7 @@ class Study(NamedTuple):
             runs=whole_number("runs", runs, most=10**30),
             precision=dtype.name,
             delta=settings.get("delta"),
-            top=None if goal is None else getattr(goal.checked(dtype)[0], "m", None),
+            top=None,
             times=settings.get("times"),
             cells=[],
         )
@@ -128,6 +128,7 @@ class Study(NamedTuple):
         described = {name: describe(x) for name, x in strategies.items()}
         configuration["algorithms"] = recall(described, tracer.programs)
         named = {place: _named_cell(cell, configuration) for place, cell in found.items()}
+        layout = layout._replace(top=answer_length([cell.task for cell in found.values()]))
         layout.cells.extend(named[place].name for place in order)
         return cls(configuration, layout, {x.name: x for x in named.values()}, tracer.programs)
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
+from jaxbandits.goals import Goal
 from jaxbandits.numerics.binomial import failure_bound, trials_needed
 from jaxbandits.numerics.checks import whole_number
-from jaxbandits.problems.goals import Goal
 from jaxbandits.tuning.study import Study, Tally, checked_share, stream
 
 

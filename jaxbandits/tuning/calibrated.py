@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Self
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.algorithms.thresholds import Threshold
 from jaxbandits.numerics.checks import Valid, require_finite
 from jaxbandits.numerics.pytrees import Numeric, float_dtype, pytree, static
+from jaxbandits.stopping.thresholds import Threshold
 from jaxbandits.tuning.documents import from_data
 
 

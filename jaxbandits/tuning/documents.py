@@ -7,11 +7,11 @@ import jax
 import numpy as np
 
 from jaxbandits.algorithms import thresholds
-from jaxbandits.problems.families import Bernoulli, Exponential, Gaussian, Poisson
-from jaxbandits.problems.goals import Best, TopM
-from jaxbandits.problems.independent import Bandit
-from jaxbandits.problems.linear import LinearBandit
-from jaxbandits.problems.parameter_sets import Ball, Box, Polytope
+from jaxbandits.families import Bernoulli, Exponential, Gaussian, Poisson
+from jaxbandits.goals import Best, TopM
+from jaxbandits.models.independent import Bandit
+from jaxbandits.models.linear import LinearBandit
+from jaxbandits.models.parameter_sets import Ball, Box, Polytope
 
 # Saved files hold these names and the names of their public fields, so none may ever change.
 THRESHOLDS: dict[str, type] = {

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxbandits.goals import Goal
 from jaxbandits.numerics.checks import require, require_choice, require_number, whole_number
 from jaxbandits.numerics.programs import Program
-from jaxbandits.problems.goals import Goal
 from jaxbandits.simulation.identification import Task
 from jaxbandits.tuning.calibrated import Calibrated
 from jaxbandits.tuning.calibration import Standard, calibrate

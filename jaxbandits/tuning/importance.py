@@ -8,13 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits.algorithms.leaders import public_answer
+from jaxbandits.goals import Goal
 from jaxbandits.numerics.checks import require_scalar, whole_number
-from jaxbandits.problems.goals import Goal
 from jaxbandits.simulation.batch import Batch, require_intact, simulation
 from jaxbandits.simulation.identification import Task
-from jaxbandits.simulation.play import Block, Instance
-from jaxbandits.simulation.rewards import reward_from
+from jaxbandits.simulation.play import Block, Instance, reward_from
 from jaxbandits.simulation.stopping import CUT_OFF, INVALID, STOPPED, Outcome
 from jaxbandits.tuning.levels import heights
 from jaxbandits.tuning.proposals import Proposals
@@ -182,6 +180,7 @@ class _TiltedTask(NamedTuple):
 def _draw(tilted: _TiltedTask, batch: Batch) -> _Draws:
     outcome, surpluses = batch.simulate(tilted)
     status, answer, pulls = (field[:, :, 0] for field in outcome)
-    goal, values = tilted.task.goal, tilted.task.bandit.values
-    is_correct = jax.vmap(jax.vmap(lambda own: goal.is_correct(values, public_answer(goal, own))))
+    is_correct = jax.vmap(
+        jax.vmap(lambda own: tilted.task.judged(tilted.task.bandit.values, own)[1])
+    )
     return _Draws((status == STOPPED) & ~is_correct(answer), status, pulls, surpluses)

@@ -50,7 +50,7 @@ class Rungs:
 class _LadderRecorder(NamedTuple):
     stopping: Any
     rungs: Rungs
-    correct_answers: Array
+    task: Task
 
     def start(self) -> Ladder:
         size, dtype = self.rungs.size, self.rungs.fall.dtype
@@ -69,7 +69,7 @@ class _LadderRecorder(NamedTuple):
             return carry, jnp.where(kept, count, self.rungs.size)
 
         (found, highest), slots = lax.scan(step, (ladder.found, ladder.highest), evidence)
-        correct = jax.vmap(self._is_correct)(answers)
+        correct = jax.vmap(self.task.judged, (None, 0))(self.task.bandit.values, answers)[1]
         return Ladder(
             times=ladder.times.at[slots].set(block.times, mode="drop"),
             evidence=ladder.evidence.at[slots].set(evidence, mode="drop"),
@@ -82,10 +82,6 @@ class _LadderRecorder(NamedTuple):
 
     def finished(self, ladder: Ladder) -> Array:
         return self.stopping.finished(ladder.outcome)
-
-    def _is_correct(self, answer: Array) -> Array:
-        is_set = answer.ndim == 1
-        return (self.correct_answers | ~answer).all() if is_set else self.correct_answers[answer]
 
     def _opens_evenly(self, ladder: Ladder, block: Block) -> Array:
         before = ladder.outcome.pulls[0]
@@ -103,8 +99,7 @@ class _LadderTask(NamedTuple):
 
     def instance(self, key: Any) -> Instance:
         plain = self.task.instance(key)
-        correct = self.task.goal.correct_answers(self.task.bandit.values)
-        return plain._replace(recorder=_LadderRecorder(plain.recorder, self.rungs, correct))
+        return plain._replace(recorder=_LadderRecorder(plain.recorder, self.rungs, self.task))
 
 
 @simulation

@@ -13,9 +13,9 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from jaxbandits.algorithms.thresholds import UnionBound
 from jaxbandits.numerics.pytrees import cast_numbers, pytree, static
 from jaxbandits.simulation.batch import Batch
+from jaxbandits.stopping.thresholds import UnionBound
 from jaxbandits.tuning.calibrated import Calibrated
 from jaxbandits.tuning.documents import THRESHOLDS
 from jaxbandits.tuning.ladder import Rungs

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from jaxbandits.problems.goals import answer_size
-from jaxbandits.problems.linear import LinearBandit
+from jaxbandits.goals.goal import Tolerant
+from jaxbandits.models.linear import LinearBandit
 
 
 class Geometry(NamedTuple):
@@ -21,6 +21,10 @@ class Geometry(NamedTuple):
 
     @classmethod
     def of(cls, bandit: Any, goal: Any) -> Self:
+        if not isinstance(goal, Tolerant):
+            raise ValueError(
+                "importance_sample and worst_instance serve only Best and TopM; use audit"
+            )
         arrays: tuple[Any, ...]
         if isinstance(bandit, LinearBandit):
             arrays = bandit.theta, bandit.arms, bandit.answers
@@ -29,7 +33,7 @@ class Geometry(NamedTuple):
         parameter, arms, answers = (np.asarray(array, np.float64) for array in arrays)
         epsilon = float(goal.epsilon)
         terms = (1 - epsilon, 0) if getattr(goal, "multiplicative", False) else (1, epsilon)
-        return cls(parameter, arms, answers, answer_size(goal), *terms)
+        return cls(parameter, arms, answers, goal.size, *terms)
 
     def ranking(self, parameter: np.ndarray) -> np.ndarray:
         return np.argsort(-self.answers @ parameter, kind="stable")

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
+from jaxbandits.numerics.programs import Program
 from jaxbandits.simulation.identification import Task
 from jaxbandits.tuning.parameters import Geometry
 
@@ -80,9 +81,9 @@ class Proposals(NamedTuple):
         return (self.means + moves).astype(self.means.dtype)
 
 
-@jax.jit
+@Program
 def _divergences(family: Any, means: Any, others: Any) -> tuple[jax.Array, jax.Array]:
-    return family.divergence(means, others), family.divergence(others, means)
+    return family.kl(means, others), family.kl(others, means)
 
 
 def _shortest(rows: np.ndarray, bounds: np.ndarray) -> np.ndarray:

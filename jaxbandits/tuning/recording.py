@@ -9,15 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits.algorithms.thresholds import ridge_of
+from jaxbandits.goals import Goal, log_inverse
+from jaxbandits.models.checks import AnyBandit
 from jaxbandits.numerics.checks import require, require_scalar, whole_number
 from jaxbandits.numerics.programs import Program
 from jaxbandits.numerics.pytrees import pytree, static
-from jaxbandits.problems.goals import Goal, log_inverse
-from jaxbandits.problems.instances import AnyBandit
 from jaxbandits.simulation.batch import Batch, require_intact
 from jaxbandits.simulation.identification import Task, identification_runs
 from jaxbandits.simulation.stopping import CUT_OFF, INVALID
+from jaxbandits.stopping.thresholds import ridge_of
 from jaxbandits.tuning.ladder import Rungs, climb
 from jaxbandits.tuning.levels import falls_at_most, ignores_split, tabulate
 from jaxbandits.tuning.study import ignores_threshold, require_concrete, with_threshold

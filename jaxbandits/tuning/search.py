@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
+from jaxbandits.goals import Goal
+from jaxbandits.models.checks import AnyBandit, checked_bandit, checked_with_goal
 from jaxbandits.numerics.checks import require, require_finite, require_scalar, whole_number
 from jaxbandits.numerics.pytrees import real_array, unstack
-from jaxbandits.problems.goals import Goal
-from jaxbandits.problems.instances import AnyBandit, checked_bandit, checked_with_goal, stack
+from jaxbandits.stacking import stack
 from jaxbandits.tuning.auditing import Audit, audit_of
 from jaxbandits.tuning.parameters import Geometry, with_parameter
 from jaxbandits.tuning.study import Study, generator, stream

@@ -12,11 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbandits.algorithms.confidence import checked_threshold
+from jaxbandits.goals import log_inverse
+from jaxbandits.models.checks import checked_with_goal
 from jaxbandits.numerics.checks import require
 from jaxbandits.numerics.pytrees import float_dtype, unstack
-from jaxbandits.problems.goals import log_inverse
-from jaxbandits.problems.instances import checked_with_goal
+from jaxbandits.stopping.defaults import checked_threshold
 from jaxbandits.tuning.calibrated import Calibrated
 from jaxbandits.tuning.documents import THRESHOLDS, from_data, to_data
 

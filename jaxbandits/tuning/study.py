@@ -10,11 +10,11 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxbandits.algorithms.confidence import checked_threshold
 from jaxbandits.numerics.checks import require, require_scalar
 from jaxbandits.numerics.pytrees import is_traced, unstack
 from jaxbandits.simulation.batch import Batch, checked_key, require_intact
 from jaxbandits.simulation.identification import Task, identification_runs
+from jaxbandits.stopping.defaults import checked_threshold
 
 # The runs, and the counts of pulls, that one call to the engine may hold. They bound its memory.
 _MOST_RUNS, _MOST_COUNTS = 2**15, 2**22

@@ -1,1 +1,0 @@
-"""Sampling rules, stopping rules and their parts, each written for one run."""

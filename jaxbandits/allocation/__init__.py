@@ -1,0 +1,1 @@
+"""What follows from a goal and a model: closest alternatives, times, weights and bounds."""

@@ -1,0 +1,100 @@
+"""What the allocation functions share: checks of their arguments, and the handling of stacks."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbandits.goals import Goal, TopM
+from jaxbandits.goals.goal import Tolerant
+from jaxbandits.models.checks import AnyBandit
+from jaxbandits.numerics.checks import Valid, require, require_positive, require_scalar
+from jaxbandits.numerics.pytrees import float_dtype, namespace, real_array
+
+
+def checked_floor(floor: Any, num_arms: int, dtype: Any) -> tuple[Array | None, Valid]:
+    if floor is None:
+        return None, True
+    require_scalar("floor", floor)
+    floor = real_array("floor", floor, dtype)
+    fits = (floor >= 0) & (floor * num_arms <= 1 + 2 * np.finfo(dtype).eps)
+    message = f"floor must be between 0 and 1/{num_arms}, as the shares of the arms sum to 1"
+    return floor, require(fits, message, got=floor)
+
+
+def checked_weights(weights: Any, bandit: AnyBandit, name: str = "weights") -> tuple[Array, Valid]:
+    weights = real_array(name, weights, float_dtype(bandit))
+    weights = for_each_instance(name, weights, bandit, (bandit.problem.num_arms,))
+    batch_ndim = len(bandit.batch_shape)
+    return weights, require_positive(name, weights, or_zero=True, batch_ndim=batch_ndim)
+
+
+def checked_start(start: Any, bandit: AnyBandit) -> tuple[Array | None, Valid]:
+    """As positive shares, since the solvers work inside the simplex."""
+    if start is None:
+        return None, True
+    start, valid = checked_weights(start, bandit, "start")
+    valid &= require(start.any(-1), "start must not be all 0", batch_ndim=len(bandit.batch_shape))
+    return 0.999 * start / start.sum(-1, keepdims=True) + 0.001 / start.shape[-1], valid
+
+
+def answer_form(bandit: AnyBandit, goal: Goal) -> Any:
+    """The shape and the type of an answer."""
+    values = np.zeros(bandit.problem.num_values, float_dtype(bandit))
+    return jax.eval_shape(_natural_answer, goal, values)
+
+
+def _natural_answer(goal: Goal, values: Array) -> Array:
+    return jnp.asarray(goal.answer(values))
+
+
+def checked_answer(answer: Any, bandit: AnyBandit, goal: Goal) -> tuple[Array | None, Valid]:
+    if answer is None:
+        return None, True
+    answer, count, batch_ndim = (
+        real_array("answer", answer),
+        bandit.problem.num_values,
+        len(bandit.batch_shape),
+    )
+    form = answer_form(bandit, goal)
+    if form.dtype == bool:
+        answer = for_each_instance("answer", answer, bandit, form.shape)
+        message = "answer must be true or false for this goal"
+        return answer != 0, require(answer * answer == answer, message, batch_ndim=batch_ndim)
+    if answer.dtype.kind not in "iu":
+        raise ValueError(f"answer must be an index, counted from 0; got {answer.dtype} values")
+    answer, valid = for_each_instance("answer", answer, bandit, form.shape), True
+    if isinstance(goal, Tolerant):
+        message = f"answer must be between 0 and {count - 1}"
+        valid = require(
+            (answer >= 0) & (answer < count), message, got=answer, batch_ndim=batch_ndim
+        )
+    if isinstance(goal, TopM):
+        xp = namespace(answer)
+        distinct = xp.diff(xp.sort(answer, axis=-1), axis=-1) != 0
+        valid &= require(distinct, "answer names an arm twice", batch_ndim=batch_ndim)
+    return answer.astype(np.int32), valid
+
+
+def for_each_instance(name: str, value: Array, bandit: Any, shape: tuple[int, ...]) -> Array:
+    full = (*bandit.batch_shape, *shape)
+    if value.shape not in (shape, full):
+        expected = f"{shape}" if full == shape else f"{shape} or {full}"
+        raise ValueError(f"{name} must have shape {expected}, got {value.shape}")
+    return namespace(value).broadcast_to(value, full)
+
+
+def unless_invalid(valid: Array, value: Array) -> Array:
+    """A product rather than a selection, so that the derivatives are NaN too."""
+    return value * jnp.where(valid, 1, jnp.nan).astype(value.dtype)
+
+
+def answer_unless_invalid(valid: Array, answer: Array) -> Array:
+    return answer & valid if answer.dtype == bool else jnp.where(valid, answer, -1)
+
+
+def each_instance(function: Callable[..., Any], bandit: Any, *others: Any) -> Any:
+    return (jax.vmap(function) if bandit.batch_shape else function)(bandit, *others)

@@ -1,0 +1,121 @@
+"""Every step for any goal on any model, from the goal's pieces and the model's costs."""
+
+import dataclasses
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandits.allocation import search
+from jaxbandits.allocation.contest import Contest
+from jaxbandits.allocation.pursuit import Pursuit
+from jaxbandits.allocation.search import Request, Solution
+from jaxbandits.models.alternatives import Point
+from jaxbandits.models.statistics import Statistics
+from jaxbandits.numerics.programs import Program
+from jaxbandits.numerics.pytrees import pytree
+
+
+@pytree
+class General:
+    """All is unchecked and for one instance. In a run, it also keeps what its steps remember."""
+
+    furthest: Pursuit | None = None
+
+    # The answers that the GLR rule can test, the default first.
+    recommendations: ClassVar[tuple[str, ...]] = ("instant_furthest", "greedy", "furthest")
+    # Whether each piece is a swap of two independent arms.
+    swaps_arms: ClassVar[bool] = False
+
+    def contest(self, point: Point, goal: Any, answer: Array | None = None) -> Contest:
+        return Contest.of(point, goal, answer)
+
+    def union(self, problem: Any, goal: Any) -> tuple[int, int]:
+        """Every error is a large deviation in one of so many sets, of so many arms each."""
+        return 1, problem.num_arms
+
+    def races(self, bandit: Any, goal: Any) -> tuple[Any, Any, Any]:
+        """The natural answer's margins, the sizes rounded in each, and their noise in one pull.
+
+        Unlike the other steps it takes stacks, and an override keeps concrete input on the host.
+        """
+        return _races(bandit, goal)
+
+    # Allocations.
+
+    def solve(self, bandit: Any, goal: Any, request: Request) -> Solution:
+        return search.solve(self.contest(bandit.point(goal), goal, request.answer), request)
+
+    def closest(self, bandit: Any, goal: Any, answer: Array, weights: Array) -> tuple[Array, Array]:
+        """The parameter of the closest alternative, and its divergence; NaN and inf for none."""
+        contest = self.contest(point := bandit.point(goal), goal, answer)
+        divergence, move = contest.alternatives(contest.greedy).closest(weights)
+        return jnp.where(jnp.isinf(divergence), jnp.nan, point.moved(move)), divergence
+
+    def best_suited(self, bandit: Any, goal: Any, weights: Array) -> Array:
+        """The correct answer whose closest alternative is furthest under these weights."""
+        contest = self.contest(bandit.point(goal), goal)
+        return contest.answer(contest.best_suited(weights)[0])
+
+    # Runs. An answer may have a form of its own in them.
+
+    def start(self, state: Statistics, *, furthest: bool) -> Self:
+        if not furthest:
+            return self
+        pieces = self.contest(state.point()[0], state.goal).num_pieces
+        return type(self)(Pursuit.start(state.num_arms, pieces, state.dtype))
+
+    def after_pull(self, state: Statistics, arm: Array) -> Self:
+        if self.furthest is None:
+            return self
+        contest = self.contest(state.point()[0], state.goal)
+        return dataclasses.replace(self, furthest=self.furthest.advance(contest))
+
+    def glr(self, state: Statistics, recommend: str, key: Array, ridge: Any) -> tuple[Array, Array]:
+        """The recommended answer and its evidence: the cost of its cheapest piece so far."""
+        point, weights = state.point(ridge)
+        contest = self.contest(point, state.goal)
+        if recommend == "instant_furthest":
+            index, evidence = contest.best_suited(weights)
+        else:
+            index = self.furthest.answer if recommend == "furthest" else contest.greedy  # type: ignore[union-attr]
+            evidence, _ = contest.alternatives(index).closest(weights)
+        return contest.answer(index), jnp.where(jnp.isnan(state.totals).any(), jnp.nan, evidence)
+
+    def start_following(self, state: Statistics) -> Any:
+        """What `optimal_weights` hands from one round to the next."""
+        return None
+
+    def optimal_weights(self, state: Statistics, memory: Any, key: Array) -> tuple[Array, Any]:
+        """Nearly the optimal allocation of the estimate, if the run began with `furthest`."""
+        return self.furthest.weights, memory  # type: ignore[union-attr]
+
+    def blank_answer(self, state: Statistics) -> Array:
+        form = jax.eval_shape(state.goal.answer, jnp.zeros(state.problem.num_values, state.dtype))
+        return jnp.zeros(form.shape, bool if form.dtype == bool else jnp.int32)
+
+    def public_answer(self, goal: Any, answer: Array) -> Array:
+        return answer
+
+    def accepted_answer(self, state: Statistics, answer: Array) -> tuple[Array, Any]:
+        """The answer of a user's rule in the form of a run, and whether it exists."""
+        blank = self.blank_answer(state)
+        if answer.shape != blank.shape:
+            raise ValueError(
+                f"assess must give an answer of shape {blank.shape}, got shape {answer.shape}"
+            )
+        kept = answer.astype(blank.dtype)
+        return kept, (kept == answer).all() & state.goal.exists(kept, state.problem.num_values)
+
+
+@Program
+def _races(bandit: Any, goal: Any) -> tuple[Array, Array, Array]:
+    def races(bandit: Any) -> tuple[Array, Array, Array]:
+        rows, margins, _ = goal.pieces(bandit.values, jnp.asarray(goal.answer(bandit.values)))
+        # A piece is as far away as its widest margin.
+        widest = margins.argmax(1, keepdims=True)
+        rows = jnp.take_along_axis(rows, widest[..., None], 1)[:, 0]
+        return margins.max(1), *bandit.noise_along(rows)
+
+    return (jax.vmap(races) if bandit.batch_shape else races)(bandit)

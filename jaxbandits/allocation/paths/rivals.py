@@ -1,0 +1,121 @@
+"""`Best` on a linear model, where each piece is one rival and needs no Jacobian."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandits.allocation.contest import Contest
+from jaxbandits.allocation.paths import halfspaces
+from jaxbandits.allocation.paths.general import General
+from jaxbandits.goals import Best, Pieces
+from jaxbandits.models.fit import Fit
+from jaxbandits.models.linear_alternatives import LinearAlternatives, LinearPoint
+from jaxbandits.models.statistics import Statistics
+from jaxbandits.numerics.linalg import dot
+from jaxbandits.numerics.pytrees import namespace, pytree
+
+
+@pytree
+class RivalContest(Contest):
+    point: LinearPoint
+    goal: Best
+
+    @property
+    def num_pieces(self) -> int:
+        return len(self.point.answers)
+
+    @property
+    def greedy(self) -> Array:
+        return self.point.values[self.answers].argmax().astype(jnp.int32)
+
+    @property
+    def is_posed(self) -> Array:
+        return self.goal.is_posed(self.point.values)
+
+    def correct(self) -> Array:
+        return self.goal.correct_answers(self.point.values)
+
+    def priorities(self) -> Array:
+        """It errs by rounding on the side of keeping an answer; its pieces have the last word."""
+        point, values = self.point, self.point.values
+        if len(self.answers) == 1:
+            return jnp.zeros_like(values[:1])
+        rounding = (
+            16 * jnp.finfo(values.dtype).eps * dot(abs(point.answers), abs(point.theta)).max()
+        )
+        kept = self.goal.margin(values, values.max()) >= -rounding
+        return jnp.where(kept | (values == values.max()), values, -jnp.inf)
+
+    def answer(self, index: Array) -> Array:
+        return (self.answers[0] if len(self.answers) == 1 else index).astype(jnp.int32)
+
+    def alternatives(self, index: Array) -> LinearAlternatives:
+        point, goal, answer = self.point, self.goal, self.answer(index)
+        own, eps = point.answers[answer][None, :], jnp.finfo(point.theta.dtype).eps
+        directions, counted = own - goal.discount(point.answers), point.frame.rivals_of(answer)
+        if goal.multiplicative:
+            # An answer that is exactly 1 − ε times its rival is never beaten by it.
+            counted &= (abs(directions) > 2 * eps * abs(own)).any(-1) | (goal.epsilon == 0)
+        margins = dot(directions, point.theta) + (0 if goal.multiplicative else goal.epsilon)
+        tied = abs(margins) <= 2 * eps * dot(abs(directions), abs(point.theta))
+        return point.beyond(
+            Pieces(directions[:, None], jnp.where(tied, 0, margins)[:, None], counted)
+        )
+
+
+@pytree
+class Rivals(General):
+    def contest(self, point: Any, goal: Any, answer: Array | None = None) -> RivalContest:
+        everyone = goal.candidates(point.answers[:, 0])
+        return RivalContest(point, goal, everyone if answer is None else answer[None])
+
+    def races(self, bandit: Any, goal: Any) -> tuple[Any, Any, Any]:
+        xp, answers, theta = namespace(bandit, goal), bandit.answers, bandit.theta[..., None]
+        best = xp.take_along_axis(answers, dot(answers, theta).argmax(-2, keepdims=True), -2)
+        copies = (answers == best).all(-1, keepdims=True)
+        directions = xp.where(copies, 0, best - goal.discount(answers))
+        margins = goal.margin(dot(directions, theta)[..., 0], 0)
+        return margins, *bandit.noise_toward(directions, abs(best) + abs(answers))
+
+    def glr(self, state: Statistics, recommend: str, key: Array, ridge: Any) -> tuple[Array, Array]:
+        fit, goal = state.fit(ridge), state.goal
+        if recommend == "instant_furthest":
+            answer, evidence = instant_furthest(fit, goal)
+        else:
+            answer = fit.values.argmax() if recommend == "greedy" else self.furthest.answer  # type: ignore[union-attr]
+            evidence, _ = closest(fit, goal, answer)
+        return answer, jnp.where(goal.is_posed(fit.values), evidence, 0)
+
+
+def closest(fit: Fit, goal: Best, answer: Array) -> tuple[Array, Array]:
+    """The least divergence at which `answer` is wrong, and the parameter that attains it."""
+    if fit.frame.parameter_set is None:
+        return halfspaces.closest(fit.frame, goal, fit.design, fit.parameter, answer)
+    return _closest_in_set(fit, goal, answer)
+
+
+def instant_furthest(fit: Fit, goal: Best) -> tuple[Array, Array]:
+    """The correct answer whose closest alternative is furthest, and its divergence."""
+    if fit.frame.parameter_set is None:
+        answer, evidence = halfspaces.instant_furthest(fit.frame, goal, fit.design, fit.parameter)
+    else:
+        answer, evidence = _instant_furthest_in_set(fit, goal)
+    return jnp.where(goal.is_posed(fit.values), answer, fit.values.argmax()), evidence
+
+
+@jax.jit
+def _closest_in_set(fit: Fit, goal: Best, answer: Array) -> tuple[Array, Array]:
+    contest = Rivals().contest(LinearPoint.in_frame(fit.frame, fit.parameter), goal)
+    divergence, move = contest.alternatives(answer).closest(fit.weights)
+    return divergence, fit.parameter - move
+
+
+@jax.jit
+def _instant_furthest_in_set(fit: Fit, goal: Best) -> tuple[Array, Array]:
+    values = fit.values
+    # Starting from no evidence, the search visits each correct answer, and compiles one QP.
+    first = values.argmax(), jnp.zeros_like(values[0])
+    ceilings = jnp.where(goal.correct_answers(values), jnp.inf, 0).astype(values.dtype)
+    return halfspaces.search_answers(lambda x: closest(fit, goal, x)[0], first, ceilings)

@@ -1,0 +1,167 @@
+"""`Best` and `TopM` on independent arms, where each piece is a swap of two arms."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbandits.allocation.paths import swap_solver
+from jaxbandits.allocation.paths.general import General
+from jaxbandits.allocation.paths.halfspaces import search_answers
+from jaxbandits.allocation.paths.leaders import Leaders, members
+from jaxbandits.allocation.paths.swap_pursuit import SwapPursuit
+from jaxbandits.allocation.search import Request, Solution
+from jaxbandits.families.swaps import Side, Swap, swap
+from jaxbandits.models.statistics import Statistics
+from jaxbandits.numerics import random
+from jaxbandits.numerics.ownership import holds_users_code
+from jaxbandits.numerics.pytrees import namespace, pytree
+
+# Keeps the choice of an answer among ties apart from the sampling rule's, which shares the key.
+_ANSWER_SALT = 7
+
+
+def swaps_against(state: Statistics, arms: Array) -> Swap:
+    """The cheapest way for each arm to come to beat `arms`, () or (m,), by ε: (K,) or (m, K)."""
+    own = Side(state.problem.family, state.counts, state.means)
+    return _swap(jax.tree.map(lambda values: values[arms][..., None], own), own, state.goal.epsilon)
+
+
+def _swap(falling: Side, rising: Side, epsilon: Array) -> Swap:
+    # One trace serves the sampling and the stopping rule, but it would outlive a user's change.
+    return (swap if holds_users_code(falling) else _traced_swap)(falling, rising, epsilon)
+
+
+_traced_swap = jax.jit(swap)
+
+
+@pytree
+class BestArm(General):
+    recommendations = ("instant_furthest", "greedy")
+    swaps_arms = True
+
+    def union(self, problem: Any, goal: Any) -> tuple[int, int]:
+        return max(goal.size * (problem.num_arms - goal.size), 1), 2
+
+    def races(self, bandit: Any, goal: Any) -> tuple[Any, Any, Any]:
+        """Only the narrowest."""
+        means, variances, m = bandit.means, bandit.family.variance(bandit.means), goal.size
+        xp = namespace(means, variances, goal)
+        ranked = xp.sort(means, axis=-1)[..., ::-1]
+        last_in, first_out = (ranked[..., [min(x, bandit.num_arms - 1)]] for x in (m - 1, m))
+        margin = last_in - first_out + (goal.epsilon if m < bandit.num_arms else np.inf)
+        racing = (means == last_in) | (means == first_out)
+        variance = xp.where(racing, variances, 0).max(-1, keepdims=True)
+        return margin, xp.maximum(abs(last_in), abs(first_out)), xp.sqrt(variance)
+
+    def solve(self, bandit: Any, goal: Any, request: Request) -> Solution:
+        solution = swap_solver.solve(bandit, goal, request)
+        return solution._replace(answer=self._shaped(solution.answer))
+
+    def closest(self, bandit: Any, goal: Any, answer: Array, weights: Array) -> tuple[Array, Array]:
+        return swap_solver.closest(bandit, goal, answer, weights)
+
+    def best_suited(self, bandit: Any, goal: Any, weights: Array) -> Array:
+        if goal.size == 1:
+            return self._shaped(swap_solver.furthest_arm_under(bandit, goal.epsilon, weights))
+        return swap_solver.top_arms(bandit.means, goal.size)
+
+    def _shaped(self, arms: Array) -> Array:
+        return arms[0]
+
+    def start(self, state: Statistics, *, furthest: bool) -> Self:
+        return self
+
+    def leaders(self, state: Statistics, key: Array) -> tuple[Array, Array]:
+        """The empirical best arms as indices, () or (m,), and as a mask."""
+        best = random.argmax(state.ranked_means, key, salt=_ANSWER_SALT)
+        return best, jnp.arange(state.num_arms, dtype=jnp.int32) == best
+
+    def answer_of(self, inside: Array) -> Array:
+        """The answer of a run, from the mask of its arms."""
+        return inside.argmax()
+
+    def glr(self, state: Statistics, recommend: str, key: Array, ridge: Any) -> tuple[Array, Array]:
+        arms = jnp.arange(state.num_arms, dtype=jnp.int32)
+
+        def costs(arm: Array) -> Array:
+            return jnp.where(arms == arm, jnp.inf, swaps_against(state, arm).cost)
+
+        greedy, _ = self.leaders(state, key)
+        against_greedy = costs(greedy)
+        first = greedy, against_greedy.min()
+        if recommend == "greedy":
+            return first
+
+        def search() -> tuple[Array, Array]:
+            # Two rivals rule most other arms out: the greedy arm, and its own cheapest rival.
+            own = Side(state.problem.family, state.counts, state.means)
+            rival = against_greedy.argmin().astype(jnp.int32)
+            theirs = jax.tree.map(lambda x: jnp.stack([x[greedy], x[rival]])[:, None], own)
+            by_greedy, by_rival = _swap(own, theirs, state.goal.epsilon).cost
+            ceilings = jnp.where(arms == rival, by_greedy, jnp.minimum(by_greedy, by_rival))
+            ceilings = jnp.where(arms == greedy, 0, ceilings)
+            return search_answers(lambda arm: costs(arm).min(), first, ceilings)
+
+        return jax.lax.cond(state.goal.epsilon > 0, search, lambda: first)
+
+    def start_following(self, state: Statistics) -> SwapPursuit:
+        return SwapPursuit.start(state.num_arms, state.goal.size, state.dtype)
+
+    def optimal_weights(self, state: Statistics, memory: Any, key: Array) -> tuple[Array, Any]:
+        family = state.problem.family
+        # Until every arm has a mean, all are held to be tied.
+        means = jnp.where((state.pulls > 0).all(), state.means, family.typical(0.5))
+        return memory.advance(family, means, state.goal.epsilon, self.leaders(state, key)[1])
+
+
+@pytree
+class TopArms(BestArm):
+    """In a run an answer is a mask, and the empirical top m is kept up to date."""
+
+    top: Any = None
+
+    recommendations = ("greedy",)
+
+    def _shaped(self, arms: Array) -> Array:
+        return arms
+
+    def start(self, state: Statistics, *, furthest: bool) -> Self:
+        return type(self)(top=Leaders.start(state.num_arms, state.goal.size))
+
+    def after_pull(self, state: Statistics, arm: Array) -> Self:
+        return type(self)(top=self.top.after_pull(arm, state.ranked_means))
+
+    def leaders(self, state: Statistics, key: Array) -> tuple[Array, Array]:
+        if state.goal.size == 1:
+            return super().leaders(state, key)
+        return members(self.top.inside, state.goal.size), self.top.inside
+
+    def answer_of(self, inside: Array) -> Array:
+        return inside
+
+    def glr(self, state: Statistics, recommend: str, key: Array, ridge: Any) -> tuple[Array, Array]:
+        inside = self.top.inside
+        costs = swaps_against(state, members(inside, state.goal.size)).cost
+        return inside, jnp.where(inside[None, :], jnp.inf, costs).min()
+
+    def blank_answer(self, state: Statistics) -> Array:
+        return jnp.zeros(state.num_arms, bool)
+
+    def public_answer(self, goal: Any, answer: Array) -> Array:
+        return members(answer, goal.size)
+
+    def accepted_answer(self, state: Statistics, answer: Array) -> tuple[Array, Any]:
+        count, size = state.num_arms, state.goal.size
+        if answer.shape not in ((count,), (size,)):
+            raise ValueError(
+                f"for TopM({size}), assess must give a mask of the {count} arms, or {size} "
+                f"indices; got shape {answer.shape}"
+            )
+        if len(answer) == count:
+            inside, plain = answer != 0, ((answer == 0) | (answer == 1)).all()
+        else:
+            inside, plain = jnp.isin(jnp.arange(count), answer), jnp.array(True)
+        return inside, plain & (inside.sum() == size)

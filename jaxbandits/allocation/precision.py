@@ -1,0 +1,139 @@
+"""Whether a floating type can hold a problem, and a way up to float64 for one that it cannot.
+
+A problem's *blur* is its rounding error as a share of the least thing that has to be told apart:
+a margin between two answers, or the thinnest direction that the arms span.
+"""
+
+import functools
+import inspect
+import warnings
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxbandits.allocation.paths import path_for
+from jaxbandits.goals import Best, TopM
+from jaxbandits.models.independent import Bandit
+from jaxbandits.models.linear import LinearBandit, LinearProblem
+from jaxbandits.numerics.checks import Valid, require
+from jaxbandits.numerics.linalg import least_singular_share
+from jaxbandits.numerics.pytrees import cast_numbers, float_dtype, is_traced, namespace, under_trace
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Above the first blur float64 takes over where it can. Above the second no result is trusted.
+_WIDEN, _TRUST = 1e-3, 1e-2
+# No run settles a margin of fewer standard errors than this, so rounding cannot spoil it.
+_LEAST_SETTLED = 10
+# The length of a run, where none is given.
+USUAL_PULLS = 10**6
+
+
+def blur(subject: Any, goal: Any, pulls: Any = None) -> Any:
+    """The blur of each instance, in the type that JAX would give it. It checks the input.
+
+    With `pulls`, a margin counts only as far as that many could measure it. No goal means regret.
+    """
+    dtype = float_dtype(subject)
+    subject, goal = jax.tree.map(_without_derivative, (subject, goal))
+    wide = dtype if namespace(subject) is jnp else np.float64
+    # Digits that the caller's own arrays lack are rounding, and not a thin direction.
+    given = np.float32 if _is_single(getattr(subject, "arms", None)) else wide
+    subject, _ = subject.checked(wide)
+    eps, linear = np.finfo(dtype).eps, isinstance(subject, LinearBandit | LinearProblem)
+    found = eps / least_singular_share(subject.arms, given) if linear else np.float32(0)
+    if not isinstance(subject, Bandit | LinearBandit):
+        return found
+    if goal is None:
+        subject, goal = subject.for_regret(), Best()
+    goal, _ = goal.checked(wide)
+    margins, sizes, spreads = path_for(subject.problem, goal).races(subject, goal)
+    xp = namespace(margins, pulls)
+    margins, sizes, spreads = map(xp.asarray, (margins, sizes, spreads))
+    with np.errstate(all="ignore"):
+        tied = margins <= 2 * np.finfo(margins.dtype).eps * sizes
+        unsettled = _LEAST_SETTLED * spreads / xp.sqrt(USUAL_PULLS if pulls is None else pulls)
+        least = xp.where(tied | (pulls is not None), xp.maximum(margins, unsettled), margins)
+        # Nothing separates copies of an answer, or equal arms without noise.
+        shares = xp.where(tied & (spreads == 0), 0, eps * sizes / least)
+    return xp.maximum(found, shares.max(-1))
+
+
+def _without_derivative(leaf: Any) -> Any:
+    return jax.lax.stop_gradient(leaf) if isinstance(leaf, jax.core.Tracer) else leaf
+
+
+def _is_single(array: Any) -> bool:
+    return getattr(array, "dtype", None) == np.float32
+
+
+def require_sharp(subject: Any, goal: Any, pulls: Any = None) -> Valid:
+    sharp = ~(blur(subject, goal, pulls) > _TRUST)
+    return require(sharp, too_coarse(float_dtype(subject)), batch_ndim=np.ndim(sharp))
+
+
+def warn_unless_sharp(subject: Any, goal: Any) -> Any:
+    """A flag for each instance, for results that have one of their own to clear."""
+    sharp = ~(blur(subject, goal) > _TRUST)
+    if not is_traced(sharp) and not sharp.all():
+        warnings.warn(too_coarse(float_dtype(subject)), stacklevel=5)
+    return sharp
+
+
+def too_coarse(dtype: Any) -> str:
+    remedy = "centre and rescale the features or the rewards"
+    if dtype != np.float64:
+        remedy += ', or call jax.config.update("jax_enable_x64", True) and pass float64 arrays'
+    return (
+        f"{dtype} is too coarse here: the values are huge beside their differences, or the "
+        f"features are nearly dependent; {remedy}"
+    )
+
+
+def needs_float64(subject: Any, goal: Any, pulls: Any = None) -> bool:
+    """For concrete input, outside any trace. What is invalid is left to the caller's checks."""
+    if float_dtype(subject) == np.float64:
+        return False
+    try:
+        return bool(np.any(blur(subject, goal, pulls) > _WIDEN))
+    except (ValueError, TypeError, AttributeError):
+        return False
+
+
+def widening(function: F) -> F:
+    """Makes a whole call in float64 if its `bandit` or `problem` needs that and none is traced.
+
+    Results come back in the type asked for. Only host code may change JAX's precision.
+    """
+    signature = inspect.signature(function)
+    name = "bandit" if "bandit" in signature.parameters else "problem"
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **named: Any) -> Any:
+        bound = signature.bind(*arguments, **named)
+        bound.apply_defaults()
+        given = bound.arguments
+        pulls = given.get("max_pulls", given.get("horizon"))
+        if under_trace(arguments, list(named.values())):
+            return function(*arguments, **named)
+        goal = TopM(given["m"]) if "m" in given else given.get("goal")
+        if not needs_float64(given[name], goal, pulls):
+            return function(*arguments, **named)
+        with jax.enable_x64(True):
+            given[name] = cast_numbers(given[name], np.float64)
+            result = jax.device_get(function(*bound.args, **bound.kwargs))
+        return result.narrowed() if hasattr(result, "narrowed") else narrowed(result)
+
+    return call  # type: ignore[return-value]
+
+
+def narrowed(tree: Any) -> Any:
+    def narrow(leaf: Any) -> Any:
+        if not isinstance(leaf, np.ndarray):
+            return leaf
+        return jnp.asarray(leaf, np.float32 if leaf.dtype.kind == "f" else None)
+
+    return jax.tree.map(narrow, tree)

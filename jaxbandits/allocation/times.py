@@ -1,0 +1,217 @@
+"""How many pulls a goal needs, how to share them, and what would make an answer wrong."""
+
+import functools
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandits.allocation.arguments import (
+    answer_unless_invalid,
+    checked_answer,
+    checked_floor,
+    checked_start,
+    checked_weights,
+    each_instance,
+    unless_invalid,
+)
+from jaxbandits.allocation.paths import path_for
+from jaxbandits.allocation.precision import narrowed, warn_unless_sharp, widening
+from jaxbandits.allocation.search import Request
+from jaxbandits.goals import Goal
+from jaxbandits.models.checks import AnyBandit, checked_with_goal
+from jaxbandits.numerics.checks import Valid, require, require_choice, require_scalar
+from jaxbandits.numerics.maximin_solver import aim_within, default_tolerance
+from jaxbandits.numerics.programs import Program
+from jaxbandits.numerics.pytrees import Numeric, float_dtype, pytree, real_array, unstack
+
+
+@pytree
+class Allocation:
+    """The cheapest way to settle a goal. A stack adds a leading axis to every field.
+
+    Attributes:
+        time: The characteristic time T. As δ falls, about T ln(1/δ) pulls are needed. It is the
+            time that `weights` achieve, so the optimum lies between (1 − gap) time and time.
+        weights: Each arm's share of the pulls, (K,). Even if the time is 0 or infinite.
+        answer: The furthest answer: the correct one that is cheapest to confirm.
+        gap: A relative duality gap, over all correct answers.
+        converged: Whether the input was valid, its precision enough, and the gap within the
+            tolerance.
+    """
+
+    time: Array
+    weights: Array
+    answer: Array
+    gap: Array
+    converged: Array
+
+
+@pytree
+class Alternative:
+    """The nearest parameter at which an answer is wrong.
+
+    Attributes:
+        parameter: θ (d,) for a linear bandit, or the means (K,). NaN if there is none.
+        divergence: Σ weights[a] KL(true law of a, its law there). Infinite if there is none.
+    """
+
+    parameter: Array
+    divergence: Array
+
+    def narrowed(self) -> "Alternative":
+        """A parameter that took float64 to find would be another once rounded."""
+        return Alternative(self.parameter, narrowed(self.divergence))
+
+
+@widening
+def optimal_allocation(
+    bandit: AnyBandit,
+    goal: Goal,
+    *,
+    polish: bool = True,
+    floor: Numeric = None,
+    tolerance: Numeric = None,
+    answer: Numeric = None,
+    start: Numeric = None,
+) -> Allocation:
+    """Solves 1/T = max over correct answers and weights of the closest alternative's divergence.
+
+    It works under `jit` and `vmap`, and the time and weights have derivatives in every number of
+    the bandit and the goal. Invalid input raises, or if traced gives NaN and `converged=False`.
+
+    Args:
+        bandit: A `LinearBandit` or a `Bandit`, or a stack of them.
+        goal: What to identify.
+        polish: Whether Newton steps finish the projected gradient. `Best` and `TopM` on
+            independent arms always take Newton steps.
+        floor: The least share of each arm, at most 1/K.
+        tolerance: The largest gap that counts as converged. The default is 1e-6, or 1e-3 in
+            float32 or without `polish`.
+        answer: The answer to confirm, in place of the furthest. If it is wrong, T is infinite.
+        start: Weights (K,) for the solver to start from, such as those of a nearby instance.
+
+    Jourdan and Degenne, "Choosing Answers in ε-Best-Answer Identification for Linear Bandits",
+    ICML 2022.
+
+    Example:
+        best = jb.optimal_allocation(jb.instances.hard(), jb.Best(0.05, kind="multiplicative"))
+        assert abs(best.time - 28.06) < 0.05 and best.answer == 2  # not the best arm
+    """
+    require_choice("polish", polish, (True, False))
+    bandit, goal, valid, sharp = _checked(bandit, goal)
+    dtype = float_dtype(bandit)
+    floor, floor_valid = checked_floor(floor, bandit.problem.num_arms, dtype)
+    tolerance = default_tolerance(dtype, polish=polish) if tolerance is None else tolerance
+    require_scalar("tolerance", tolerance)
+    tolerance = real_array("tolerance", tolerance, dtype)
+    in_range = (tolerance > 0) & (tolerance < 1)
+    valid = valid & floor_valid & require(in_range, "tolerance must be in (0, 1)", got=tolerance)
+    (answer, answer_valid), (start, start_valid) = (
+        checked_answer(answer, bandit, goal),
+        checked_start(start, bandit),
+    )
+    valid = valid & answer_valid & start_valid
+    return _allocate(bandit, goal, floor, tolerance, (answer, start, valid, sharp), polish=polish)
+
+
+def characteristic_time(
+    bandit: AnyBandit,
+    goal: Goal,
+    *,
+    polish: bool = True,
+    floor: Numeric = None,
+    tolerance: Numeric = None,
+) -> Array:
+    """The time of `optimal_allocation`, or NaN where that did not converge."""
+    best = optimal_allocation(bandit, goal, polish=polish, floor=floor, tolerance=tolerance)
+    return unless_invalid(best.converged, best.time)
+
+
+@widening
+def closest_alternative(
+    bandit: AnyBandit, goal: Goal, answer: Numeric, weights: Numeric
+) -> Alternative:
+    """The parameter that `weights` find hardest to tell from the truth, with `answer` wrong.
+
+    The weights (K,) may be shares or counts of pulls, and the divergence is proportional to
+    them. It is 0 if the answer is wrong already, or if the weighted arms cannot tell it from a
+    rival. A stack takes one answer and one set of weights for all instances, or one for each.
+    """
+    bandit, goal, valid, sharp = _checked(bandit, goal)
+    answer, answer_valid = checked_answer(real_array("answer", answer), bandit, goal)
+    weights, weights_valid = checked_weights(weights, bandit)
+    return _closest(bandit, goal, answer, weights, valid & sharp & answer_valid & weights_valid)
+
+
+@widening
+def allocation_time(
+    bandit: AnyBandit, goal: Goal, weights: Numeric, *, answer: Numeric = None
+) -> Array:
+    """The time that sampling in proportion to `weights` (K,) achieves: at least the optimal T.
+
+    It is that of confirming `answer`, or by default the correct answer that suits the weights
+    best. It is infinite if they can never confirm it, and NaN for traced input that is invalid.
+    """
+    bandit, goal, valid, sharp = _checked(bandit, goal)
+    answer, answer_valid = checked_answer(answer, bandit, goal)
+    weights, weights_valid = checked_weights(weights, bandit)
+    return _achieved(bandit, goal, answer, weights, valid & sharp & answer_valid & weights_valid)
+
+
+def _checked(bandit: Any, goal: Any) -> tuple[Any, Any, Valid, Valid]:
+    """The last flag is whether the precision is enough."""
+    return *checked_with_goal(bandit, goal), warn_unless_sharp(bandit, goal)
+
+
+def _rehearse(bandit: Any, goal: Any, *_: Any) -> Any:
+    """Calls whatever may be a user's code."""
+    bandit = unstack(bandit, 0) if bandit.batch_shape else bandit
+    values, means, family = bandit.values, bandit.means, bandit.problem.family
+    answer = jnp.asarray(goal.answer(values))
+    laws = family.kl(means, means[::-1]), family.variance(means), family.lowest, family.highest
+    return goal.table(values, answer), goal.candidates(values), laws
+
+
+_compiled = functools.partial(Program, rehearse=_rehearse)
+
+
+@_compiled
+def _allocate(
+    bandit: Any, goal: Any, floor: Any, tolerance: Array, own: Any, *, polish: bool
+) -> Allocation:
+    def allocate(bandit: Any, answer: Any, start: Any, valid: Array, sharp: Array) -> Allocation:
+        aim = aim_within(tolerance, tolerance.dtype, polish=polish)
+        request = Request(aim, floor, answer, start, polish)
+        time, weights, answer, gap = path_for(bandit.problem, goal).solve(bandit, goal, request)
+        time, weights, gap = (unless_invalid(valid, value) for value in (time, weights, gap))
+        converged = (gap <= tolerance) & ~jnp.isnan(time) & sharp
+        return Allocation(time, weights, answer_unless_invalid(valid, answer), gap, converged)
+
+    return each_instance(allocate, bandit, *own)
+
+
+@_compiled
+def _closest(bandit: Any, goal: Any, answer: Array, weights: Array, valid: Array) -> Alternative:
+    def closest(bandit: Any, answer: Array, weights: Array, valid: Array) -> Alternative:
+        found = path_for(bandit.problem, goal).closest(bandit, goal, answer, weights)
+        return Alternative(*(unless_invalid(valid, value) for value in found))
+
+    return each_instance(closest, bandit, answer, weights, valid)
+
+
+@_compiled
+def _achieved(bandit: Any, goal: Any, answer: Array | None, weights: Array, valid: Array) -> Array:
+    def achieved(bandit: Any, answer: Array | None, weights: Array, valid: Array) -> Array:
+        path, shares = (
+            path_for(bandit.problem, goal),
+            weights / jnp.where(weights.any(), weights.sum(), 1),
+        )
+        if answer is None:
+            answer = path.best_suited(*jax.lax.stop_gradient((bandit, goal, shares)))
+        _, divergence = path.closest(bandit, goal, answer, shares)
+        finite = (divergence != 0) & ~jnp.isinf(divergence)
+        limit = jnp.where(divergence == 0, jnp.inf, 0)
+        return unless_invalid(valid, jnp.where(finite, 1 / jnp.where(finite, divergence, 1), limit))
+
+    return each_instance(achieved, bandit, answer, weights, valid)

@@ -1,1 +1,0 @@
-"""How hard a problem is: closest alternatives, optimal allocations and lower bounds."""

@@ -1,0 +1,74 @@
+"""Rewards of 0 or 1."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandits.families.family import ClosedForm, floats
+from jaxbandits.families.swaps import Interval, Side, Swap
+from jaxbandits.numerics import quantiles, random
+from jaxbandits.numerics.cubics import mirrored_ramp_root
+from jaxbandits.numerics.entropy import relative_entropy
+from jaxbandits.numerics.entropy_inverse import binary_decay
+from jaxbandits.numerics.gamma import beta
+from jaxbandits.numerics.pytrees import Numeric, pytree
+
+
+@pytree
+class Bernoulli(ClosedForm):
+    """Rewards of 0 or 1, such as cures or clicks. Means lie in [0, 1], with a uniform prior."""
+
+    lowest = 0.0
+    highest = 1.0
+    is_convex = is_binary = True
+    _means = "between 0 and 1"
+    _rewards = "0 or 1"
+
+    def shifted_divergence(self, p: Array, q: Array, shift: Array, complement: Array) -> Array:
+        return relative_entropy(p, q, shift) + relative_entropy(1 - p, complement, -shift)
+
+    def variance(self, mean: Numeric) -> Array:
+        (p,) = floats(mean, on_host=True)
+        return p * (1 - p)
+
+    def in_support(self, reward: Any) -> Any:
+        return (reward == 0) | (reward == 1)
+
+    def _invert(self, p: Array, level: Array, upward: bool) -> Array:
+        if upward:
+            return p - (1 - p) * jnp.expm1(-binary_decay(p, 1 - p, level))
+        return p * jnp.exp(-binary_decay(1 - p, p, level))
+
+    def _swap(self, falling: Side, rising: Side, epsilon: Array) -> Swap:
+        span = Interval.of(falling, rising, epsilon)
+        low, low_scale = span.ramp(span.least_x + span.least_rise, span.least_y)
+        high, high_scale = span.ramp(span.least_fall + span.least_room, span.least_room + epsilon)
+        return span.swap_at(mirrored_ramp_root(low, high, span.ratio * high_scale / low_scale))
+
+    def noise(self, words: random.Words, dtype: Any) -> Array:
+        return random.uniform(words, dtype)
+
+    def reward(self, mean: Array, noise: Array) -> Array:
+        return (noise < mean).astype(mean.dtype)
+
+    def total_reward(self, generator: Any, means: Any, pulls: Any) -> Any:
+        return generator.binomial(pulls, means)
+
+    def hoeffding_radius(self, level: Array) -> Array:
+        return 0.5 * jnp.sqrt(2 * level)
+
+    def smoothed_means(self, pulls: Array, totals: Array) -> Array:
+        return (totals + 0.5) / (pulls + 1)
+
+    def posterior_sample(self, key: Array, pulls: Array, totals: Array) -> Array:
+        return beta(random.key_words(key), *_shapes(pulls, totals))
+
+    def posterior_quantile(self, tail: Array, pulls: Array, totals: Array) -> Array:
+        return quantiles.beta_upper_quantile(
+            *_shapes(pulls, totals), jnp.broadcast_to(tail, pulls.shape)
+        )
+
+
+def _shapes(pulls: Array, totals: Array) -> tuple[Array, Array]:
+    return 1 + totals, 1 + jnp.maximum(pulls - totals, 0)

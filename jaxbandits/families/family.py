@@ -1,0 +1,261 @@
+"""What a family gives, all derived here from its divergence and its draws."""
+
+import dataclasses
+import functools
+import math
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbandits.families.calibration import exponential_calibration
+from jaxbandits.families.swaps import Side, Swap, searched_swap
+from jaxbandits.numerics import random
+from jaxbandits.numerics.checks import Valid, require, require_finite
+from jaxbandits.numerics.ownership import overridden
+from jaxbandits.numerics.pytrees import Numeric, float_dtype, is_traced, namespace, real_array
+from jaxbandits.numerics.roots import bisect, slope_of
+
+
+class Family:
+    """A one-parameter exponential family of rewards, indexed by its mean.
+
+    Subclass it as a `@jb.pytree`, and write `divergence` and `sample`, both elementwise. The
+    variance, confidence bounds and closest alternatives are derived from them. A field is one
+    number or one for each arm. `jb.check_family` tests the result.
+
+    Attributes:
+        lowest, highest: The ends of the range of means. Set those that are finite.
+
+    Example:
+        @jb.pytree
+        class Geometric(jb.Family):  # the trials up to the first success
+            lowest = 1.0
+
+            def divergence(self, mean, other):
+                failures = (mean - 1) * jnp.log((mean - 1) / (other - 1))
+                return failures - mean * jnp.log(mean / other)
+
+            def sample(self, key, mean):
+                return jax.random.geometric(key, 1 / mean)
+    """
+
+    lowest: ClassVar[float] = -math.inf
+    highest: ClassVar[float] = math.inf
+    # What closed forms and proofs may rely on. Convex means d(p, q) in q, which few families are.
+    is_convex: ClassVar[bool] = False
+    is_quadratic: ClassVar[bool] = False
+    is_binary: ClassVar[bool] = False
+    # The valid means and rewards, in words, where the range does not say it all.
+    _means: ClassVar[str] = ""
+    _rewards: ClassVar[str] = ""
+
+    def divergence(self, mean: Numeric, other: Numeric) -> Array:
+        """The KL divergence d(mean, other) from the law with one mean to the law with the other."""
+        raise NotImplementedError
+
+    def sample(self, key: Array, mean: Numeric) -> Array:
+        """One reward from the law with this mean."""
+        raise NotImplementedError
+
+    def posterior_sample(self, key: Array, pulls: Array, totals: Array) -> Array:
+        """Optional, for Thompson sampling: a draw of each arm's mean, (K,), or inf before a pull."""
+        raise self.lacks("posterior_sample(key, pulls, totals)")
+
+    def posterior_quantile(self, tail: Array, pulls: Array, totals: Array) -> Array:
+        """Optional, for Bayes-UCB: what each pulled arm's mean exceeds with probability `tail`."""
+        raise self.lacks("posterior_quantile(tail, pulls, totals)")
+
+    def variance(self, mean: Numeric) -> Array:
+        """The variance of a reward with this mean: one over the curvature of the divergence."""
+        family, p = self.cast(mean)
+        p = family.inside(p)
+        return 1 / slope_of(slope_of(lambda q: family.divergence(p, q)))(p)
+
+    def in_range(self, mean: Any) -> Any:
+        """Whether the family has a law with this mean."""
+        return namespace(mean).isfinite(mean) & (mean >= self.lowest) & (mean <= self.highest)
+
+    def in_support(self, reward: Any) -> Any:
+        """Whether some law of the family can give this reward."""
+        return Family.in_range(self, reward)
+
+    def upper_bound(self, mean: Numeric, level: Numeric) -> Array:
+        """The largest q with d(mean, q) ≤ level. The level may be inf; below 0 it counts as 0."""
+        return _bound(True, *self.cast(mean, level))
+
+    def lower_bound(self, mean: Numeric, level: Numeric) -> Array:
+        """The smallest q with d(mean, q) ≤ level. The level may be inf; below 0 it counts as 0."""
+        return _bound(False, *self.cast(mean, level))
+
+    # The rest serves the package, whose own families replace much of it with closed forms.
+
+    def kl(self, mean: Numeric, other: Numeric) -> Array:
+        """`divergence` for any numbers, at the ends of the range too."""
+        family, p, q = self.cast(mean, other)
+        return family.shifted_divergence(p, q, q - p, 1 - q)
+
+    def shifted_divergence(self, p: Array, q: Array, shift: Array, complement: Array) -> Array:
+        """d(p, q) once `cast`, for a caller who knows q − p and 1 − q better than q does."""
+        divergence = jnp.maximum(self.divergence(self.inside(p), self.inside(q)), 0)
+        return jnp.where(((q <= self.lowest) | (q >= self.highest)) & (p != q), jnp.inf, divergence)
+
+    def _invert(self, p: Array, level: Array, upward: bool) -> Array:
+        """The value of a confidence bound. `_bound` gives it derivatives."""
+        end, sign, info = *((self.highest, 1) if upward else (self.lowest, -1)), jnp.finfo(p.dtype)
+        p, least = jnp.clip(p, self.lowest, self.highest), jnp.full_like(p, info.tiny**0.5)
+        most = jnp.clip(abs(end - p), least, 1 / least)
+
+        def within(distance: Array) -> Array:
+            return self.kl(p, p + sign * distance) <= level
+
+        _, distance = bisect(within, least, most, info.nmant + 10, geometric=True)
+        return jnp.where(level <= 0, p, jnp.where(distance < most, p + sign * distance, end))
+
+    def _swap(self, falling: Side, rising: Side, epsilon: Array) -> Swap:
+        return searched_swap(falling, rising, epsilon)
+
+    def noise(self, words: random.Words, dtype: Any) -> Any:
+        """The part of a reward that can be drawn before its arm is known."""
+        return words
+
+    def reward(self, mean: Array, noise: Any) -> Array:
+        reward = self.sample(random.as_key(noise), mean)
+        return jnp.asarray(reward, mean.dtype).reshape(mean.shape)
+
+    def deviation_level(self, log_pulls: Array, level: Array, arms: int) -> Array:
+        """What Σ N d(m, μ) over some arms ever exceeds with chance exp(−arms · level) at most.
+
+        `log_pulls` is the log of their mean pulls (Kaufmann and Koolen, JMLR 2021).
+        """
+        return 3 * arms * jnp.log(1 + log_pulls) + arms * exponential_calibration(level)
+
+    def smoothed_means(self, pulls: Array, totals: Array) -> Array:
+        """Estimates that stay off the ends of the range."""
+        return self.inside(totals / jnp.maximum(pulls, 1))
+
+    def lacks(self, method: str) -> ValueError:
+        return ValueError(f"{type(self).__name__} has no {method}, which cannot be derived")
+
+    def inside(self, mean: Array) -> Array:
+        """The nearest mean that is off the ends of the range, where formulas divide by 0."""
+        info = jnp.finfo(mean.dtype)
+        low, high = (
+            end + sign * (float(info.eps) * abs(end) + float(info.tiny) ** (1 / 3))
+            if math.isfinite(end)
+            else end
+            for end, sign in ((self.lowest, 1), (self.highest, -1))
+        )
+        return jnp.clip(mean, low, high)
+
+    def typical(self, place: float) -> float:
+        """A stand-in mean, which grows with its `place` in (0, 1)."""
+        start = self.lowest if math.isfinite(self.lowest) else min(self.highest - 1, 0)
+        return start + place * min(self.highest - self.lowest, 1)
+
+    def check_means(self, name: str, means: Any, *, batch_ndim: int = 0) -> Valid:
+        message = f"{name} must be {self._means or self._range()} for {type(self).__name__} rewards"
+        return require(self.in_range(means), message, got=means, batch_ndim=batch_ndim)
+
+    def check_reward(self, reward: Any) -> Valid:
+        reward = real_array("reward", reward)
+        message = f"reward must be {self._rewards or self._range()} for {type(self).__name__} arms"
+        return require(self.in_support(reward), message, got=reward)
+
+    def _range(self) -> str:
+        ends = {"at least": self.lowest, "at most": self.highest}
+        return " and ".join(
+            ["finite", *(f"{x} {y:g}" for x, y in ends.items() if math.isfinite(y))]
+        )
+
+    def cast(self, *values: Numeric) -> tuple[Any, ...]:
+        """The family and then the values, all as arrays of one floating type and one shape."""
+        parameters, structure = jax.tree.flatten(self)
+        arrays = floats(*values, *parameters)
+        return jax.tree.unflatten(structure, arrays[len(values) :]), *arrays[: len(values)]
+
+    def of_arm(self, arm: Any) -> Self:
+        """The family of one arm, or of an array of arms, in a single instance."""
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf)[arm] if jnp.ndim(leaf) else leaf, self)
+
+    def checked(self, dtype: Any, shape: tuple[int, ...], batch_ndim: int) -> tuple[Self, Valid]:
+        """The family with each parameter broadcast to `shape`, the shape of the means."""
+        valid, spread = True, {}
+        for field in dataclasses.fields(self):  # type: ignore[arg-type]
+            if field.metadata.get("static"):
+                continue
+            value = real_array(field.name, getattr(self, field.name), dtype)
+            # One number an instance is a column, since a row always means one number an arm.
+            try:
+                spread[field.name] = namespace(value).broadcast_to(value, shape)
+            except ValueError:
+                raise ValueError(
+                    f"{field.name} must be one number or one for each arm, to match means of "
+                    f"shape {shape}; got shape {value.shape}"
+                ) from None
+            valid &= self._check_field(field.name, spread[field.name], batch_ndim=batch_ndim)
+        return dataclasses.replace(self, **spread), valid  # type: ignore[type-var]
+
+    _check_field = staticmethod(require_finite)
+
+
+class ClosedForm(Family):
+    """The package's own, which write `shifted_divergence`, `noise` and `reward` instead."""
+
+    def divergence(self, mean: Numeric, other: Numeric) -> Array:
+        return self.kl(mean, other)
+
+    def sample(self, key: Array, mean: Numeric) -> Array:
+        family, mean = self.cast(mean)
+        first, second = jax.random.bits(key, (2, *mean.shape), jnp.uint32)
+        return family.reward(mean, family.noise((first, second), mean.dtype))
+
+
+def require_family(family: Any) -> None:
+    if not isinstance(family, Family):
+        raise TypeError(
+            "family must be jb.Bernoulli(), jb.Gaussian(std), jb.Poisson(), jb.Exponential() or a "
+            f"jb.Family of your own, with the parentheses; got {family!r:.60}"
+        )
+    name, own = type(family).__name__, overridden(family) & {"divergence", "sample"}
+    if jax.tree_util.all_leaves([family]):
+        raise TypeError(f"{name} must be a pytree; decorate it with @jb.pytree")
+    if len(own) != (0 if isinstance(family, ClosedForm) else 2):
+        raise TypeError(
+            f"{name} must subclass jb.Family itself, and define both divergence and sample"
+        )
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _bound(upward: bool, family: Family, p: Array, level: Array) -> Array:
+    return family._invert(p, level, upward)
+
+
+@_bound.defjvp
+def _bound_jvp(upward: bool, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """Differentiates d(p, q) = level, in which the slope in q is (q − p) / variance(q)."""
+    family, p, level = primals
+    q = _bound(upward, *primals)
+    flat = (q == p) | jnp.isinf(q)
+    moved = jnp.where(flat, p, q)
+    _, drift = jax.jvp(lambda f, p: f.kl(p, moved), (family, p), tangents[:2])
+    variance = family.variance(moved)
+    tangent = variance / jnp.where(flat, 1, moved - p) * (tangents[2] - drift)
+    # An interval too narrow to show in q is p ± sqrt(2 variance level).
+    narrow = (q == p) & ((variance > 0) | (level == 0))
+    per_level = jnp.sqrt(jnp.where(narrow & (variance > 0), variance, 1)) * jax.lax.rsqrt(
+        2 * jnp.where(narrow, jnp.maximum(level, jnp.finfo(p.dtype).tiny), 1)
+    )
+    widening = tangents[1] + (per_level if upward else -per_level) * tangents[2]
+    return q, jnp.where(narrow, widening, jnp.where(flat, 0, tangent))
+
+
+def floats(*values: Numeric, on_host: bool = False) -> list[Array]:
+    """The values as arrays of one floating type and one shape. `on_host` keeps NumPy's there."""
+    host = on_host and isinstance(values[0], np.ndarray) and not is_traced(values)
+    xp, dtype = (np, np.result_type(values[0], np.float32)) if host else (jnp, float_dtype(values))
+    arrays = [xp.asarray(value, dtype) for value in values]
+    shape = np.broadcast_shapes(*(array.shape for array in arrays))
+    return [xp.broadcast_to(array, shape) for array in arrays]

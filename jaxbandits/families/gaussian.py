@@ -1,0 +1,71 @@
+"""Normal rewards with a known variance."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import ndtri
+
+from jaxbandits.families.calibration import gaussian_calibration
+from jaxbandits.families.family import ClosedForm, floats
+from jaxbandits.families.swaps import Side, Swap
+from jaxbandits.numerics import random
+from jaxbandits.numerics.checks import require_positive
+from jaxbandits.numerics.pytrees import Numeric, lists_to_arrays, pytree
+
+
+@pytree
+class Gaussian(ClosedForm):
+    """Normal rewards with a known standard deviation: one number, or one for each arm."""
+
+    std: Numeric = 1.0
+
+    is_convex = is_quadratic = True
+    _check_field = staticmethod(require_positive)
+
+    def __post_init__(self) -> None:
+        lists_to_arrays(self, "std")
+
+    def shifted_divergence(self, p: Array, q: Array, shift: Array, complement: Array) -> Array:
+        return (shift / self.std) ** 2 / 2
+
+    def variance(self, mean: Numeric) -> Array:
+        return floats(mean, self.std, on_host=True)[1] ** 2
+
+    def _invert(self, p: Array, level: Array, upward: bool) -> Array:
+        width = self.std * jnp.sqrt(2 * jnp.maximum(level, 0))
+        return p + width if upward else p - width
+
+    def _swap(self, falling: Side, rising: Side, epsilon: Array) -> Swap:
+        a, b = falling.mean, rising.mean
+        margin = a - b + epsilon
+        precision_a, precision_b = (x.weight / x.family.variance(x.mean) for x in (falling, rising))
+        unmeasured = precision_a + precision_b == 0
+        total = jnp.where(unmeasured, 1, precision_a + precision_b)
+        fall = margin * jnp.where(unmeasured, 1, precision_b / total)
+        rise = margin * (precision_a / total)
+        return Swap(a - fall, b + rise, precision_a * fall**2 / 2, precision_b * rise**2 / 2)
+
+    def noise(self, words: random.Words, dtype: Any) -> Array:
+        return random.normal(words, dtype)
+
+    def reward(self, mean: Array, noise: Array) -> Array:
+        return mean + self.std * noise
+
+    def total_reward(self, generator: Any, means: Any, pulls: Any) -> Any:
+        return generator.normal(pulls * means, pulls**0.5 * self.std)
+
+    def deviation_level(self, log_pulls: Array, level: Array, arms: int) -> Array:
+        return arms * (2 * jnp.log(4 + log_pulls) + gaussian_calibration(level))
+
+    def hoeffding_radius(self, level: Array) -> Array:
+        return self.std * jnp.sqrt(2 * level)
+
+    def posterior_sample(self, key: Array, pulls: Array, totals: Array) -> Array:
+        words = random.threefry(random.key_words(key), jnp.arange(len(pulls)), 0)
+        counts = jnp.maximum(pulls, 1)
+        draws = totals / counts + self.std / jnp.sqrt(counts) * random.normal(words, totals.dtype)
+        return jnp.where(pulls == 0, jnp.inf, draws)
+
+    def posterior_quantile(self, tail: Array, pulls: Array, totals: Array) -> Array:
+        return totals / pulls - self.std / jnp.sqrt(pulls) * ndtri(tail)

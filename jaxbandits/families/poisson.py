@@ -1,0 +1,62 @@
+"""Rewards that count events."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandits.families.family import ClosedForm, floats
+from jaxbandits.families.swaps import Interval, Side, Swap
+from jaxbandits.numerics import quantiles, random, variates
+from jaxbandits.numerics.cubics import one_ramp_root
+from jaxbandits.numerics.entropy import relative_entropy
+from jaxbandits.numerics.entropy_inverse import decay, growth
+from jaxbandits.numerics.gamma import gamma
+from jaxbandits.numerics.pytrees import Numeric, namespace, pytree
+
+
+@pytree
+class Poisson(ClosedForm):
+    """Rewards that count events. Means are at least 0, with a flat prior."""
+
+    lowest = 0.0
+    is_convex = True
+    _rewards = "a whole number, at least 0,"
+
+    def shifted_divergence(self, p: Array, q: Array, shift: Array, complement: Array) -> Array:
+        return relative_entropy(p, q, shift)
+
+    def variance(self, mean: Numeric) -> Array:
+        return floats(mean, on_host=True)[0]
+
+    def in_support(self, reward: Any) -> Any:
+        return self.in_range(reward) & (namespace(reward).floor(reward) == reward)
+
+    def _invert(self, p: Array, level: Array, upward: bool) -> Array:
+        if upward:
+            return p + growth(p, level)
+        return p * jnp.exp(-decay(level / jnp.where(p > 0, p, 1)))
+
+    def _swap(self, falling: Side, rising: Side, epsilon: Array) -> Swap:
+        span = Interval.of(falling, rising, epsilon)
+        low, scale = span.ramp(span.least_x + span.least_rise, span.least_y)
+        return span.swap_at(one_ramp_root(low, span.ratio / scale))
+
+    def reward(self, mean: Array, noise: random.Words) -> Array:
+        return variates.poisson(noise, mean)
+
+    def total_reward(self, generator: Any, means: Any, pulls: Any) -> Any:
+        return generator.poisson(pulls * means)
+
+    def smoothed_means(self, pulls: Array, totals: Array) -> Array:
+        return (totals + 0.5) / jnp.maximum(pulls, 1)
+
+    def posterior_sample(self, key: Array, pulls: Array, totals: Array) -> Array:
+        draws = gamma(random.key_words(key), 1 + totals) / jnp.maximum(pulls, 1)
+        return jnp.where(pulls == 0, jnp.inf, draws)
+
+    def posterior_quantile(self, tail: Array, pulls: Array, totals: Array) -> Array:
+        return (
+            quantiles.gamma_quantile(1 + totals, jnp.broadcast_to(tail, pulls.shape), upper=True)
+            / pulls
+        )

@@ -1,0 +1,71 @@
+"""An answer within ε of the best."""
+
+from typing import Any, Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandits.goals.goal import Tolerant
+from jaxbandits.numerics.checks import Valid, require, require_choice
+from jaxbandits.numerics.pytrees import Numeric, pytree, static
+
+
+@pytree
+class Best(Tolerant):
+    """Find one answer whose value is within ε of the best. `Best()` asks for the exact best.
+
+    Attributes:
+        epsilon: The slack ε, at least 0.
+        kind: "additive" accepts a value of at least max − ε. "multiplicative" accepts at least
+            (1 − ε) max, and needs ε < 1 and a positive best value.
+    """
+
+    epsilon: Numeric = 0.0
+    kind: str = static(default="additive", kw_only=True)
+
+    size = 1
+
+    def answer(self, values: Array) -> Array:
+        return values.argmax().astype(jnp.int32)
+
+    def margins(self, values: Array, answer: Array) -> Array:
+        own = jnp.arange(len(values)) == answer
+        return jnp.where(own, jnp.inf, self.margin(values[answer], values))
+
+    def candidates(self, values: Array) -> Array:
+        return jnp.arange(len(values), dtype=jnp.int32)
+
+    def centred(self, answers: Array) -> Array:
+        return answers if self.multiplicative else answers - answers[..., :1, :]
+
+    @property
+    def multiplicative(self) -> bool:
+        return self.kind == "multiplicative"
+
+    def discount(self, rivals: Array) -> Array:
+        """Rivals' features or values, scaled as they are when an answer is held against them."""
+        return (1 - self.epsilon) * rivals if self.multiplicative else rivals
+
+    def margin(self, values: Array, rival_values: Array) -> Array:
+        """How far answers are from being wrong because of these rivals. Negative when they are."""
+        lead = values - self.discount(rival_values)
+        return lead if self.multiplicative else lead + self.epsilon
+
+    def correct_answers(self, values: Array) -> Array:
+        """Which answers are correct, given the value of each: (Z,) to (Z,) booleans."""
+        return self.margin(values, values.max()) >= 0
+
+    def is_posed(self, values: Array) -> Array:
+        """False where a multiplicative goal has no positive best value to take a share of."""
+        return values.max() > 0 if self.multiplicative else jnp.array(True)
+
+    def is_correct(self, values: Array, answer: Array) -> Array:
+        return (self.correct_answers(values) & (jnp.arange(len(values)) == answer)).any()
+
+    def checked(self, dtype: Any) -> tuple[Self, Valid]:
+        require_choice("kind", self.kind, ("additive", "multiplicative"))
+        goal, valid = super().checked(dtype)
+        if self.multiplicative:
+            message = "a multiplicative epsilon must be below 1"
+            valid &= require(goal.epsilon < 1, message, got=goal.epsilon)
+        return goal, valid

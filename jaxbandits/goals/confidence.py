@@ -1,0 +1,19 @@
+"""The chance of error allowed."""
+
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from jaxbandits.numerics.checks import Valid, require
+from jaxbandits.numerics.pytrees import is_traced, namespace, real_array
+
+
+def log_inverse(delta: Any, dtype: Any) -> tuple[Array, Valid]:
+    """ln(1/δ). A concrete δ is read in float64, so 1e-100 is fine in either precision."""
+    delta = real_array("delta", delta, dtype if is_traced(delta) else np.float64)
+    if delta.ndim > 1 or delta.size == 0:
+        raise ValueError(f"delta must be a number or a list of numbers, got shape {delta.shape}")
+    valid = require((delta > 0) & (delta < 1), "delta must be strictly between 0 and 1", got=delta)
+    xp = namespace(delta)
+    return xp.asarray(-xp.log(delta), dtype), valid

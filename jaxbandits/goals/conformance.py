@@ -1,0 +1,66 @@
+"""Whether a user's goal has the form that the package relies on."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbandits.goals.goal import Goal
+from jaxbandits.numerics.checks import Valid, require, require_room
+from jaxbandits.numerics.programs import Program
+
+# Each scale of values is tried with either sign, with positive values, and with negative ones.
+_SCALES = (1e-3, 0.3, 3, 100, 1e6)
+
+
+def require_affine(goal: Goal, size: int, dtype: Any) -> Valid:
+    """For a checked goal on `size` values. A concrete goal is refused even under `jit`."""
+    name = type(goal).__name__
+    draws = np.random.default_rng(0).uniform(-1, 1, (len(_SCALES), 4, 3, size))
+    signed = np.concatenate([draws, abs(draws[:, :1]), -abs(draws[:, 1:2])], 1)
+    probes = (signed * np.reshape(_SCALES, (-1, 1, 1, 1))).reshape(-1, 3, size).astype(dtype)
+    try:
+        with jax.ensure_compile_time_eval():
+            affine = _is_affine(goal, probes)
+    except jax.errors.JAXTypeError as error:
+        raise ValueError(
+            f"{name} uses a traced value as a Python one or as a size. Use jnp.where in place of "
+            "`if`, give inf for a piece that does not apply, and mark sizes with jb.static"
+        ) from error
+    return require(
+        affine,
+        f"{name}.margins must be affine in the values for each answer, and never NaN. Write a "
+        "minimum as several pieces, a maximum as several rows of one piece, and a ratio as a "
+        "difference; only the answer may decide which margins apply",
+    )
+
+
+@functools.partial(Program, small=True)
+def _is_affine(goal: Goal, probes: Array) -> Array:
+    goal, name = jax.lax.stop_gradient(goal), type(goal).__name__
+
+    def along_a_line(probe: Array) -> Array:
+        answer, others = (jnp.asarray(x(probe[0])) for x in (goal.answer, goal.candidates))
+        if answer.dtype.kind not in "biu":
+            raise ValueError(f"{name}.answer must give integers or booleans, got {answer.dtype}")
+        if others.shape[1:] != answer.shape or others.ndim != answer.ndim + 1:
+            raise ValueError(
+                f"{name}.candidates must stack answers of shape {answer.shape}; got {others.shape}"
+            )
+        line = jnp.stack([probe[1], probe[2], (3 * probe[1] + probe[2]) / 4, 0 * probe[0]])
+        start, end, between, zero = jax.vmap(goal.table, (0, None))(line, answer)
+        if start.ndim != 2 or not start.size:
+            raise ValueError(
+                f"{name}.margins must be (pieces,) or (pieces, rows); got {start.shape}"
+            )
+        what = f"{name}, with {start.size:,} margins of {len(probe[0]):,} values,"
+        require_room(what, 8 * start.size * len(probe[0]), start.dtype, "Use fewer pieces")
+        slopes = abs(jax.jvp(lambda x: goal.table(x, answer), (probe[0],), (probe[1],))[1])
+        sizes = jnp.nan_to_num(abs(start) + abs(end) + abs(zero) + slopes, posinf=0).max()
+        straight = abs((3 * start + end) / 4 - between) <= 200 * jnp.finfo(start.dtype).eps * sizes
+        return jnp.where(jnp.isinf(start), (start == end) & (start == between), straight).all()
+
+    return jax.lax.map(along_a_line, probes).all()

@@ -1,0 +1,136 @@
+"""The protocol of a goal, and the pieces that follow from it."""
+
+import dataclasses
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandits.numerics.checks import Valid, require_positive, require_scalar
+from jaxbandits.numerics.ownership import overridden
+from jaxbandits.numerics.pytrees import Numeric, cast_numbers, lists_to_arrays, real_array
+from jaxbandits.numerics.regions import row_sizes
+
+
+class Pieces(NamedTuple):
+    """Where an answer is wrong: at the point less δ, if rows @ δ > margins in all of a piece."""
+
+    rows: Array  # (P, R, n)
+    margins: Array  # (P, R)
+    counted: Array  # (P,), false for a piece that does not apply or cannot be reached
+
+    @property
+    def reached(self) -> Array:
+        """The pieces that hold the point, or touch it."""
+        return self.counted & (self.margins <= 0).all(-1)
+
+    def without_constants(self) -> "Pieces":
+        """A row of zeros always holds, and gets the margin 0, or else empties its piece."""
+        constant = ~self.rows.any(-1)
+        counted = self.counted & ~(constant & (self.margins >= 0)).any(-1)
+        return Pieces(self.rows, jnp.where(constant, 0, self.margins), counted)
+
+
+class Goal:
+    """What to identify. Subclass it as a `@jb.pytree`, and write `answer` and `margins`.
+
+    Both take the `values` (Z,): the means of independent arms, or <θ, z> for each answer z of a
+    linear bandit. `jb.check_goal` tests the result.
+
+    Example:
+        @jb.pytree
+        class Signs(jb.Goal):
+            def answer(self, values):
+                return values > 0
+
+            def margins(self, values, answer):
+                return jnp.where(answer, values, -values)
+
+        best = jb.optimal_allocation(jb.Bandit(jb.Gaussian(), [1.0, -0.5]), Signs())
+        assert abs(best.time - 10) < 0.02
+    """
+
+    # False where the pieces cover more than the wrong answers, so that T is only an upper bound.
+    has_exact_time: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        fields = dataclasses.fields(self)  # type: ignore[arg-type]
+        lists_to_arrays(self, *(x.name for x in fields if not x.metadata.get("static")))
+
+    def answer(self, values: Array) -> Array:
+        """The natural answer if these were the true values: an array of integers or booleans."""
+        raise NotImplementedError
+
+    def margins(self, values: Array, answer: Array) -> Array:
+        """Numbers (pieces,) that are affine in the values. The answer is wrong if one is negative.
+
+        With the shape (pieces, rows), it is wrong if all rows of some piece are negative. So inf
+        marks a piece that does not apply, and −inf pads one that has fewer rows.
+        """
+        raise NotImplementedError
+
+    def candidates(self, values: Array) -> Array:
+        """Optional: a stack of other answers that may be correct. The quickest to confirm wins."""
+        return jnp.asarray(self.answer(values))[None][:0]
+
+    # The rest serves the package.
+
+    def is_correct(self, values: Array, answer: Array) -> Array:
+        return ~(self.table(values, answer) < 0).all(-1).any()
+
+    def table(self, values: Array, answer: Array) -> Array:
+        """The margins as (pieces, rows)."""
+        margins = jnp.atleast_1d(jnp.asarray(self.margins(values, answer), values.dtype))
+        return margins[:, None] if margins.ndim == 1 else margins
+
+    def pieces(self, values: Array, answer: Array) -> Pieces:
+        """In the space of the values, with each row scaled to a largest entry of 1."""
+        margins, rows = self.table(values, answer), jax.jacfwd(self.table)(values, answer)
+        unused = jnp.isinf(margins)
+        rows = jnp.where(unused[..., None], 0, rows)
+        sizes = row_sizes(rows)
+        margins = jnp.where(unused, jnp.sign(margins), jnp.where(unused, 0, margins) / sizes)
+        return Pieces(rows / sizes[..., None], margins, jnp.ones(len(rows), bool))
+
+    def exists(self, answer: Any, count: int) -> Any:
+        """Whether this is an answer at all, among `count` values."""
+        return True
+
+    def centred(self, answers: Array) -> Array:
+        """The features of the answers, less any part that the goal does not depend on."""
+        return answers
+
+    def checked(self, dtype: Any) -> tuple[Self, Valid]:
+        return cast_numbers(self, dtype), True
+
+
+class Tolerant(Goal):
+    """The package's own goals: `size` answers near the top, to within `epsilon`."""
+
+    epsilon: Numeric
+    size: ClassVar[int]
+
+    def __post_init__(self) -> None:
+        """`checked` explains a list that is given as ε."""
+
+    def exists(self, answer: Any, count: int) -> Any:
+        return ((answer >= 0) & (answer < count)).all()
+
+    def checked(self, dtype: Any) -> tuple[Self, Valid]:
+        require_scalar("epsilon", self.epsilon)
+        epsilon = real_array("epsilon", self.epsilon, dtype)
+        valid = require_positive("epsilon", epsilon, or_zero=True)
+        return dataclasses.replace(self, epsilon=epsilon), valid  # type: ignore[type-var]
+
+
+def require_goal(goal: Any) -> None:
+    if not isinstance(goal, Goal):
+        raise TypeError(
+            f"goal must be jb.Best(...), jb.TopM(...) or a jb.Goal of your own; got {goal!r:.60}"
+        )
+    name, own = type(goal).__name__, overridden(goal) & {"answer", "margins"}
+    if jax.tree_util.all_leaves([goal]):
+        raise TypeError(f"{name} must be a pytree; decorate it with @jb.pytree")
+    if len(own) != (0 if isinstance(goal, Tolerant) else 2):
+        raise TypeError(f"{name} must subclass jb.Goal itself, and define both answer and margins")

@@ -1,0 +1,50 @@
+"""What a model gives: the cost and the closest point of each piece. All the rest follows from it."""
+
+from typing import NamedTuple, Protocol
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandits.goals import Goal, Pieces
+from jaxbandits.numerics.maximin import Concave
+
+
+class Projection(NamedTuple):
+    costs: Array  # (P,), never overstated; inf for a piece that does not count
+    slopes: Array  # (P, K), the gradient of each cost in the weights: each arm's divergence
+    moves: Array  # (P, n), what to take from the parameter
+
+
+class Alternatives(Protocol):
+    """The pieces of one answer, in the model's own coordinates."""
+
+    @property
+    def pieces(self) -> Pieces: ...
+
+    def project(self, weights: Array) -> Projection: ...
+
+    def closest(self, weights: Array) -> tuple[Array, Array]:
+        """The least cost, and its move. With no piece the cost is infinite."""
+
+    def functions(self) -> tuple[Concave, Array]:
+        """The costs as functions to maximise, and the unit u for which they are u² times those."""
+
+
+class Point(Protocol):
+    """A model at one parameter, true or estimated."""
+
+    @property
+    def values(self) -> Array: ...
+
+    @property
+    def num_arms(self) -> int: ...
+
+    def alternatives(self, goal: Goal, answer: Array) -> Alternatives: ...
+
+    def moved(self, move: Array) -> Array:
+        """The parameter after a move, as a user writes it."""
+
+
+def nearest(costs: Array, pieces: Pieces) -> Array:
+    """Zero weights can make several pieces free. One that is reached already needs no move."""
+    return jnp.where(pieces.counted, jnp.where(pieces.reached, -1, costs), jnp.inf).argmin()

@@ -1,0 +1,252 @@
+"""What it costs to move the means of independent arms into each piece.
+
+The cost is the least Σ w_a d(μ_a, μ_a − δ_a) over the moves δ that reach the piece. One row has a
+closed form for Gaussian arms, and is a root in one number if it has at most two arms. Any other
+piece takes an interior-point method, within a branch and bound unless d is convex.
+"""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandits.families import Family
+from jaxbandits.families.swaps import Side, first_share
+from jaxbandits.goals import Goal, Pieces
+from jaxbandits.models.alternatives import Projection, nearest
+from jaxbandits.models.parameter_sets import Box
+from jaxbandits.numerics import quadratic, separable
+from jaxbandits.numerics.linalg import dot
+from jaxbandits.numerics.maximin import Expansion
+from jaxbandits.numerics.pytrees import pytree, static
+from jaxbandits.numerics.roots import implicit, slope_of
+from jaxbandits.numerics.separable import Minimum
+
+
+@pytree
+class ArmPoint:
+    """Independent arms at some means. In a run, costs may be `rough`: low by a little."""
+
+    family: Family
+    values: Array
+    rough: bool = static(default=False)
+
+    def alternatives(self, goal: Goal, answer: Array) -> "ArmAlternatives":
+        family, means = self.family, self.values
+        rows, margins, counted = goal.pieces(means, answer).without_constants()
+        if rows.shape[1] == 1:
+            ends = jnp.where(rows > 0, family.lowest, family.highest)
+            counted &= jnp.where(rows == 0, 0, rows * (means - ends)).sum(-1)[:, 0] > margins[:, 0]
+        else:
+            moves = Box(family.lowest, family.highest).moves_from(means)
+            rounding = 32 * jnp.finfo(means.dtype).eps * (abs(margins) + dot(abs(rows), abs(means)))
+            counted &= quadratic.reachable(moves, rows, margins, rounding)
+        return ArmAlternatives(family, means, Pieces(rows, margins, counted), self.rough)
+
+    @property
+    def num_arms(self) -> int:
+        return len(self.values)
+
+    def moved(self, move: Array) -> Array:
+        return self.values - move
+
+
+class _Terms(NamedTuple):
+    """Each arm's weighted divergence, as a function of how far it falls."""
+
+    family: Family
+    means: Array
+    weights: Array
+
+    def divergences(self, move: Array) -> Array:
+        moved = self.family.inside(self.means - move)
+        complement = jnp.maximum(
+            1 - self.means + move, 1 - self.family.inside(self.means + jnp.inf)
+        )
+        family, *numbers = self.family.cast(self.means, moved, -move, complement)
+        return family.shifted_divergence(*numbers)
+
+    def values(self, move: Array) -> Array:
+        return self.weights * self.divergences(move)
+
+    def stiffness(self, move: Array) -> Array:
+        return self.weights / self.family.variance(self.family.inside(self.means - move))
+
+    def slopes(self, move: Array) -> Array:
+        return self.stiffness(move) * move
+
+    def box_within(self, value: Array) -> Array:
+        bounds = self.family.upper_bound, self.family.lower_bound
+        return self.means - jnp.stack([bound(self.means, value / self.weights) for bound in bounds])
+
+    @property
+    def box(self) -> Array:
+        return jnp.stack([self.means - self.family.highest, self.means - self.family.lowest])
+
+
+class _Piece(NamedTuple):
+    """One piece, and the conditions that hold at its closest point (move, multipliers)."""
+
+    terms: _Terms
+    rows: Array
+    margins: Array
+
+    def conditions(self, found: tuple[Array, Array]) -> tuple[Array, Array]:
+        move, multipliers = found
+        slack = dot(self.rows, move) - self.margins
+        return self.terms.slopes(move) - dot(multipliers, self.rows), multipliers * slack
+
+    def system(self, found: tuple[Array, Array]) -> tuple[Array, Array]:
+        """The Jacobian of the conditions: each arm's give, and what is left for the multipliers."""
+        (move, multipliers), info = found, jnp.finfo(self.rows.dtype)
+        bend, least = slope_of(self.terms.slopes)(move), info.eps**0.5 * self.terms.stiffness(move)
+        # An arm at an end of its range is held there, by a force that the rows do not explain.
+        room = jnp.maximum(abs(self.terms.box - move).min(0), info.tiny**0.5)
+        bend += jax.lax.stop_gradient(abs(self.conditions(found)[0]) / room)
+        give = 1 / jnp.where(abs(bend) < least, least, bend)
+        matrix = multipliers[:, None] * dot(self.rows * give, self.rows.T)
+        slack = abs(dot(self.rows, move) - self.margins) + info.tiny**0.5
+        return give, matrix + jnp.diag(slack + 16 * info.eps * jnp.diagonal(matrix))
+
+    def solve(self, found: tuple[Array, Array], change: tuple[Array, Array]) -> tuple[Array, Array]:
+        give, matrix = self.system(found)
+        prices = _solve(matrix, change[1] - found[1] * dot(self.rows, give * change[0]))
+        return give * (change[0] + dot(prices, self.rows)), prices
+
+    def by_formula(self) -> Minimum:
+        give = self.rows[0] / self.terms.stiffness(self.rows[0])
+        multipliers = self.margins / dot(self.rows[0], give)
+        return Minimum(multipliers * give, multipliers, jnp.zeros_like(give[0]))
+
+    def by_root(self) -> Minimum:
+        """For a row of one or two arms."""
+        row, margin, (family, means, weights) = self.rows[0], self.margins[0], self.terms
+        used = row != 0
+        arms = jnp.arange(len(row), dtype=jnp.int32)
+        ends = [
+            arms == jnp.where(used, arms, len(row)).min(),
+            arms == jnp.where(used, arms, 0).max(),
+        ]
+        (*a, rate_a), (*b, rate_b) = (
+            jax.tree.map(
+                lambda x, end=end: jnp.where(end, x, 0).sum(), (family, weights, means, row)
+            )
+            for end in ends
+        )
+        alone = (ends[0] == ends[1]).all()
+        fall_a, fall_b = margin / rate_a, margin / rate_b
+        share = jnp.where(alone, 1, first_share(Side(*a), Side(*b), fall_a, fall_b))
+        move = jnp.where(ends[0], share * fall_a, jnp.where(ends[1], (1 - share) * fall_b, 0))
+        return Minimum(move, dot(self.terms.slopes(move), move) / self.margins, 0 * margin)
+
+    def by_search(self, rough: bool) -> Minimum:
+        terms, rows, margins = self
+        if terms.family.is_convex:
+            return separable.descend(terms, terms.slopes, rows, margins, terms.box)
+        tolerance = 1e-2 if rough else max(300 * float(jnp.finfo(rows.dtype).eps), 1e-9)
+        best = separable.branch_and_bound(terms, rows, margins, terms.box, tolerance)
+
+        def polish(_: int, found: Any) -> Any:
+            return jax.tree.map(jnp.subtract, found, self.solve(found, self.conditions(found)))
+
+        # Bounds fix the value to twice as many digits as the point. Newton's method does the rest.
+        polished = best[:2] if rough else jax.lax.fori_loop(0, 3, polish, best[:2])
+        near = abs(terms.values(polished[0]).sum() / terms.values(best.point).sum() - 1) < tolerance
+        return Minimum(*jax.tree.map(lambda *x: jnp.where(near, *x), polished, best[:2]), best.gap)
+
+
+def _solve(matrix: Array, vectors: Array) -> Array:
+    return vectors / matrix[0, 0] if len(matrix) == 1 else jnp.linalg.solve(matrix, vectors)
+
+
+@pytree
+class ArmAlternatives:
+    """The pieces of one answer. Their costs are concave in the weights, so they can be maximised."""
+
+    family: Family
+    means: Array
+    pieces: Pieces
+    rough: bool = static()
+
+    @property
+    def counted(self) -> Array:
+        return self.pieces.counted
+
+    def functions(self) -> tuple[Self, Array]:
+        return self, jnp.ones_like(self.means[0])
+
+    def closest(self, weights: Array) -> tuple[Array, Array]:
+        costs, _, moves = self.project(weights)
+        index = nearest(costs, self.pieces)
+        return costs[index], moves[index]
+
+    def project(self, weights: Array) -> Projection:
+        costs, slopes, moves, _, _ = self._solved(weights)
+        return Projection(jnp.where(self.counted, costs, jnp.inf), slopes, moves)
+
+    def expand(self, weights: Array) -> Expansion:
+        costs, slopes, _, certain, response = self._solved(weights)
+
+        def curvature(mixture: Array) -> Array:
+            own, pulled, answered = response()
+            coupling = (mixture[:, None, None] * pulled).reshape(-1, len(weights))
+            return jnp.diag(dot(mixture, own)) - dot(coupling.T, answered.reshape(coupling.shape))
+
+        # An unfinished solve must widen both sides of a certificate.
+        return Expansion(costs, slopes / certain[:, None], curvature)
+
+    def _solved(self, weights: Array) -> tuple[Any, ...]:
+        family, means = self.family.cast(self.means)
+        eps, idle = jnp.finfo(means.dtype).eps, self.pieces.reached | ~self.counted
+        # An arm with no weight gets a trace of one, so that it moves no further than it must.
+        trace = (
+            eps ** (2 / 3) * jnp.where(weights > 0, weights, jnp.maximum(weights.max(), 1)).min()
+        )
+        terms = _Terms(family, means, weights + jnp.where(weights > 0, 0, trace))
+        # A piece that needs no solving is replaced by a short move of the first arm.
+        toward = family.typical(0.5) - means[0]
+        toward = jnp.where(toward == 0, 1e-3, toward / 2)
+        first = jnp.zeros_like(self.pieces.rows[0]).at[0, 0].set(-jnp.sign(toward))
+        rows = jnp.where(idle[:, None, None], first, self.pieces.rows)
+        margins = jnp.where(idle[:, None], -first[:, 0] * toward, self.pieces.margins)
+        margins = jnp.where(rows.any(-1), margins, -abs(margins).max(-1, keepdims=True))
+        piece, axes = _Piece(terms, rows, margins), (_Piece(None, 0, 0),)  # type: ignore[arg-type]
+
+        def each(method: Any, *arguments: Any) -> Any:
+            return jax.vmap(lambda own: method(own, *arguments), axes)(jax.lax.stop_gradient(piece))
+
+        if rows.shape[1] > 1:
+            found = each(_Piece.by_search, self.rough)
+        elif family.is_quadratic:
+            found = each(_Piece.by_formula)
+        else:
+            few = ((rows != 0).sum(-1) <= 2).all()
+            found = jax.lax.cond(
+                few, lambda: each(_Piece.by_root), lambda: each(_Piece.by_search, self.rough)
+            )
+
+        def attached(own: _Piece, found: Minimum) -> Any:
+            return implicit(_Piece.conditions, own, found[:2], _Piece.solve)
+
+        moves, multipliers = solution = jax.vmap(attached, (*axes, 0))(piece, found)
+        moving = rows.any(1) & ~idle[:, None]
+        slopes = jnp.where(moving, jax.vmap(terms.divergences)(moves), 0)
+        costs = dot(slopes, weights)
+        charged = dot(slopes, terms.weights)
+        certain = jax.lax.stop_gradient(jnp.where(found.gap == 0, 1, 1 - found.gap / charged))
+        certain = jnp.where(idle, 1, jnp.where(certain > 0, jnp.minimum(certain, 1), 0))
+        # What the trace outweighs is free.
+        costs = jnp.where(2 * costs < charged, 0, costs * certain)
+
+        def response() -> tuple[Array, Array, Array]:
+            give, matrix = jax.vmap(_Piece.system, (*axes, 0))(piece, solution)
+            rates = jnp.where(moving, jax.vmap(terms.slopes)(moves) / terms.weights, 0)
+            pulled = rows * (give * rates)[:, None, :]
+            return (
+                give * rates**2,
+                pulled,
+                jax.vmap(_solve)(matrix, multipliers[..., None] * pulled),
+            )
+
+        return costs, slopes, jnp.where(moving, moves, 0), certain, response

@@ -1,0 +1,43 @@
+"""Any bandit, linear or not, checked at an entry point."""
+
+from typing import Any, TypeVar
+
+from jaxbandits.goals import require_goal
+from jaxbandits.goals.conformance import require_affine
+from jaxbandits.goals.goal import Tolerant
+from jaxbandits.models.independent import Bandit, Problem
+from jaxbandits.models.linear import LinearBandit, LinearProblem
+from jaxbandits.numerics.checks import Valid
+from jaxbandits.numerics.pytrees import float_dtype, namespace
+
+AnyBandit = Bandit | LinearBandit
+AnyProblem = Problem | LinearProblem
+B = TypeVar("B", bound=AnyBandit)
+P = TypeVar("P", bound=AnyBandit | AnyProblem)
+
+
+def checked_bandit(bandit: B, dtype: Any = None) -> tuple[B, Valid]:
+    """The bandit as arrays of one floating type, every one of them with the instance axis."""
+    if not isinstance(bandit, AnyBandit):
+        hint = "; combine several with jb.stack" if isinstance(bandit, list | tuple) else ""
+        raise TypeError(
+            f"bandit must be a Bandit or a LinearBandit, got {type(bandit).__name__}{hint}"
+        )
+    checked: Any = bandit.checked(dtype or float_dtype(bandit))
+    return checked
+
+
+def checked_with_goal(subject: P, goal: Any) -> tuple[P, Any, Valid]:
+    """A bandit or problem and its goal, checked alone and together. One flag an instance."""
+    require_goal(goal)
+    dtype = float_dtype(subject)
+    checked: Any
+    checked, valid = (
+        subject.checked(dtype) if isinstance(subject, AnyProblem) else checked_bandit(subject)
+    )
+    goal, goal_valid = goal.checked(dtype)
+    valid = valid & goal_valid & checked.check_goal(goal)
+    if not isinstance(goal, Tolerant):
+        problem = getattr(checked, "problem", checked)
+        valid &= require_affine(goal, problem.num_values, dtype)
+    return checked, goal, namespace(valid).broadcast_to(valid, checked.batch_shape)

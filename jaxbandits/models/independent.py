@@ -1,0 +1,132 @@
+"""Bandits with independent arms: pulling one arm says nothing about the others."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbandits.families import Family, require_family
+from jaxbandits.goals import Best, Goal, TopM
+from jaxbandits.models.arm_alternatives import ArmPoint
+from jaxbandits.models.stacks import Stackable
+from jaxbandits.numerics.checks import Valid, whole_number
+from jaxbandits.numerics.linalg import dot
+from jaxbandits.numerics.pytrees import Numeric, lists_to_arrays, pytree, real_array, static
+
+
+@pytree
+class Problem:
+    """All of a `Bandit` but its means: what an algorithm is allowed to know."""
+
+    family: Family
+    num_arms: int = static()
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """Only a family with parameters can differ between instances."""
+        return np.broadcast_shapes(*(np.shape(x)[:-1] for x in jax.tree.leaves(self.family)))
+
+    def checked(self, dtype: Any) -> tuple[Self, Valid]:
+        require_family(self.family)
+        num_arms, batch = whole_number("num_arms", self.num_arms), self.batch_shape
+        family, valid = self.family.checked(dtype, (*batch, num_arms), len(batch))
+        return type(self)(family, num_arms), valid
+
+    def check_goal(self, goal: Goal) -> Valid:
+        if isinstance(goal, Best) and goal.multiplicative:
+            raise ValueError(
+                'Best(kind="multiplicative") is not supported on a Bandit with independent arms; '
+                "use an additive epsilon, or for Gaussian arms a LinearBandit on np.eye(K)"
+            )
+        if isinstance(goal, TopM) and goal.m > self.num_arms:
+            raise ValueError(f"m must be at most the number of arms, {self.num_arms}; got {goal.m}")
+        return True
+
+    @property
+    def num_values(self) -> int:
+        return self.num_arms
+
+    @property
+    def step_size(self) -> int:
+        """About how many numbers one pull works on."""
+        return self.num_arms
+
+    def frame(self, goal: Goal | None) -> None:
+        return None
+
+    def estimate(self, statistics: Any) -> Array:
+        return statistics.means
+
+    def estimated_point(self, statistics: Any, ridge: None) -> tuple[ArmPoint, Array]:
+        means = jnp.where(statistics.pulls > 0, statistics.means, self.family.typical(0.5))
+        return ArmPoint(self.family, means, rough=True), statistics.counts
+
+    def squared_norms(self, frame: None, vectors: Array, weights: Array) -> Array:
+        return jnp.where(vectors == 0, 0, vectors**2 / weights).sum(-1)
+
+    def may_matter(self, means: Array, distances: Array) -> Array:
+        """Whether an error in each mean can reach a close race: if another is within `distances`."""
+        order = jnp.argsort(means)
+        gaps = jnp.diff(means[order], prepend=-jnp.inf, append=jnp.inf)
+        return jnp.minimum(gaps[1:], gaps[:-1])[jnp.argsort(order)] < distances
+
+
+@pytree
+class Bandit(Stackable):
+    """Pulling arm a gives a reward from the family's law with mean `means[a]`.
+
+    Attributes:
+        family: `Bernoulli()`, `Gaussian(std)`, `Poisson()`, `Exponential()` or a `Family` of yours.
+        means: The true mean of each arm, (K,), or (instances, K) for a stack, which has `len`
+            and can be indexed.
+    """
+
+    family: Family
+    means: Numeric
+
+    def __post_init__(self) -> None:
+        lists_to_arrays(self, "means")
+
+    @property
+    def problem(self) -> Problem:
+        """All of the bandit but its means."""
+        return Problem(self.family, self.num_arms)
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return np.shape(self.means)[:-1]
+
+    @property
+    def num_arms(self) -> int:
+        return np.shape(self.means)[-1]
+
+    @property
+    def values(self) -> Array:
+        """The worth of each answer, which here is the mean of each arm, (K,)."""
+        return self.means
+
+    def checked(self, dtype: Any) -> tuple[Self, Valid]:
+        require_family(self.family)
+        means = real_array("means", self.means, dtype)
+        if means.ndim not in (1, 2) or 0 in means.shape:
+            raise ValueError(f"means must have shape (K,), one number an arm; got {means.shape}")
+        family, valid = self.family.checked(dtype, means.shape, means.ndim - 1)
+        valid &= family.check_means("means", means, batch_ndim=means.ndim - 1)
+        return type(self)(family, means), valid
+
+    def check_goal(self, goal: Goal) -> Valid:
+        return self.problem.check_goal(goal)
+
+    def point(self, goal: Goal) -> ArmPoint:
+        return ArmPoint(self.family, jnp.asarray(self.means))
+
+    def noise_along(self, rows: Array) -> tuple[Array, Array]:
+        """For sums of values (P, Z): the size of what is rounded, and the noise of one pull."""
+        spreads = jnp.sqrt(dot(rows**2, self.family.variance(self.means)))
+        return (abs(rows) * abs(self.means)).max(-1), spreads
+
+    def for_regret(self) -> Self:
+        """With the arms as the answers."""
+        return self

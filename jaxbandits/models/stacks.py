@@ -1,0 +1,39 @@
+"""A bandit with a leading axis of instances is a sequence of them."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import jax
+
+from jaxbandits.numerics.pytrees import given_dtype, unstack
+
+
+class Stackable:
+    batch_shape: Any
+    checked: Any
+
+    def __len__(self) -> int:
+        if not self.batch_shape:
+            raise TypeError(
+                f"this {type(self).__name__} is one instance, not a stack; see jb.stack"
+            )
+        return self.batch_shape[0]
+
+    def __getitem__(self, index: Any) -> Self:
+        """One instance, or for a slice or an array of indices a smaller stack."""
+        count = len(self)
+        if isinstance(index, tuple) or index is None:
+            raise TypeError(f"a stack has one axis, but the index is {index!r}")
+        if isinstance(index, int) and not -count <= index < count:
+            raise IndexError(f"index {index} is outside a stack of {count}")
+        spread, _ = self.checked(given_dtype(self))
+        if isinstance(index, jax.core.Tracer):
+            spread = jax.tree.map(jax.numpy.asarray, spread)
+        return unstack(spread, index)
+
+    def __iter__(self) -> Iterator[Self]:
+        count, (spread, _) = len(self), self.checked(given_dtype(self))
+        return (unstack(spread, index) for index in range(count))
+
+    def __bool__(self) -> bool:
+        return True

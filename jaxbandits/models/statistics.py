@@ -1,0 +1,85 @@
+"""All that the rewards of a run say about its parameter."""
+
+import dataclasses
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandits.models.alternatives import Point
+from jaxbandits.models.fit import Fit
+from jaxbandits.numerics.pytrees import pytree
+from jaxbandits.numerics.sums import add_at
+
+
+@pytree
+class Statistics:
+    problem: Any
+    goal: Any
+    time: Array
+    pulls: Array
+    totals: Array
+    lost: Array  # what rounding has dropped from `totals`, to be added with the next reward
+    frame: Any  # whatever the model works out before the first pull
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+    def add(self, arm: Array, reward: Array) -> Self:
+        """Counts one reward."""
+        pulled = jnp.arange(self.num_arms, dtype=jnp.int32) == arm
+        totals, lost = add_at(self.totals, self.lost, arm, reward)
+        pulls = self.pulls + pulled.astype(jnp.int32)
+        return self.replace(time=self.time + 1, pulls=pulls, totals=totals, lost=lost)
+
+    @property
+    def num_arms(self) -> int:
+        return self.pulls.shape[-1]
+
+    @property
+    def dtype(self) -> Any:
+        return self.totals.dtype
+
+    @property
+    def counts(self) -> Array:
+        """`pulls` as floating-point numbers."""
+        return self.pulls.astype(self.dtype)
+
+    @property
+    def round(self) -> Array:
+        """The number of the pull being chosen, from 1, as a floating-point number."""
+        return self.time.astype(self.dtype) + 1
+
+    @property
+    def means(self) -> Array:
+        """The empirical mean of each arm, (K,); 0 for an arm not yet pulled."""
+        return self.totals / jnp.maximum(self.counts, 1)
+
+    @property
+    def ranked_means(self) -> Array:
+        """`means`, with the arms not yet pulled put last."""
+        return jnp.where(self.pulls > 0, self.means, -jnp.inf)
+
+    @property
+    def estimate(self) -> Array:
+        """A least-squares estimate of θ on a linear problem, (d,), and otherwise `means`."""
+        return self.problem.estimate(self)
+
+    def point(self, ridge: Array | None = None) -> tuple[Point, Array]:
+        """The model at its estimate, and the weights under which costs are evidence."""
+        return self.problem.estimated_point(self, ridge)
+
+    def fit(self, ridge: Array | None = None) -> Fit:
+        """Least squares on a linear problem, with the penalty `ridge` |θ|² if one is given."""
+        return Fit.of(self.frame, self.counts, self.totals, self.problem.noise_std, ridge)
+
+    def rounding(self) -> Array:
+        """The largest rounding error of a mean that matters, in its standard errors."""
+        errors = jnp.finfo(self.dtype).eps * abs(self.means)
+        variances = self.problem.family.variance(self.means) / self.counts
+        family = self.problem.family
+        # At an end of the range every reward was the same, and the mean is exact.
+        matters = (self.means > family.lowest) & (self.means < family.highest)
+        matters &= self.problem.may_matter(self.means, 1000 * errors)
+        return jnp.where(matters, errors * jax.lax.rsqrt(variances), 0).max()

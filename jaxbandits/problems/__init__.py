@@ -1,1 +1,0 @@
-"""What is sampled and what is asked: reward families, bandits and goals."""

@@ -1,0 +1,1 @@
+"""Sampling rules and strategies, each for one run."""

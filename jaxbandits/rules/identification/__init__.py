@@ -1,0 +1,1 @@
+"""Rules that sample to settle a goal."""

@@ -1,0 +1,96 @@
+"""LεBAI: ε-best-answer identification in linear bandits, as a game against nature."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandits.allocation.paths.rivals import closest, instant_furthest
+from jaxbandits.goals import Best
+from jaxbandits.models.fit import Fit
+from jaxbandits.models.linear import LinearProblem
+from jaxbandits.numerics.checks import Valid, require_choice, require_number
+from jaxbandits.numerics.linalg import dot
+from jaxbandits.numerics.pytrees import Numeric, option, pytree, static
+from jaxbandits.rules.parts.game import Game
+from jaxbandits.rules.rule import SamplingRule, transition
+from jaxbandits.rules.state import State
+
+
+@pytree
+class LeBAI(SamplingRule):
+    """LεBAI, which learns the optimal allocation online and tracks it.
+
+    After one pull of each arm, round t mixes AdaHedge's weights v into w = 1/(tK) + (1 − 1/t) v,
+    finds the closest alternative λ to the target answer under w, gives the learner the gains
+    (1 − 1/t) (|<θ̂ − λ, a>| + √c_a)², and pulls the arm furthest behind the summed w.
+
+    Jourdan and Degenne, "Choosing answers in ε-best-answer identification for linear bandits",
+    ICML 2022.
+
+    Attributes:
+        target: "instant_furthest" is the empirically correct answer with the most evidence, a
+            heuristic. "furthest" is the furthest answer at the estimate, as in the proof of
+            asymptotic optimality; it costs more.
+        bonus: With s = |a|² under V⁻¹, "heuristic" is c_a = 2 ln(t) s, and "proof" is
+            min(2 β(t², t^(−2/3)) s, 4 M² L²), with β the `Mixture` and L the longest arm.
+        bonus_scale: A factor on c_a.
+        parameter_bound: M, a bound on the length of θ, for the "proof" bonus. None means no cap.
+
+    Example:
+        runs = jb.identify(key, jb.LeBAI(), bandit, jb.Best(0.05), delta=0.01, runs=1000)
+    """
+
+    target: str = static(default="instant_furthest", kw_only=True)
+    bonus: str = static(default="heuristic", kw_only=True)
+    bonus_scale: Numeric = option(1.0)
+    parameter_bound: Numeric = option(None)
+
+    problems = (LinearProblem,)
+    goals = (Best,)
+    needs_goal = True
+
+    @property
+    def follows_furthest(self) -> bool:
+        return self.target == "furthest"
+
+    def check(self, problem: Any, goal: Any) -> Valid:
+        require_choice("target", self.target, ("instant_furthest", "furthest"))
+        require_choice("bonus", self.bonus, ("heuristic", "proof"))
+        valid = require_number("bonus_scale", self.bonus_scale, or_zero=True)
+        if self.parameter_bound is None:
+            return valid
+        if self.bonus != "proof":
+            raise ValueError("parameter_bound is used only by bonus='proof'")
+        return valid & require_number("parameter_bound", self.parameter_bound)
+
+    def start(self, state: State) -> Game:
+        return Game.start(state)
+
+    @transition
+    def select(self, state: Any, key: Array) -> tuple[Array, State]:
+        game, fit, goal, t = state.memory, state.fit(), state.goal, state.round
+        target = (
+            state.path.furthest.answer if self.follows_furthest else instant_furthest(fit, goal)[0]
+        )
+        weights = 1 / (t * state.num_arms) + (1 - 1 / t) * game.learner.weights
+        _, alternative = closest(fit.under(weights), goal, target)
+        distances = abs(dot(fit.frame.arms, fit.parameter - alternative))
+        gains = (1 - 1 / t) * (distances + jnp.sqrt(self._bonuses(state, fit))) ** 2
+        game = game.play(state, weights, gains)
+        return game.tracker.next_arm(key), state.replace(memory=game)
+
+    def observe(self, state: State, arm: Array, reward: Array) -> Game:
+        return state.memory.pulled(arm)
+
+    def _bonuses(self, state: State, fit: Fit) -> Array:
+        t, variances = state.round, fit.arm_variances()
+        if self.bonus == "heuristic":
+            return self.bonus_scale * 2 * jnp.log(t) * variances
+        size, level = state.num_arms, 2 / 3 * jnp.log(t)
+        level = state.problem.family.deviation_level(jnp.log(t**2 / size), level / size, size)
+        bonuses = 2 * level * variances
+        if self.parameter_bound is not None:
+            longest = (state.problem.arms**2).sum(1).max() / state.problem.noise_std**2
+            bonuses = jnp.minimum(bonuses, 4 * self.parameter_bound**2 * longest)
+        return self.bonus_scale * bonuses

@@ -1,0 +1,187 @@
+"""Top-two sampling: pull a leader, or the rival that threatens it most."""
+
+import warnings
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandits.allocation.paths import path_for
+from jaxbandits.allocation.paths.swaps import swaps_against
+from jaxbandits.numerics import random
+from jaxbandits.numerics.checks import Valid, require, require_choice, require_number
+from jaxbandits.numerics.pytrees import Numeric, is_traced, option, pytree, static
+from jaxbandits.rules.parts.costs import piece_costs
+from jaxbandits.rules.parts.tracking import force_exploration
+from jaxbandits.rules.rule import SamplingRule, transition
+from jaxbandits.rules.state import State
+
+# The redraws that TTTS needs grow like exp(evidence), so they need a limit.
+_MOST_REDRAWS = 100
+
+
+def _empirical_leaders(state: Any, key: Array) -> tuple[Array, Array]:
+    """The leaders as indices, () or (m,), and as a mask."""
+    return state.path.leaders(state, key)
+
+
+def _drawn_leaders(state: State, key: Array) -> tuple[Array, Array]:
+    draws, size = _draws(state, key, 0), state.goal.size
+    leaders = random.argmax(draws, key) if size == 1 else jax.lax.top_k(draws, size)[1]
+    arms = jnp.arange(state.num_arms, dtype=jnp.int32)
+    return leaders, (arms[None] == leaders.reshape(-1, 1)).any(0)
+
+
+def _draws(state: State, key: Array, attempt: Any) -> Array:
+    key = random.as_key(random.threefry(random.key_words(key), 1, attempt))
+    return state.problem.family.posterior_sample(key, state.counts, state.totals)
+
+
+def _cheapest(state: State, key: Array, leaders: Array, inside: Array, costs: Array) -> Array:
+    """A leader and its challenger, as a place in `costs` (m, K)."""
+    return random.argmax(-jnp.where(inside[None], jnp.inf, costs).reshape(-1), key, salt=1)
+
+
+def _penalised(state: State, key: Array, leaders: Array, inside: Array, costs: Array) -> Array:
+    penalties = jnp.log(state.counts + (state.pulls == 0))
+    return _cheapest(state, key, leaders, inside, costs + penalties[None])
+
+
+def _redrawn(state: State, key: Array, leaders: Array, inside: Array, costs: Array) -> Array:
+    """The weakest leader and strongest rival in the first draw where the rival wins by ε."""
+    otherwise = _cheapest(state, key, leaders, inside, costs)
+
+    def redraw(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        draws = _draws(state, key, carry[0])
+        theirs = jnp.where(inside, -jnp.inf, draws)
+        wins = theirs.max() > draws[leaders].min() + state.goal.epsilon
+        pair = (draws[leaders].argmin() * state.num_arms + theirs.argmax()).astype(jnp.int32)
+        return carry[0] + 1, wins, jnp.where(wins, pair, otherwise)
+
+    start = jnp.int32(1), (state.pulls == 0).any(), otherwise
+    return jax.lax.while_loop(lambda c: ~c[1] & (c[0] <= _MOST_REDRAWS), redraw, start)[2]
+
+
+_VARIANTS = {
+    "EB-TC": (_empirical_leaders, _cheapest),
+    "TCI": (_empirical_leaders, _penalised),
+    "T3C": (_drawn_leaders, _cheapest),
+    "TTTS": (_drawn_leaders, _redrawn),
+}
+
+
+@pytree
+class TopTwo(SamplingRule):
+    """After one pull of each arm, pulls either a leader or its challenger.
+
+    The default is EB-TC_ε (Jourdan, Degenne and Kaufmann, NeurIPS 2023), with the goal's ε. For
+    `TopM` there are m leaders, and the challenge is to the one that is cheapest to beat.
+
+    On any other goal or model, the challenger is the cheapest piece, and each arm gets its share
+    of that piece's cost, with the forced exploration of `TrackAndStop`. "TCI" then adds half the
+    log of the pulls, averaged by those shares. The other variants and `share` need two arms.
+
+    Attributes:
+        variant: "EB-TC" leads with the empirical best, and its challenger has the least swap cost.
+            "TCI" adds ln N to a challenger's cost, which keeps it from neglecting an arm at ε = 0.
+            "T3C" leads with the best of a posterior draw. So does "TTTS", which redraws until a
+            challenger wins by ε, or after 100 redraws takes that of "T3C".
+        share: The leader's share of the pulls. None adapts it, to the leader's share of the swap
+            cost: N_challenger / (N_leader + N_challenger) for Gaussian arms of equal variance.
+        tracking: Whether to track the share for each pair, in memory that grows as K², or to
+            toss a coin.
+
+    Example:
+        runs = jb.identify(key, jb.TopTwo(), bandit, jb.Best(0.1), delta=0.05, runs=1000)
+    """
+
+    variant: str = static(default="EB-TC", kw_only=True)
+    share: Numeric = option(None)
+    tracking: bool = static(default=True, kw_only=True)
+
+    needs_goal = True
+
+    def check(self, problem: Any, goal: Any) -> Valid:
+        require_choice("variant", self.variant, _VARIANTS)
+        require_choice("tracking", self.tracking, (True, False))
+        if not path_for(problem, goal).swaps_arms:
+            if self.share is not None or self.variant not in ("EB-TC", "TCI"):
+                raise ValueError(
+                    'share, "T3C" and "TTTS" are for Best and TopM on independent arms; use '
+                    'TopTwo() or TopTwo(variant="TCI")'
+                )
+            return True
+        exact = not is_traced(goal) and goal.epsilon == 0
+        if exact and self.variant == "EB-TC" and problem.num_arms > 2:
+            warnings.warn(
+                "at epsilon = 0, TopTwo() can neglect an arm that starts badly, and then some runs "
+                'never stop; use TopTwo(variant="TCI"), or give an epsilon',
+                stacklevel=2,
+            )
+        if self.share is None:
+            return True
+        valid = require_number("share", self.share)
+        return valid & require(self.share < 1, "share must be below 1", got=self.share)
+
+    def start(self, state: State) -> Array | None:
+        """The pulls owed: to the challenger of each pair, or else to each arm."""
+        size = state.num_arms**2 if state.path.swaps_arms else state.num_arms
+        return jnp.zeros(size, state.dtype) if self.tracking else None
+
+    @transition
+    def select(self, state: State, key: Array) -> tuple[Array, State]:
+        return (self._of_pair if state.path.swaps_arms else self._of_piece)(state, key)
+
+    def _of_piece(self, state: State, key: Array) -> tuple[Array, State]:
+        costs, gradients, _ = piece_costs(state)
+        parts = state.counts * gradients
+        # A piece that the estimate touches costs nothing, and says nothing about its arms.
+        parts = jnp.where(parts.sum(1, keepdims=True) > 0, parts, 1)
+        shares = parts / parts.sum(1, keepdims=True)
+        if self.variant == "TCI":
+            costs += jnp.log(jnp.maximum((shares * state.counts).sum(1), 1)) / 2
+        shares = shares[random.argmax(-costs, key, salt=1)]
+        if not self.tracking:
+            below = jnp.cumsum(shares)[:-1] < _coin(state, key)
+            drawn = jax.nn.one_hot(below.sum(), state.num_arms, dtype=state.dtype)
+            return random.argmax(force_exploration(state, drawn), key), state
+        owed = state.memory + shares
+        arm = random.argmax(force_exploration(state, owed), key)
+        # A forced pull is on top of what is owed.
+        settled = owed.at[arm].add(-1)
+        return arm, state.replace(memory=jnp.where(owed[arm] == owed.max(), settled, state.memory))
+
+    def _of_pair(self, state: State, key: Array) -> tuple[Array, State]:
+        (lead, challenge), size = _VARIANTS[self.variant], state.num_arms
+        leaders, inside = lead(state, key)
+        swaps = swaps_against(state, leaders)
+        cost_leader, costs = (x.reshape(-1, size) for x in (swaps.cost_a, swaps.cost))
+        leaders = leaders.reshape(-1)
+        pair = challenge(state, key, leaders, inside, costs)
+        leader, challenger = leaders[pair // size], pair % size
+
+        share = self.share
+        if share is None:
+            even = state.counts[challenger] / jnp.maximum(
+                state.counts[leader] + state.counts[challenger], 1
+            )
+            cost = costs.reshape(-1)[pair]
+            share = jnp.where(
+                (cost > 0) & (cost < jnp.inf), cost_leader.reshape(-1)[pair] / cost, even
+            )
+
+        playing = (state.pulls > 0).all()
+        if self.tracking:
+            owed = state.memory[leader * size + challenger] + (1 - share)
+            challenges = owed >= 0
+            change = jnp.where(playing, 1 - share - challenges.astype(state.dtype), 0)
+            state = state.replace(memory=state.memory.at[leader * size + challenger].add(change))
+        else:
+            challenges = _coin(state, key) > share
+        arm = jnp.where(pair < 0, -1, jnp.where(challenges, challenger, leader))
+        return jnp.where(playing, arm, random.argmax(-state.pulls, key)), state
+
+
+def _coin(state: State, key: Array) -> Array:
+    return random.uniform(random.threefry(random.key_words(key), 0, -1), state.dtype)

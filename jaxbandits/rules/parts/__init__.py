@@ -1,0 +1,1 @@
+"""What the sampling rules are made of."""

@@ -1,0 +1,71 @@
+"""How far the estimate is from making an answer wrong, and how well it measures a direction."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandits.numerics.pytrees import Numeric
+from jaxbandits.rules.state import State
+
+
+class PieceCosts(NamedTuple):
+    """One entry for each row of the goal's `margins`.
+
+    Attributes:
+        costs: The least Σ weights[a] KL(estimate, parameter) over the piece, (pieces,). It is
+            infinite for a piece that does not apply. Under the pulls, the least is the GLR.
+        gradients: Each cost's slope in the weights, (pieces, K): the KL of each arm there.
+        answer: The answer that the pieces make wrong.
+    """
+
+    costs: Array
+    gradients: Array
+    answer: Array
+
+
+def piece_costs(state: State, *, answer: Numeric = None, weights: Numeric = None) -> PieceCosts:
+    """What it costs to move the estimate into each piece, on any goal and model.
+
+    `weights` (K,) are by default the pulls, and `answer` the correct one that suits them best.
+
+    Example:
+        state = jb.Uniform().init(jb.Problem(jb.Gaussian(), num_arms=3), jb.Best(0.1))
+        costs, gradients, answer = jb.parts.piece_costs(state, weights=[1, 1, 1])
+        assert costs[answer] == jnp.inf and abs(costs.min() - 0.1**2 / 4) < 1e-6
+    """
+    if state.goal is None:
+        raise ValueError("piece_costs needs a goal; set needs_goal = True on the rule")
+    weights, answer = _weights(state, weights), None if answer is None else jnp.asarray(answer)
+    contest = state.path.contest(state.point()[0], state.goal, answer)
+    index = contest.greedy if len(contest.answers) == 1 else contest.best_suited(weights)[0]
+    costs, gradients, _ = contest.alternatives(index).project(weights)
+    return PieceCosts(
+        costs, jnp.where(jnp.isinf(costs)[:, None], 0, gradients), contest.answer(index)
+    )
+
+
+def squared_norms(state: State, vectors: Numeric, *, weights: Numeric = None) -> Array:
+    """|y|² under V⁻¹ for each y in `vectors` (..., d), with V = Σ weights[a] a a'.
+
+    `weights` (K,) are by default the pulls. The norm is infinite for a y that they do not measure.
+    Independent arms are the unit vectors.
+
+    Example:
+        state = jb.Uniform().init(jb.LinearProblem([[2, 0], [0, 1]]))
+        assert abs(jb.parts.squared_norms(state, [1, 1], weights=[1, 4]) - 0.5) < 1e-6
+    """
+    vectors, size = jnp.asarray(vectors, state.dtype), len(state.estimate)
+    if vectors.shape[-1:] != (size,):
+        raise ValueError(f"vectors must have {size} entries each, got shape {vectors.shape}")
+    norms = state.problem.squared_norms(
+        state.frame, vectors.reshape(-1, size), _weights(state, weights)
+    )
+    return norms.reshape(vectors.shape[:-1])
+
+
+def _weights(state: State, weights: Numeric) -> Array:
+    weights = state.counts if weights is None else jnp.asarray(weights, state.dtype)
+    if weights.shape != (state.num_arms,):
+        raise ValueError(f"weights must have shape ({state.num_arms},), got {weights.shape}")
+    return weights

@@ -1,0 +1,51 @@
+"""Turning weights into pulls."""
+
+from typing import Any, NamedTuple, Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandits.numerics import random
+from jaxbandits.rules.state import State
+
+
+class Tracker(NamedTuple):
+    """C-tracking: pull the arm that is furthest behind the sum of all weights so far.
+
+    Attributes:
+        owed: The summed weights less the pulls, (K,), which stays small while both sums grow.
+
+    Example:
+        tracker = jb.parts.Tracker.start(2, float).add(jnp.array([0.3, 0.7]))
+        tracker = tracker.pulled(tracker.next_arm(key))
+    """
+
+    owed: Array
+
+    @classmethod
+    def start(cls, size: int, dtype: Any, *, first_pulls: int = 0) -> Self:
+        """For `size` arms, each of which is owed `first_pulls` at once."""
+        return cls(jnp.full(size, first_pulls, dtype))
+
+    def add(self, weights: Array) -> Self:
+        """With one more round's weights, (K,)."""
+        return type(self)(self.owed + weights)
+
+    def next_arm(self, key: Array) -> Array:
+        """The arm that is owed most."""
+        return random.argmax(self.owed, key)
+
+    def pulled(self, arm: Array) -> Self:
+        """After a pull of `arm`."""
+        return type(self)(self.owed.at[arm].add(-1))
+
+
+def behind(state: State, weights: Array) -> Array:
+    """D-tracking: the pulls by which each arm lags its share `weights` of those so far, (K,)."""
+    return state.time.astype(state.dtype) * weights - state.counts
+
+
+def force_exploration(state: State, scores: Array) -> Array:
+    """The `scores` (K,), or minus the pulls while some arm has at most max(0, √t − K/2)."""
+    least = jnp.maximum(jnp.sqrt(state.round - 1) - state.num_arms / 2, 0)
+    return jnp.where(state.counts.min() <= least, -state.counts, scores)

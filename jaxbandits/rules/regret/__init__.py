@@ -1,0 +1,1 @@
+"""Rules that sample to earn rewards."""

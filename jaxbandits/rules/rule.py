@@ -1,0 +1,255 @@
+"""The protocol of a sampling rule: `init`, `select` and `update`, for one run."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbandits.allocation.precision import require_sharp
+from jaxbandits.goals import Goal, log_inverse
+from jaxbandits.models.checks import AnyProblem, checked_with_goal
+from jaxbandits.models.independent import Problem
+from jaxbandits.models.linear import LinearProblem
+from jaxbandits.numerics.checks import Valid, require, require_scalar
+from jaxbandits.numerics.programs import Program
+from jaxbandits.numerics.pytrees import cast_numbers, float_dtype, is_traced, pytree
+from jaxbandits.rules.state import State
+from jaxbandits.stopping.defaults import checked_threshold
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def transition(method: F) -> F:
+    """Compiles a method when it is called by hand. Under a trace it is simply called."""
+    compiled = Program(method, small=True)
+
+    @functools.wraps(method)
+    def call(*arguments: Any, **named: Any) -> Any:
+        if named or is_traced(arguments):
+            return method(*arguments, **named)
+        return compiled(*arguments)
+
+    return call  # type: ignore[return-value]
+
+
+@transition
+def begin(player: Any, problem: Any, goal: Any, zero: Any, *confidence: Any) -> State:
+    """The `first_state` of a rule or strategy, as one program, in the type of `zero`."""
+    return player.first_state(problem, goal, zero.dtype, *confidence)
+
+
+class Assessment(NamedTuple):
+    """The answer that a run would give now, and the evidence that it is correct."""
+
+    answer: Array
+    evidence: Array
+
+
+class SamplingRule:
+    """Chooses the arm to pull. Subclass it as a `@jb.pytree`, and write `select`.
+
+    Every method is a pure function for one run. The engine does the batching.
+
+    Attributes:
+        problems: The kinds of problem that the rule runs on.
+        goals: The kinds of goal that it serves.
+        needs_goal: Whether it reads `state.goal`, and so cannot minimise regret.
+        uses_threshold: Whether it reads `state.level()`, so that its pulls depend on δ.
+    """
+
+    problems: ClassVar[tuple[type, ...]] = (Problem, LinearProblem)
+    goals: ClassVar[tuple[type, ...]] = (Goal,)
+    needs_goal: ClassVar[bool] = False
+    uses_threshold: ClassVar[bool] = False
+    # The stopping rules on offer, the default first. `assess` implements any but "glr".
+    stopping_rules: ClassVar[tuple[str, ...]] = ("glr",)
+    has_own_widths: ClassVar[bool] = False  # its own stopping rule takes no threshold
+
+    def init(
+        self, problem: AnyProblem, goal: Any = None, *, delta: Any = None, threshold: Any = None
+    ) -> State:
+        """The state before any pull. Only a rule with `uses_threshold` needs the last two."""
+        problem, goal, dtype = checked_problem(problem, goal)
+        rule = cast_numbers(self, dtype)
+        rule.require_support(problem, goal)
+        threshold, _ = checked_threshold(threshold, self.stopping_rules[0], problem, dtype)
+        level = self.checked_delta(delta, dtype)
+        return begin(rule, problem, goal, np.zeros((), dtype), threshold, level)
+
+    def select(self, state: State, key: Array) -> tuple[Array, State]:
+        """The arm to pull next, and the state after choosing it."""
+        raise NotImplementedError(f"{self.name} must define select(state, key)")
+
+    def update(self, state: State, arm: Any, reward: Any) -> State:
+        """The state after `arm` gave `reward`. The arm need not be the one that was selected."""
+        require_scalar("arm", arm)
+        require_scalar("reward", reward)
+        known = (arm >= 0) & (arm < state.num_arms) & (arm % 1 == 0)
+        known = require(
+            known, f"arm must be a whole number from 0 to {state.num_arms - 1}", got=arm
+        )
+        # Compiled code cannot raise, so there an impossible pull becomes a NaN reward.
+        possible = known & state.problem.family.check_reward(reward)
+        reward = jnp.where(possible, jnp.asarray(reward, state.dtype), jnp.nan)
+        arm = arm if known is True else jnp.where(known, arm, 0)
+        return self.advance(state, jnp.asarray(arm, jnp.int32), reward)
+
+    def check(self, problem: Any, goal: Any) -> Valid:
+        """Optional: raises an error for hyperparameters or a problem that do not suit the rule."""
+        return True
+
+    def start(self, state: State) -> Any:
+        """Optional: the rule's `memory` before any pull."""
+        return None
+
+    def observe(self, state: State, arm: Array, reward: Array) -> Any:
+        """Optional: the rule's `memory` after a reward, which `state` already counts."""
+        return state.memory
+
+    def assess(self, state: State, key: Array) -> Assessment:
+        """The rule's own stopping rule, which stops when the evidence is positive."""
+        raise NotImplementedError(f"{self.name} has no stopping rule of its own")
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def follows_furthest(self) -> bool:
+        """Whether the run must follow the furthest answer at the estimate, and its weights."""
+        return False
+
+    def check_stopping(self, stopping: str, goal: Any, threshold: Any) -> None:
+        """Raises an error if one of `stopping_rules` cannot serve this goal or threshold."""
+
+    def instance_axes(self) -> Any:
+        """The rule's `in_axes` over a stack, if it holds values for each instance."""
+        return None
+
+    def require_stack(self, batch_shape: tuple[int, ...]) -> None:
+        """Requires that values held for each instance, if any, match the stack."""
+        if self.instance_axes() is not None:
+            count = len(jax.tree.leaves(self)[0])
+            if batch_shape != (count,):
+                given = f"a stack of {batch_shape[0]}" if batch_shape else "not a stack"
+                raise ValueError(
+                    f"{self.name} has rows for {count} instances; the bandit is {given}"
+                )
+
+    def require_support(self, problem: Any, goal: Any) -> Valid:
+        if not isinstance(problem, self.problems):
+            kind = "a LinearBandit" if isinstance(problem, Problem) else "a Bandit"
+            raise ValueError(f"{self.name} runs only on {kind}")
+        if goal is None and self.needs_goal:
+            raise ValueError(f"{self.name} identifies an answer, so it needs a goal")
+        if goal is not None and not isinstance(goal, self.goals):
+            kinds = " and ".join(kind.__name__ for kind in self.goals)
+            raise ValueError(
+                f"{self.name} serves only {kinds}; use TrackAndStop, TopTwo or Uniform"
+            )
+        valid = self.check(problem, goal)
+        return True if valid is None else valid
+
+    def checked_delta(self, delta: Any, dtype: Any) -> Array | None:
+        if delta is None:
+            if self.uses_threshold:
+                raise ValueError(f"{self.name} samples by its confidence, so init needs delta=")
+            return None
+        require_scalar("delta", delta)
+        return log_inverse(delta, dtype)[0]
+
+    def first_state(
+        self,
+        problem: Any,
+        goal: Any,
+        dtype: Any,
+        threshold: Any = None,
+        log_inverse_delta: Any = None,
+        *,
+        furthest: bool = False,
+    ) -> State:
+        self.require_stack(())
+        confidence = (threshold, log_inverse_delta) if self.uses_threshold else None
+        state = State.empty(problem, goal, dtype, confidence, furthest or self.follows_furthest)
+        return state.replace(memory=self.start(state))
+
+    @transition
+    def advance(self, state: State, arm: Array, reward: Array) -> State:
+        """`update` without its checks."""
+        state = state.add(arm, reward)
+        return state.replace(memory=self.observe(state, arm, reward))
+
+
+@pytree
+class _Adapted(SamplingRule):
+    """Any pytree with `init`, `select` and `update`, whose own state becomes the memory."""
+
+    rule: Any
+
+    @property
+    def name(self) -> str:
+        return type(self.rule).__name__
+
+    def start(self, state: State) -> Any:
+        return self.rule.init(state.problem, state.goal)
+
+    def select(self, state: State, key: Array) -> tuple[Array, State]:
+        arm, memory = self.rule.select(state.memory, key)
+        return arm, state.replace(memory=memory)
+
+    def observe(self, state: State, arm: Array, reward: Array) -> Any:
+        return self.rule.update(state.memory, arm, reward)
+
+
+def as_rule(algorithm: Any) -> SamplingRule:
+    if isinstance(algorithm, type):
+        raise TypeError(f"algorithm is a class; write {algorithm.__name__}() with the parentheses")
+    if not all(hasattr(algorithm, method) for method in ("init", "select", "update")):
+        raise TypeError(f"algorithm must have init, select and update; got {algorithm!r:.60}")
+    if jax.tree_util.all_leaves([algorithm]):
+        raise TypeError(f"{type(algorithm).__name__} must be a pytree; decorate it with @jb.pytree")
+    # The engine takes short cuts past `init` and `update`, so it must not skip a subclass's own.
+    plain = isinstance(algorithm, SamplingRule) and all(
+        getattr(type(algorithm), name) is getattr(SamplingRule, name) for name in ("init", "update")
+    )
+    if isinstance(algorithm, SamplingRule) and not plain:
+        raise TypeError(
+            f"{algorithm.name} overrides init or update; a SamplingRule keeps its memory through "
+            "start and observe"
+        )
+    return algorithm if plain else _Adapted(algorithm)
+
+
+def require_light_tails(name: str, problem: Any, alternative: str) -> None:
+    if not hasattr(problem.family, "hoeffding_radius"):
+        raise ValueError(
+            f"{name} needs Bernoulli or Gaussian rewards, because Hoeffding's inequality does not "
+            f"hold for {type(problem.family).__name__} ones; use {alternative}"
+        )
+
+
+def checked_problem(problem: Any, goal: Any) -> tuple[Any, Any, Any]:
+    """One problem and its goal, if any, as checked arrays, and their floating type."""
+    if not isinstance(problem, AnyProblem):
+        raise TypeError(
+            "problem must be a Problem or a LinearProblem, such as bandit.problem; "
+            f"got {type(problem).__name__}"
+        )
+    dtype, given = float_dtype(problem), problem
+    if goal is None:
+        problem, _ = problem.checked(dtype)
+    else:
+        problem, goal, _ = checked_with_goal(problem, goal)
+    if problem.batch_shape:
+        raise ValueError("problem is a stack, but a state is for one run on one instance")
+    if (sharp := require_sharp(given, goal)) is not True:
+        # A state has no flag to clear, but NaN here reaches every estimate and all evidence.
+        problem = dataclasses.replace(
+            problem, noise_std=jnp.where(sharp, problem.noise_std, jnp.nan)
+        )
+    return problem, goal, dtype

@@ -1,0 +1,185 @@
+"""A sampling rule together with when to stop and what to recommend."""
+
+import dataclasses
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbandits.allocation.paths import path_for
+from jaxbandits.allocation.precision import too_coarse
+from jaxbandits.goals import log_inverse
+from jaxbandits.numerics.checks import Valid, require, require_choice, require_scalar
+from jaxbandits.numerics.ownership import holds_users_code
+from jaxbandits.numerics.pytrees import cast_numbers, option, pytree, static
+from jaxbandits.rules.rule import (
+    Assessment,
+    SamplingRule,
+    as_rule,
+    begin,
+    checked_problem,
+    transition,
+)
+from jaxbandits.rules.state import State
+from jaxbandits.stopping.defaults import checked_threshold
+from jaxbandits.stopping.thresholds import ridge_of
+
+
+@pytree
+class Decision:
+    """Whether to stop now, which is when `evidence` exceeds `threshold`, and with which answer."""
+
+    stop: Array
+    answer: Array
+    evidence: Array
+    threshold: Array
+
+
+@pytree
+class Strategy:
+    """A sampling rule with its stopping and recommendation rules. It goes wherever a rule does.
+
+    Attributes:
+        sampling: The sampling rule.
+        threshold: Any threshold. None means a proven one that suits the problem.
+        recommend: The answer that the GLR rule tests. "instant_furthest", the default, is the
+            empirically correct answer with the most evidence; "greedy" the one with the highest
+            estimate; "furthest" the quickest to confirm if the estimate were true.
+        stopping: "glr", or the name of the sampling rule's own. None means the rule's default.
+
+    Example:
+        strategy, rng = jb.Strategy(jb.TopTwo()), np.random.default_rng(0)
+        state = strategy.init(jb.Problem(jb.Gaussian(), num_arms=3), goal)
+        while not strategy.decide(state, delta=0.05).stop:
+            key, step_key = jax.random.split(key)
+            arm, state = strategy.select(state, step_key)
+            state = strategy.update(state, arm, rng.normal([1.0, 0.2, 0.5][arm]))
+    """
+
+    sampling: Any
+    threshold: Any = option(None)
+    recommend: str | None = static(default=None, kw_only=True)
+    stopping: str | None = static(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        # A plain function cannot pass through jit as a leaf.
+        threshold = self.threshold
+        is_function = callable(threshold) and jax.tree_util.all_leaves([threshold])
+        if is_function and not isinstance(threshold, type):
+            object.__setattr__(self, "threshold", jax.tree_util.Partial(threshold))
+
+    def init(self, problem: Any, goal: Any, *, delta: Any = None) -> State:
+        """The state before any pull. `delta` is needed only by a rule that samples by it."""
+        if goal is None:
+            raise ValueError("a Strategy identifies an answer, so it needs a goal")
+        problem, goal, dtype = checked_problem(problem, goal)
+        strategy, _ = self.checked(problem, goal, dtype)
+        level = strategy.sampling.checked_delta(delta, dtype)
+        return begin(strategy, problem, goal, np.zeros((), dtype), level)
+
+    def select(self, state: State, key: Array) -> tuple[Array, State]:
+        """The arm to pull next, and the state after choosing it."""
+        return as_rule(self.sampling).select(state, key)
+
+    def update(self, state: State, arm: Any, reward: Any) -> State:
+        """The state after `arm` gave `reward`. The arm need not be the one that was selected."""
+        return as_rule(self.sampling).update(state, arm, reward)
+
+    def decide(self, state: State, *, delta: Any, key: Array | None = None) -> Decision:
+        """Whether the rewards so far settle the goal. `key` breaks ties between answers."""
+        require_scalar("delta", delta)
+        strategy, _ = self.checked(state.problem, state.goal, state.dtype)
+        level, _ = log_inverse(delta, state.dtype)
+        if strategy.stopping != "glr":
+            same = abs(level - state.log_inverse_delta) <= 1e-5 * level
+            require(same, f"{strategy.rule.name} can decide only at the delta given to init")
+        decision, sharp = strategy._decide(state, level, jax.random.key(0) if key is None else key)
+        require(sharp, too_coarse(state.dtype))
+        return decision
+
+    @transition
+    def _decide(self, state: State, log_inverse_delta: Array, key: Array) -> tuple[Decision, Array]:
+        answer, evidence = self.assess(state, key)
+        level = self.level(state.pulls, log_inverse_delta, state.problem, state.goal)
+        # In standard errors, rounding must be slight beside the margin that is needed or found.
+        margin = jnp.sqrt(2 * jnp.fmax(evidence, jnp.maximum(log_inverse_delta, 1)))
+        sharp = ~(state.rounding() > 0.05 * margin)
+        evidence = jnp.where(sharp, evidence, jnp.nan)
+        return Decision(
+            evidence > level, state.path.public_answer(state.goal, answer), evidence, level
+        ), sharp
+
+    # The methods below are for a strategy that `checked` has returned.
+
+    def checked(self, problem: Any, goal: Any, dtype: Any) -> tuple[Self, Valid]:
+        """The strategy with its defaults filled in. Refuses combinations that make no sense."""
+        rule = cast_numbers(as_rule(self.sampling), dtype)
+        valid = rule.require_support(problem, goal)
+        stopping = self.stopping or rule.stopping_rules[0]
+        require_choice(f"stopping for {rule.name}", stopping, rule.stopping_rules)
+        rule.check_stopping(stopping, goal, self.threshold)
+        recommend = self.recommend
+        if stopping == "glr":
+            choices = path_for(problem, goal).recommendations
+            recommend = recommend or choices[0]
+            require_choice("recommend for this bandit and goal", recommend, choices)
+        elif recommend is not None:
+            raise ValueError(
+                f"recommend={recommend!r} is for stopping='glr', but {rule.name} stops by "
+                f"{stopping!r}, which gives its own answer"
+            )
+        threshold, threshold_valid = checked_threshold(self.threshold, stopping, problem, dtype)
+        filled = type(self)(rule, threshold=threshold, recommend=recommend, stopping=stopping)
+        return filled, valid & threshold_valid
+
+    @property
+    def rule(self) -> SamplingRule:
+        return self.sampling
+
+    def instance_axes(self) -> Any:
+        """The strategy's `in_axes` over a stack."""
+        axes = self.rule.instance_axes()
+        return axes and dataclasses.replace(self, sampling=axes, threshold=None)
+
+    def first_state(self, problem: Any, goal: Any, dtype: Any, log_inverse_delta: Any) -> State:
+        confidence, furthest = (self.threshold, log_inverse_delta), self.recommend == "furthest"
+        return self.rule.first_state(problem, goal, dtype, *confidence, furthest=furthest)
+
+    def assess(self, state: State, key: Array) -> Assessment:
+        if self.stopping == "glr":
+            return Assessment(
+                *state.path.glr(state, str(self.recommend), key, ridge_of(self.threshold))
+            )
+        if not holds_users_code(self.rule):
+            return self.rule.assess(state, key)
+        (answer, evidence), exists = self.own_assessment(state, key)
+        return Assessment(answer, jnp.where(exists | (evidence <= 0), evidence, jnp.nan))
+
+    def own_assessment(self, state: State, key: Array) -> tuple[Assessment, Array]:
+        """What the rule's own stopping rule says, and whether its answer exists."""
+        answer, evidence = self.sampling.assess(state, key)
+        if jnp.shape(evidence) != ():
+            raise ValueError(f"{self.rule.name}.assess must give one number as the evidence")
+        answer, exists = state.path.accepted_answer(state, jnp.asarray(answer))
+        return Assessment(answer, jnp.asarray(evidence, state.dtype)), exists
+
+    def level(self, pulls: Array, log_inverse_delta: Array, problem: Any, goal: Any) -> Array:
+        """What the evidence must exceed. A rule's own evidence has the threshold built in."""
+        if self.stopping != "glr":
+            return jnp.zeros_like(log_inverse_delta)
+        level = jnp.asarray(self.threshold(pulls, log_inverse_delta, problem, goal))
+        if level.shape != ():
+            raise ValueError(f"threshold must return one number, got shape {level.shape}")
+        return jnp.maximum(level.astype(log_inverse_delta.dtype), 0)
+
+
+def as_strategy(algorithm: Any, **options: Any) -> Strategy:
+    """A rule or a strategy, with the options given beside it. Neither overrides the other."""
+    strategy = algorithm if isinstance(algorithm, Strategy) else Strategy(algorithm)
+    given = {name: value for name, value in options.items() if value is not None}
+    for name in given:
+        if getattr(strategy, name) is not None:
+            raise ValueError(f"{name} is set both in the Strategy and as an argument; keep one")
+    return dataclasses.replace(strategy, **given)

@@ -1,0 +1,1 @@
+"""Thresholds, and the uses for which each is proven."""
