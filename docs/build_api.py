@@ -59,7 +59,7 @@ SECTIONS = [
     ("Thresholds", "thresholds", ""),
     ("Regret", "minimize_regret UCB1 MOSS KLUCB KLUCBPlus IMED BayesUCB Thompson", INDEPENDENT),
     ("Linear regret", "LinUCB LinTS", ""),
-    ("Writing a rule", "SamplingRule State pytree static argmax check_rule", OWN_RULE),
+    ("Writing a rule", "SamplingRule State pytree static argmax check_rule plain_vmap", OWN_RULE),
     ("Sweeps", "sweep sweeps", ""),
     ("Tuning", "tuning", TUNING),
     ("Real experiments", "advise", ""),

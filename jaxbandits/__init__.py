@@ -30,6 +30,7 @@ from jaxbandits.complexity.allocation import (
     closest_alternative,
     optimal_allocation,
 )
+from jaxbandits.numerics.lanes import plain_vmap
 from jaxbandits.numerics.pytrees import pytree, static
 from jaxbandits.numerics.random import argmax
 from jaxbandits.problems.families import Bernoulli, Exponential, Gaussian, Poisson
@@ -97,6 +98,7 @@ __all__ = [
     "instances",
     "minimize_regret",
     "optimal_allocation",
+    "plain_vmap",
     "plots",
     "pytree",
     "replay",

@@ -77,11 +77,15 @@ def whole_number(name: str, value: Any, *, least: int = 1, most: int = 2**31 - 1
     return int(float(number))
 
 
+class TooLarge(ValueError):
+    """Work that would not fit in memory."""
+
+
 def require_room(what: str, count: int, dtype: Any, remedy: str) -> None:
     """Refuses work that holds `count` numbers at once, before the system kills the process."""
     gigabytes = count * np.dtype(dtype).itemsize / 1e9
     if gigabytes > _MOST_GIGABYTES:
-        raise ValueError(
+        raise TooLarge(
             f"{what} is too large: it needs {gigabytes:,.0f} GB of memory or more, and the limit "
             f"is {_MOST_GIGABYTES} GB. {remedy}"
         )

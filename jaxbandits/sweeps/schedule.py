@@ -9,6 +9,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 import jax
 import numpy as np
 
+from jaxbandits.numerics.lanes import ON_VMAP
 from jaxbandits.simulation.regret import RegretTask
 from jaxbandits.sweeps.study import Cell
 from jaxbandits.sweeps.workers import Done, Job, Pool
@@ -47,7 +48,7 @@ class Backlog:
         if len(gap) <= min(1.25 * size, capacity * self.width):
             size = len(gap)
         self.gaps[:1] = [gap[size:]] if gap[size:] else []
-        return Job(self.cell, gap[:size], capacity * self.width, self.width)
+        return Job(self.cell, gap[:size], capacity * self.width, self.width, ON_VMAP.value)
 
 
 def _turns(backlogs: list[Backlog]) -> Iterator[Backlog]:

@@ -22,6 +22,7 @@ import jax
 import numpy as np
 
 from jaxbandits.numerics.checks import whole_number
+from jaxbandits.numerics.lanes import ON_VMAP
 from jaxbandits.numerics.ownership import parts_of
 from jaxbandits.simulation.batch import Batch
 from jaxbandits.simulation.engine import RANDOM_STREAMS
@@ -37,6 +38,7 @@ class Job(NamedTuple):
     runs: range
     capacity: int  # the runs that the compiled program has room for
     width: int
+    on_vmap: bool
 
 
 class Done(NamedTuple):
@@ -87,12 +89,13 @@ def _least_busy_device() -> Iterator[Any]:
 def compute(job: Job) -> Done:
     cell, start = job.cell, time.perf_counter()
     double = jax.tree.leaves(cell.task.bandit)[0].dtype == np.float64
-    with jax.enable_x64(double), _least_busy_device() as device:
+    with jax.enable_x64(double), ON_VMAP(job.on_vmap), _least_busy_device() as device:
         key = jax.random.wrap_key_data(cell.stream.key_data, impl=cell.stream.generator)
         numbers: Any = np.uint32(cell.stream.number), np.uint32(job.runs.start)
         batch = Batch(key, *numbers, job.capacity, job.width, np.int32(len(job.runs)))  # type: ignore[call-arg]
         arrays = simulate(cell.task, batch, cell.code, f"{cell}: the rule")
-    return Done(arrays, _made_with(device) | {"tile_width": job.width}, time.perf_counter() - start)
+    options = {"tile_width": job.width} | ({"plain_vmap": True} if job.on_vmap else {})
+    return Done(arrays, _made_with(device) | options, time.perf_counter() - start)
 
 
 class LocalPool:

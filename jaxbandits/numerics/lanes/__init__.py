@@ -1,5 +1,6 @@
 """A `vmap` that keeps the batch on the last axis, and the hints that code for one run gives it."""
 
-from jaxbandits.numerics.lanes.interpreter import one_at_a_time, over_lanes, rarely, select, settle
+from jaxbandits.numerics.lanes.batching import ON_VMAP, over_lanes, plain_vmap
+from jaxbandits.numerics.lanes.interpreter import one_at_a_time, rarely, select, settle
 
-__all__ = ["one_at_a_time", "over_lanes", "rarely", "select", "settle"]
+__all__ = ["ON_VMAP", "one_at_a_time", "over_lanes", "plain_vmap", "rarely", "select", "settle"]

@@ -1,7 +1,7 @@
-"""A `vmap` that keeps the batch on the last axis of every intermediate value.
+"""Running a traced program with the batch on the last axis of every intermediate value.
 
 `jax.vmap` moves the batch axis to the front at each broadcast. With small arrays, that leaves
-the innermost loops a few elements long and makes the code scalar. `over_lanes` reads the traced
+the innermost loops a few elements long and makes the code scalar. `interpret` reads the traced
 program and batches each operation itself, so that every innermost loop runs over the lanes. It
 also lifts loop-invariant work out of loops, and skips a branch that no lane takes.
 
@@ -17,7 +17,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.core import JaxprEqn, Literal
+from jax.extend.core import JaxprEqn, Literal, primitives
 
 from jaxbandits.numerics.lanes.rules import apply
 from jaxbandits.numerics.lanes.values import Lanes, is_lanes, on_cpu, spread, unwrap
@@ -26,31 +26,14 @@ _CALLED_PROGRAM = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
 _RARE, _SETTLES = "needed_by_few_lanes", "harmless_once_settled"
 
 
-def over_lanes(
-    function: Callable[..., Any], width: int, *, keep_shared: bool = False
-) -> Callable[..., Any]:
-    """Batches `function`, whose arguments are trees of shared arrays and of `Lanes`.
-
-    Every leaf of the result is a `Lanes`, or with `keep_shared` only those that can differ.
-    """
-
-    def batched(*arguments: Any) -> Any:
-        leaves, structure = jax.tree.flatten(arguments, is_leaf=is_lanes)
-        one_lane = [
-            jax.ShapeDtypeStruct(leaf.array.shape[:-1], leaf.array.dtype)
-            if is_lanes(leaf)
-            else leaf
-            for leaf in leaves
-        ]
-        program, result = jax.make_jaxpr(function, return_shape=True)(
-            *jax.tree.unflatten(structure, one_lane)
-        )
-        outputs = _run(program, leaves, width)
-        if not keep_shared:
-            outputs = [Lanes(spread(output, width)) for output in outputs]
-        return jax.tree.unflatten(jax.tree.structure(result), outputs)
-
-    return batched
+def interpret(program: Any, inputs: list[Any], width: int) -> list[Any]:
+    """The outputs of a traced program, from its constants and then its arguments."""
+    # Renamed, they would send whole loops through `jax.vmap` unnoticed.
+    for name in (*_CONTROL_FLOW, "jit"):
+        if getattr(primitives, f"{name}_p").name != name:
+            raise NotImplementedError(f"the operation {name} has another name")
+    count = len(program.consts)
+    return _run(program.replace(consts=inputs[:count]), inputs[count:], width)
 
 
 def _run(program: Any, arguments: Sequence[Any], width: int) -> list[Any]:
