@@ -45,7 +45,7 @@ def test_a_cluster_is_waited_for_while_it_has_jobs_in_a_queue(monkeypatch):
 def test_a_dozen_kept_programs_serve_a_sweep_of_many_sizes(monkeypatch):
     compiled, chunks = functools.lru_cache(12)(lambda arms: None), []
 
-    def simulate(task, batch, name):
+    def simulate(task, batch, *_):
         arms, runs = task.bandit.num_arms, int(batch.wanted)
         compiled(arms)
         chunks.append(arms)
