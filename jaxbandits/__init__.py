@@ -14,6 +14,7 @@ from jaxbandits.goals import Best, Goal, TopM
 from jaxbandits.models.independent import Bandit, Problem
 from jaxbandits.models.linear import LinearBandit, LinearProblem
 from jaxbandits.models.parameter_sets import Ball, Box, Polytope
+from jaxbandits.numerics.lanes import plain_vmap
 from jaxbandits.numerics.pytrees import pytree, static
 from jaxbandits.numerics.random import argmax
 from jaxbandits.rules.identification.fixed import FixedAllocation, Uniform
@@ -103,6 +104,7 @@ __all__ = [
     "minimize_regret",
     "optimal_allocation",
     "parts",
+    "plain_vmap",
     "plots",
     "pytree",
     "replay",

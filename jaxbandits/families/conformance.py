@@ -55,7 +55,7 @@ def require_sound(family: Family, means: Any, *, always: bool = False) -> Valid:
 
 _PROMISES = (
     "divergence(mean, mean) must be 0, and rise smoothly on either side",
-    "divergence must be that of an exponential family indexed by its mean, with the true mean first",
+    "divergence must be that of an exponential family indexed by its mean, from the first mean",
     "sample must give rewards between lowest and highest",
     "sample must give rewards with the mean asked for",
     "divergence must match the spread of what sample gives",

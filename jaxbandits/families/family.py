@@ -61,7 +61,7 @@ class Family:
         raise NotImplementedError
 
     def posterior_sample(self, key: Array, pulls: Array, totals: Array) -> Array:
-        """Optional, for Thompson sampling: a draw of each arm's mean, (K,), or inf before a pull."""
+        """Optional, for Thompson sampling: a draw of each arm's mean, (K,); inf before a pull."""
         raise self.lacks("posterior_sample(key, pulls, totals)")
 
     def posterior_quantile(self, tail: Array, pulls: Array, totals: Array) -> Array:

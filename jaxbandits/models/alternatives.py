@@ -1,4 +1,4 @@
-"""What a model gives: the cost and the closest point of each piece. All the rest follows from it."""
+"""What a model gives: the cost and the closest point of each piece."""
 
 from typing import NamedTuple, Protocol
 

@@ -162,7 +162,7 @@ def _solve(matrix: Array, vectors: Array) -> Array:
 
 @pytree
 class ArmAlternatives:
-    """The pieces of one answer. Their costs are concave in the weights, so they can be maximised."""
+    """The pieces of one answer. Their costs are `Concave` in the weights."""
 
     family: Family
     means: Array

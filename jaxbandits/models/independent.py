@@ -67,7 +67,7 @@ class Problem:
         return jnp.where(vectors == 0, 0, vectors**2 / weights).sum(-1)
 
     def may_matter(self, means: Array, distances: Array) -> Array:
-        """Whether an error in each mean can reach a close race: if another is within `distances`."""
+        """Whether each mean's error can reach a close race: if another is within `distances`."""
         order = jnp.argsort(means)
         gaps = jnp.diff(means[order], prepend=-jnp.inf, append=jnp.inf)
         return jnp.minimum(gaps[1:], gaps[:-1])[jnp.argsort(order)] < distances

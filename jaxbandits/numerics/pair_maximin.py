@@ -82,7 +82,7 @@ def differentiable(
 
 
 def _start(functions: PairFunctions, floor: Array, given: Array | None) -> Point:
-    """The `given` shares, or for each what its hardest pair would need if the two weights were equal."""
+    """The `given` shares, or for each what its hardest pair would need at equal weights."""
     rows = functions.num_rows
 
     def evaluate(shares: Array, _: None) -> tuple[Array, tuple[Array, Array]]:

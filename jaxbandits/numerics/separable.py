@@ -169,7 +169,7 @@ def branch_and_bound(
 
 
 def _envelopes(terms: Separable, box: Array) -> tuple[Array, Array]:
-    """Toward each end (2, K): where a term's envelope leaves it for a line, and the line's slope."""
+    """Toward each end (2, K): where a term's envelope becomes a line, and that line's slope."""
     values, slopes = jax.vmap(terms.values), jax.vmap(terms.slopes)
     near, last = jnp.clip(0, *box), values(box)
 

@@ -116,7 +116,7 @@ def proven(task: Task | RegretTask) -> bool:
 
 
 def answer_length(tasks: list[Any]) -> int | None:
-    """The entries of the longest answer, or None if answers are single numbers or there are none."""
+    """The entries of the longest answer, unless answers are single numbers or there are none."""
     forms = [answer_form(task.bandit, task.goal) for task in tasks if isinstance(task, Task)]
     return max((form.size for form in forms if form.shape), default=None)
 

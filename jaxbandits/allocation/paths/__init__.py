@@ -13,7 +13,7 @@ _OVERRIDES = (Problem, Best, BestArm), (Problem, TopM, TopArms), (LinearProblem,
 
 
 def path_for(problem: Any, goal: Any) -> General:
-    """The one place that pairs them. The choice is made while tracing, so it costs a run nothing."""
+    """The one place that pairs them. It chooses while tracing, which costs a run nothing."""
     for model, kind, path in _OVERRIDES:
         if isinstance(problem, model) and isinstance(goal, kind):
             return path()
