@@ -1,8 +1,13 @@
 """Error rates and stopping times, from seeded simulations in the default precision."""
 
+import dataclasses
+from typing import Any, NamedTuple
+
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.stats import binom
 
 import jaxbandits as jb
 
@@ -10,7 +15,7 @@ pytestmark = pytest.mark.usefixtures("float32")
 
 KEY, DELTA, EPSILON = jax.random.key(1), 0.3, 0.3
 GOAL = jb.Best(EPSILON)
-# Every answer but the first is wrong by 1% of ε, so errors are as likely as they can be.
+# Every answer but the first is wrong, by 1% of ε.
 WRONG = 1 - 1.01 * EPSILON
 LINEAR = jb.LinearBandit(
     [[1, 0], [0, 1], [0.6, 0.8]], [1, 0], [[1, 0], [WRONG, 0.5], [WRONG, -0.5]], noise_std=0.5
@@ -24,6 +29,25 @@ TOP_2 = jb.TopM(2, EPSILON)
 PAIR = jb.Bandit(jb.Bernoulli(), np.array([1, WRONG, 1, WRONG]) - 0.4)
 BOXED = jb.LinearBandit(LINEAR.arms, LINEAR.theta, LINEAR.answers, 0.5, jb.Box([0.5, -1], [1.1, 1]))
 RIDGE = jb.thresholds.SelfNormalized(1.0)
+
+# With so small an ε the right answer cannot end a run early, and a wrong one has the whole run in
+# which to get lucky. Only there does a threshold that is too low give more errors than δ.
+NARROW = 0.001
+GAP = 1.01 * NARROW
+
+
+def is_within(delta, errors):
+    """If each run errs with chance δ or less, this is false once in a thousand seeds at most."""
+    return np.sum(errors) <= binom.isf(0.001, np.size(errors), delta)
+
+
+def on_the_boundary(bandit, goal):
+    """An instance of the same form, in which a wrong answer need beat only one rival."""
+    if isinstance(bandit, jb.LinearBandit):
+        answers = [[1, 0], [1 - GAP, 0.5], [1 - GAP, -0.5]]
+        return dataclasses.replace(bandit, answers=answers)
+    means = [0.5, 0.5 - GAP, 0.98, 0.02] if isinstance(goal, jb.TopM) else [0.5, 0.5 - GAP, 0.02]
+    return jb.Bandit(bandit.problem.family, np.array(means))
 
 
 def slow(rule, bandit, goal=GOAL, **options):
@@ -70,8 +94,102 @@ def test_error_rate_is_under_delta_when_wrong_answers_lie_just_outside_epsilon(
     runs = jb.identify(
         KEY, strategy, bandit, goal, delta=DELTA, runs=128, max_pulls=20_000, tile_width=32
     )
-    assert runs.proven and runs.stopped.all() and runs.stopping_time.min() > 0
+    # A race can lose ε at each departure, so among several arms only ε = 0 is promised.
+    races = isinstance(getattr(strategy, "sampling", strategy), jb.KLRacing | jb.Racing)
+    assert runs.proven or races
+    assert runs.stopped.all() and runs.stopping_time.min() > 0
     assert (~runs.correct).mean() < DELTA
+
+    # The boundary is tried in pieces of 128 runs, so that the same program serves.
+    bandit = on_the_boundary(bandit, goal)
+    goal = dataclasses.replace(goal, epsilon=0.0 if races else NARROW)
+    options = {"delta": 0.01, "runs": 128, "max_pulls": 400, "tile_width": 32}
+    pieces = [
+        jb.identify(KEY, strategy, bandit, goal, first_run=first, **options)
+        for first in range(0, 1024, 128)
+    ]
+    assert all(runs.proven for runs in pieces)
+    assert is_within(0.01, [runs.stopped & ~runs.correct for runs in pieces])
+
+
+@jb.pytree
+class Hostile(jb.SamplingRule):
+    """Knows both means, and pulls so as to favour arm 1, the wrong one.
+
+    While the rewards so far are above their means in total, it pulls arm 0, whose estimate then
+    falls back; otherwise it pulls arm 1, whose estimate rises. So their difference drifts.
+    """
+
+    means: Any
+
+    def select(self, state, key):
+        luck = (state.pulls * (state.means - self.means)).sum()
+        arm = jnp.where(state.pulls.min() == 0, state.pulls.argmin(), luck <= 0)
+        return arm.astype(jnp.int32), state
+
+
+@jb.pytree
+class Divided:
+    threshold: Any
+    divisor: float
+
+    def __call__(self, *arguments):
+        return self.threshold(*arguments) / self.divisor
+
+
+TWO = np.array([0.5, 0.5 - GAP])
+
+
+class Duel(NamedTuple):
+    """Two arms on the boundary. The smaller δ is, the more a low threshold multiplies it."""
+
+    bandit: Any
+    delta: float
+    too_low: Any
+    proven: Any = None
+
+    def errors(self, threshold, rule=None, delta=None):
+        # Errors at a rate of the duel's own δ would number 20.
+        options = {"runs": round(20 / self.delta), "max_pulls": 400, "threshold": threshold}
+        rule, delta = rule or Hostile(TWO), delta or self.delta
+        runs = jb.identify(KEY, rule, self.bandit, jb.Best(NARROW), delta=delta, **options)
+        return np.asarray(runs.stopped & ~runs.correct), runs.proven
+
+
+MIXTURE, COINS = jb.thresholds.Mixture(), jb.thresholds.KrichevskyTrofimov()
+DUELS = {
+    "Gaussian": Duel(jb.Bandit(jb.Gaussian(), TWO), 1e-4, Divided(MIXTURE, 2.0)),
+    "Bernoulli": Duel(jb.Bandit(jb.Bernoulli(), TWO), 1e-3, Divided(COINS, 1.5)),
+    "linear": Duel(jb.LinearBandit(np.eye(2), TWO), 1e-3, Divided(MIXTURE, 2.5)),
+    "ridge": Duel(jb.LinearBandit(np.eye(2), TWO), 1e-3, Divided(RIDGE, 2.0), RIDGE),
+    "Poisson": Duel(jb.Bandit(jb.Poisson(), TWO), 1e-3, Divided(MIXTURE, 5.0)),
+    "Exponential": Duel(jb.Bandit(jb.Exponential(), TWO), 1e-3, Divided(MIXTURE, 5.0)),
+}
+EACH_DUEL = [
+    pytest.param(name, marks=() if name in ("Gaussian", "Bernoulli") else pytest.mark.slow)
+    for name in DUELS
+]
+
+
+@pytest.mark.parametrize("name", EACH_DUEL)
+def test_proven_thresholds_withstand_a_hostile_sampler(name):
+    duel = DUELS[name]
+    errors, proven = duel.errors(duel.proven)
+    assert proven and is_within(duel.delta, errors)
+
+
+@pytest.mark.parametrize("name", EACH_DUEL)
+def test_that_check_rejects_a_fraction_of_each_threshold(name):
+    duel = DUELS[name]
+    errors, proven = duel.errors(duel.too_low)
+    assert not proven and not is_within(duel.delta, errors)
+
+
+@pytest.mark.slow
+def test_the_hostile_sampler_breaks_a_heuristic_that_even_sampling_lets_pass():
+    duel, heuristic = DUELS["Gaussian"], jb.thresholds.LogLog()
+    assert not is_within(0.001, duel.errors(heuristic, delta=0.001)[0])
+    assert is_within(0.001, duel.errors(heuristic, jb.Uniform(), delta=0.001)[0])
 
 
 def test_that_instance_does_make_a_reckless_threshold_err():
