@@ -254,6 +254,7 @@ def extreme_bandits(case):
 
 
 @pytest.mark.slow
+@pytest.mark.effort("light")  # which fuses multiplies and adds, and that can push a 0 below 0
 @pytest.mark.parametrize("name", CASES)
 def test_no_nan_with_one_or_two_arms_and_extreme_means(name, precision):
     case = CASES[name]

@@ -8,6 +8,7 @@ import runpy
 import sys
 from pathlib import Path
 
+import compilation
 import pytest
 
 import jaxbandits as jb
@@ -36,9 +37,10 @@ def play(script, folder):
 
 
 @pytest.fixture(scope="module")
-def run():
-    """One process with JAX's default settings, so that scripts share what they compile."""
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
+def run(request):
+    """One process in JAX's default precision, so that scripts share what they compile."""
+    effort = request.config.getoption("effort") or "light"
+    with multiprocessing.get_context("spawn").Pool(1, compilation.use, (effort,)) as pool:
 
         def run(script, folder):
             try:

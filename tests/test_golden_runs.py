@@ -17,6 +17,8 @@ import jaxbandits as jb
 
 FILE = Path(__file__).parent / "reference" / "golden_runs.json"
 KEY, DELTA = jax.random.key(3), 0.05
+# Each case runs twice: compiled quickly, and among the slow tests as a user's would be.
+AS_USERS = pytest.mark.slow, pytest.mark.effort("default")
 
 # The sizes and options are those of test_contract.py, so that both use the same programs.
 LINEAR = jb.LinearBandit(
@@ -129,7 +131,6 @@ minimized("Thompson Exponential", jb.Thompson(), EXPONENTIAL)
 
 
 def single_precision_runs():
-    """With the program of the quick test in test_guarantees.py."""
     answers = [[1, 0], [0.6, 0.5], [0.5, -0.5]]
     bandit = jb.LinearBandit([[1, 0], [0, 1], [0.6, 0.8]], [1, 0], answers, noise_std=0.5)
     with jax.enable_x64(False):
@@ -149,7 +150,10 @@ def test_every_public_rule_has_a_golden_run(golden):
     assert set(golden) == {*CASES, "float32"}
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name",
+    [*CASES, *(pytest.param(name, marks=AS_USERS, id=f"{name}, optimised") for name in CASES)],
+)
 def test_runs_are_those_of_the_release(name, golden):
     found = CASES[name]()
     assert list(found) == list(golden[name])
@@ -160,6 +164,7 @@ def test_runs_are_those_of_the_release(name, golden):
             assert np.asarray(value).tolist() == golden[name][field], field
 
 
+@pytest.mark.effort("default")
 def test_float32_runs_are_those_of_the_release(golden):
     same = (single_precision_runs()["pulls"] == np.array(golden["float32"]["pulls"])).all(-1)
     # Rounding elsewhere has changed up to 2.4% of float32 runs: 3 of these, with deviation 1.7.
