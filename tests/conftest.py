@@ -20,6 +20,7 @@ AS_USERS_COMPILE = {
     "test_families",
     "test_lanes",
     "test_linalg",
+    "test_precision",
     "test_released",
     "test_reproductions",
     "test_sweep_processes",
