@@ -16,9 +16,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxbandits.allocation import explicit
 from jaxbandits.allocation.arguments import each_instance, unless_invalid
 from jaxbandits.allocation.precision import require_sharp, widening
-from jaxbandits.complexity import explicit
 from jaxbandits.families import Family, require_family
 from jaxbandits.goals import TopM, log_inverse
 from jaxbandits.models.checks import checked_bandit

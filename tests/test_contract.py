@@ -12,8 +12,7 @@ import numpy_rules as ref
 import pytest
 
 import jaxbandits as jb
-from jaxbandits.algorithms import top_two
-from jaxbandits.numerics.random import key_words
+from jaxbandits.rules.identification import top_two
 
 KEY, DELTA = jax.random.key(3), 0.05
 _rng = np.random.default_rng(5)
@@ -53,12 +52,12 @@ class Case(NamedTuple):
 
 
 def furthest_answer(state, key):
-    return int(state.furthest.answer)
+    return int(state.path.furthest.answer)
 
 
 def allocation(state, key):
-    if state.furthest is not None:
-        return np.asarray(state.furthest.weights)
+    if state.path.furthest is not None:
+        return np.asarray(state.path.furthest.weights)
     weights = np.asarray(state.memory.pursuit.weights)
     # For several arms they are kept in order of rank.
     return (
@@ -68,7 +67,7 @@ def allocation(state, key):
     )
 
 
-posterior_draw = jax.jit(lambda state, key, attempt: top_two._draws(state, key_words(key), attempt))
+posterior_draw = jax.jit(lambda state, key, attempt: top_two._draws(state, key, attempt))
 
 
 def bind(function, **options):

@@ -7,8 +7,10 @@ import pytest
 from convex_programs import random_bandit
 
 import jaxbandits as jb
+from jaxbandits.allocation.paths.rivals import Rivals
 from jaxbandits.allocation.pursuit import Pursuit
 from jaxbandits.models.frame import Frame
+from jaxbandits.models.linear_alternatives import LinearPoint
 from jaxbandits.reproductions import furthest_answer as reproduction
 
 GOAL = jb.Best(0.3, kind="multiplicative")
@@ -19,9 +21,12 @@ def pursue(problem, estimates):
     frame = Frame.of(problem, GOAL)
 
     def advance(pursuit, estimate):
-        return pursuit.advance(frame, GOAL, frame.inverse_basis @ estimate), None
+        point = LinearPoint.in_frame(frame, frame.inverse_basis @ estimate)
+        return pursuit.advance(Rivals().contest(point, GOAL)), None
 
-    pursuit, _ = jax.lax.scan(advance, Pursuit.start(frame), estimates)
+    pursuit, _ = jax.lax.scan(
+        advance, Pursuit.start(len(frame.arms), len(frame.answers), estimates.dtype), estimates
+    )
     return pursuit.answer, pursuit.weights
 
 

@@ -11,7 +11,7 @@ import pytest
 from exact_families import FAMILIES, name
 
 import jaxbandits as jb
-from jaxbandits.allocation.paths.swap_pursuit import IndependentPursuit
+from jaxbandits.allocation.paths.swap_pursuit import SwapPursuit
 
 REFERENCE = json.loads((Path(__file__).parent / "reference/allocations.json").read_text())
 # Most tests use five arms, to share compilations.
@@ -239,7 +239,7 @@ def test_pursuit_waits_at_a_tie_and_then_reaches_the_optimum(m, tolerance):
     inside, tied = np.isin(np.arange(len(means)), order[:m]), means.copy()
     tied[order[m]] = tied[order[m - 1]]
     step = jax.jit(lambda state, means: state.advance(family, means, 0.0, inside))
-    weights, state = step(IndependentPursuit.start(len(means), m, np.float64), tied)
+    weights, state = step(SwapPursuit.start(len(means), m, np.float64), tied)
     np.testing.assert_array_equal(weights, (tied == tied[order[m]]) / 2)
     for _ in range(10 * m):
         weights, state = step(state, means)

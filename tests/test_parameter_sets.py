@@ -9,9 +9,10 @@ import jax
 import numpy as np
 import pytest
 from convex_programs import random_bandit
-from jaxbandits.complexity import constrained
 
 import jaxbandits as jb
+from jaxbandits.allocation.paths.rivals import closest
+from jaxbandits.models.fit import Fit
 from jaxbandits.models.frame import Frame
 
 REFERENCE = json.loads((Path(__file__).parent / "reference/allocations.json").read_text())
@@ -54,7 +55,9 @@ def test_times_match_cvxpy(kind):
 def closest_to_estimate(problem, weights, estimate, answer):
     frame = Frame.of(problem, GOAL)
     parameter = frame.inverse_basis @ estimate
-    divergence, alternative = constrained.closest(frame, GOAL, weights, parameter, answer)
+    divergence, alternative = closest(
+        Fit(frame, weights, frame.design(weights), parameter), GOAL, answer
+    )
     return divergence, frame.basis @ alternative
 
 

@@ -5,10 +5,9 @@ import pytest
 from scipy import stats
 
 import jaxbandits as jb
-from jaxbandits.algorithms import posteriors
 from jaxbandits.numerics import random
+from jaxbandits.numerics.random import as_key
 from jaxbandits.simulation.regret import checked_times
-from jaxbandits.simulation.rewards import draw_noise, reward_from
 
 KEY, TEN = jax.random.key(0), jb.instances.ten_bernoulli()
 DRAWS, LEAST_P_VALUE = 20_000, 1e-4
@@ -62,10 +61,11 @@ def posterior_after(family, pulls, totals):
 @pytest.mark.parametrize("family", FAMILIES, ids=repr)
 def test_posterior_draws_and_quantiles(family):
     state, posterior = posterior_after(family, [1, 40], [1, 25])
-    draws = jax.jit(jax.vmap(posteriors.sample_means, (None, 0)))(state, WORDS)
+    family, counts = state.problem.family, (state.counts, state.totals)
+    draws = jax.jit(jax.vmap(lambda key: family.posterior_sample(key, *counts)))(as_key(WORDS))
     for levels in posterior.cdf(draws).T:
         assert stats.kstest(levels, "uniform").pvalue > LEAST_P_VALUE
-    found = jax.jit(posteriors.upper_quantiles)(state, jnp.asarray(1e-7))
+    found = jax.jit(lambda tail: family.posterior_quantile(tail, *counts))(jnp.asarray(1e-7))
     np.testing.assert_allclose(found, posterior.isf(1e-7), rtol=1e-8)
 
 
@@ -92,7 +92,7 @@ def test_rewards_have_the_mean_and_variance_of_their_family(family):
     family = jb.Problem(family, 2).checked(np.float64)[0].family
 
     def reward(words):
-        return reward_from(family, jnp.array([0.9, 0.3]), 1, draw_noise(family, words, np.float64))
+        return family.sample(as_key(words), jnp.array([0.9, 0.3]))[1]
 
     rewards = np.asarray(jax.jit(jax.vmap(reward))(WORDS))
     variance = {jb.Bernoulli: 0.21, jb.Gaussian: 4, jb.Poisson: 0.3, jb.Exponential: 0.09}[

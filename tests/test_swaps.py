@@ -7,7 +7,16 @@ import pytest
 from exact_families import FAMILIES, name
 
 import jaxbandits as jb
-from jaxbandits.families.swaps import swap, swap_cost
+from jaxbandits.families import swaps
+
+
+def swap(family_a, family_b, w_a, a, w_b, b, epsilon):
+    return swaps.swap(swaps.Side(family_a, w_a, a), swaps.Side(family_b, w_b, b), epsilon)
+
+
+def swap_cost(*arguments):
+    return swap(*arguments).cost
+
 
 # (w_a, μ_a, w_b, μ_b, ε)
 INSIDE_THE_RANGE = [

@@ -6,12 +6,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxbandits.algorithms import thresholds
 from jaxbandits.families import Bernoulli, Exponential, Gaussian, Poisson
 from jaxbandits.goals import Best, TopM
 from jaxbandits.models.independent import Bandit
 from jaxbandits.models.linear import LinearBandit
 from jaxbandits.models.parameter_sets import Ball, Box, Polytope
+from jaxbandits.stopping import thresholds
 
 # Saved files hold these names and the names of their public fields, so none may ever change.
 THRESHOLDS: dict[str, type] = {
