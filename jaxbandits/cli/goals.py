@@ -71,7 +71,7 @@ def model_facts(result: dict[str, Any]) -> dict[str, str]:
     return {"model": result["model"], **listed}
 
 
-def goal_in_words(goal: Goal, delta: float) -> str:
+def goal_in_words(goal: Any, delta: float) -> str:
     wanted = f"the best {goal.m}" if isinstance(goal, TopM) else "the best"
     if goal.epsilon:
         relative = isinstance(goal, Best) and goal.multiplicative

@@ -110,7 +110,7 @@ def first_share(a: Side, b: Side, fall_a: Array, fall_b: Array) -> Array:
     highs = jnp.stack([first, jnp.where(grid > last, grid, high).min(0)])
     both = bracketed_newton(imbalance, fixed, lows, highs)
     costs = _moved(a, both * fall_a)[1] + _moved(b, (1 - both) * fall_b)[1]
-    return implicit(imbalance, given, jnp.where(costs[0] <= costs[1], *both))
+    return implicit(imbalance, given, jnp.where(costs[0] <= costs[1], both[0], both[1]))
 
 
 class Interval(NamedTuple):

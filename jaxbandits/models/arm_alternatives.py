@@ -5,6 +5,7 @@ closed form for Gaussian arms, and is a root in one number if it has at most two
 piece takes an interior-point method, within a branch and bound unless d is convex.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -19,7 +20,7 @@ from jaxbandits.models.parameter_sets import Box
 from jaxbandits.numerics import quadratic, separable
 from jaxbandits.numerics.linalg import dot
 from jaxbandits.numerics.maximin import Expansion
-from jaxbandits.numerics.pytrees import pytree, static
+from jaxbandits.numerics.pytrees import choose, pytree, static
 from jaxbandits.numerics.roots import implicit, slope_of
 from jaxbandits.numerics.separable import Minimum
 
@@ -35,13 +36,18 @@ class ArmPoint:
     def alternatives(self, goal: Goal, answer: Array) -> "ArmAlternatives":
         family, means = self.family, self.values
         rows, margins, counted = goal.pieces(means, answer).without_constants()
-        if rows.shape[1] == 1:
-            ends = jnp.where(rows > 0, family.lowest, family.highest)
-            counted &= jnp.where(rows == 0, 0, rows * (means - ends)).sum(-1)[:, 0] > margins[:, 0]
-        else:
+        ends = jnp.where(rows > 0, family.lowest, family.highest)
+        reach, used = jnp.where(rows == 0, 0, rows * (means - ends)).sum(-1), rows.any(-1)
+        counted &= (~used | (reach > margins)).all(-1)
+        if rows.shape[1] > 1:
             moves = Box(family.lowest, family.highest).moves_from(means)
             rounding = 32 * jnp.finfo(means.dtype).eps * (abs(margins) + dot(abs(rows), abs(means)))
-            counted &= quadratic.reachable(moves, rows, margins, rounding)
+
+            def together(piece: Any) -> Array:
+                return quadratic.reachable(moves, *(x[None] for x in piece))[0]
+
+            several = counted & (used.sum(-1) > 1)
+            counted = _where_needed(several, together, (rows, margins, rounding), counted)
         return ArmAlternatives(family, means, Pieces(rows, margins, counted), self.rough)
 
     @property
@@ -50,6 +56,21 @@ class ArmPoint:
 
     def moved(self, move: Array) -> Array:
         return self.values - move
+
+
+def _where_needed(needed: Array, compute: Callable[[Any], Any], pieces: Any, results: Any) -> Any:
+    """`results`, with those of the pieces that need it computed one by one, and no derivative."""
+
+    def fill(carry: Any) -> Any:
+        waiting, results = carry
+        index = waiting.argmax()
+        found = compute(jax.tree.map(lambda x: x[index], pieces))
+        return waiting.at[index].set(False), jax.tree.map(
+            lambda x, y: x.at[index].set(y), results, found
+        )
+
+    pieces = jax.lax.stop_gradient(pieces)
+    return jax.lax.while_loop(lambda carry: carry[0].any(), fill, (needed, results))[1]
 
 
 class _Terms(NamedTuple):
@@ -114,14 +135,21 @@ class _Piece(NamedTuple):
         prices = _solve(matrix, change[1] - found[1] * dot(self.rows, give * change[0]))
         return give * (change[0] + dot(prices, self.rows)), prices
 
-    def by_formula(self) -> Minimum:
-        give = self.rows[0] / self.terms.stiffness(self.rows[0])
-        multipliers = self.margins / dot(self.rows[0], give)
-        return Minimum(multipliers * give, multipliers, jnp.zeros_like(give[0]))
+    def by_row(self) -> Minimum:
+        """For a piece of one row, which off Gaussian arms has at most two of them."""
+        used = self.rows.any(-1)
+        row, margin = self.rows.sum(0), jnp.where(used, self.margins, 0).sum()
+        if self.terms.family.is_quadratic:
+            give = row / self.terms.stiffness(row)
+            move = margin / dot(row, give) * give
+        else:
+            move = self._of_two_arms(row, margin)
+        return Minimum(
+            move, jnp.where(used, dot(self.terms.slopes(move), move) / margin, 0), 0 * margin
+        )
 
-    def by_root(self) -> Minimum:
-        """For a row of one or two arms."""
-        row, margin, (family, means, weights) = self.rows[0], self.margins[0], self.terms
+    def _of_two_arms(self, row: Array, margin: Array) -> Array:
+        family, means, weights = self.terms
         used = row != 0
         arms = jnp.arange(len(row), dtype=jnp.int32)
         ends = [
@@ -137,8 +165,7 @@ class _Piece(NamedTuple):
         alone = (ends[0] == ends[1]).all()
         fall_a, fall_b = margin / rate_a, margin / rate_b
         share = jnp.where(alone, 1, first_share(Side(*a), Side(*b), fall_a, fall_b))
-        move = jnp.where(ends[0], share * fall_a, jnp.where(ends[1], (1 - share) * fall_b, 0))
-        return Minimum(move, dot(self.terms.slopes(move), move) / self.margins, 0 * margin)
+        return jnp.where(ends[0], share * fall_a, jnp.where(ends[1], (1 - share) * fall_b, 0))
 
     def by_search(self, rough: bool) -> Minimum:
         terms, rows, margins = self
@@ -153,7 +180,7 @@ class _Piece(NamedTuple):
         # Bounds fix the value to twice as many digits as the point. Newton's method does the rest.
         polished = best[:2] if rough else jax.lax.fori_loop(0, 3, polish, best[:2])
         near = abs(terms.values(polished[0]).sum() / terms.values(best.point).sum() - 1) < tolerance
-        return Minimum(*jax.tree.map(lambda *x: jnp.where(near, *x), polished, best[:2]), best.gap)
+        return choose(near, Minimum(polished[0], polished[1], best.gap), best)
 
 
 def _solve(matrix: Array, vectors: Array) -> Array:
@@ -213,18 +240,16 @@ class ArmAlternatives:
         margins = jnp.where(rows.any(-1), margins, -abs(margins).max(-1, keepdims=True))
         piece, axes = _Piece(terms, rows, margins), (_Piece(None, 0, 0),)  # type: ignore[arg-type]
 
-        def each(method: Any, *arguments: Any) -> Any:
-            return jax.vmap(lambda own: method(own, *arguments), axes)(jax.lax.stop_gradient(piece))
+        fixed = jax.lax.stop_gradient(piece)
+        found = jax.vmap(_Piece.by_row, axes)(fixed)
+        if rows.shape[1] > 1 or not (family.is_quadratic or len(means) <= 2):
+            hard = rows.any(-1).sum(-1) > 1
+            hard |= (rows.any(1).sum(-1) > 2) & (not family.is_quadratic)
 
-        if rows.shape[1] > 1:
-            found = each(_Piece.by_search, self.rough)
-        elif family.is_quadratic:
-            found = each(_Piece.by_formula)
-        else:
-            few = ((rows != 0).sum(-1) <= 2).all()
-            found = jax.lax.cond(
-                few, lambda: each(_Piece.by_root), lambda: each(_Piece.by_search, self.rough)
-            )
+            def search(own: Any) -> Minimum:
+                return _Piece(fixed.terms, *own).by_search(self.rough)
+
+            found = _where_needed(hard, search, fixed[1:], found)
 
         def attached(own: _Piece, found: Minimum) -> Any:
             return implicit(_Piece.conditions, own, found[:2], _Piece.solve)

@@ -56,7 +56,7 @@ class Program:
         if code is None and has_users_code(parts):
             code = self._code(arguments, static)
         forms = tuple((np.shape(leaf), getattr(leaf, "dtype", type(leaf))) for leaf in leaves)
-        key = structure, parts, forms, code
+        key: Any = structure, parts, forms, code
         nested = self.options is not None and under_trace(leaves)
         kept = _small if self.small else _large
         return kept(self, key, tuple(static.items()), nested)(*arguments)

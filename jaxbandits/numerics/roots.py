@@ -99,7 +99,7 @@ def bracketed_newton(
     """Where an elementwise residual turns positive within [0, 1]. It has no derivative."""
     eps = jnp.finfo(lower.dtype).eps
 
-    def step(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def step(carry: Any) -> Any:
         x, lower, upper, done, steps = carry
         value, slope = jax.jvp(lambda x: residual(given, x), (x,), (jnp.ones_like(x),))
         lower, upper = jnp.where(value < 0, x, lower), jnp.where(value < 0, upper, x)

@@ -5,7 +5,7 @@ have a largest entry of 1, and some margin is positive.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -46,7 +46,7 @@ def descend(
     live = jnp.concatenate([jnp.ones(count, bool), jnp.isfinite(box).ravel()])
     tolerance = max(20 * eps, 1e-12)
 
-    def step(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def step(carry: Any) -> Any:
         point, slack, dual, lag, _, steps = carry
         slope, bend = jax.jvp(slopes, (point,), (jnp.ones_like(point),))
         products = dot(slack, dual)
@@ -139,7 +139,8 @@ def branch_and_bound(
 
         # The halves overlap a little, so that each has feasible points well inside it.
         cut = jnp.arange(len(point)) == shortfalls.argmax()
-        ends = jnp.where(cut, point + (point - own) / 1000, own[::-1])[::-1].clip(*own)
+        overlap = abs(point - own).min(0) / 1000
+        ends = jnp.where(cut, jnp.stack([point - overlap, point + overlap]), own)
         limits = (
             terms.box_within(1.01 * value)
             .clip(*own)

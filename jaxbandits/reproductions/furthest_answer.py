@@ -1,5 +1,6 @@
 """The first figure of Jourdan and Degenne (ICML 2022): furthest against greedy answers."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -9,8 +10,6 @@ from jax import Array
 from matplotlib.figure import Figure
 
 import jaxbandits as jb
-from jaxbandits.allocation.contest import Contest
-from jaxbandits.complexity import search
 from jaxbandits.reproductions.report import Report, compare
 
 RUNS = 25_000
@@ -24,7 +23,6 @@ PUBLISHED = {
     0.75: (0.094, 0.955),
 }
 SHARE_TOLERANCE, RATIO_TOLERANCE = 0.015, 0.02
-_AIM, _TOLERANCE = 1e-8, 1e-6
 
 _NOTES = [
     "The arms and answers are four unit vectors in the plane, the first equal to θ, and ε is "
@@ -81,10 +79,9 @@ def _compare_answers(draws: Array, epsilon: Array) -> _Outcomes:
         inside, outside = arc * (2 * draw[:1] - 1), arc + 2 * (jnp.pi - arc) * draw[1:]
         angles = jnp.concatenate([jnp.zeros_like(inside), inside, outside])
         arms = jnp.column_stack([jnp.cos(angles), jnp.sin(angles)])
-        contest, aim = Contest.of(jb.LinearBandit(arms, arms[0]), goal), jnp.asarray(_AIM)
-        furthest = search.solve(contest, aim, polish=True)
-        greedy = search.solve(contest, aim, polish=True, greedy=True)
-        solved = jnp.maximum(furthest.gap, greedy.gap) <= _TOLERANCE
+        solve = functools.partial(jb.optimal_allocation, jb.LinearBandit(arms, arms[0]), goal)
+        furthest, greedy = solve(), solve(answer=0)
+        solved = furthest.converged & greedy.converged
         return _Outcomes(furthest.answer != greedy.answer, furthest.time / greedy.time, solved)
 
     return jax.vmap(one)(draws)

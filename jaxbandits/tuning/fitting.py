@@ -99,7 +99,7 @@ def fit_threshold(
     threshold = threshold.base if isinstance(threshold, Calibrated) else threshold
     study = Study.checked(threshold, algorithm, bandit, goal, delta, max_pulls, tile_width)
     strategy = study.first.strategy
-    if strategy.rule.guarantees(str(strategy.stopping)):
+    if strategy.rule.has_own_widths and strategy.stopping != "glr":
         raise ValueError(f"{strategy.rule.name} stops by {strategy.stopping!r} without a threshold")
     require_choice("error", error, ("worst", "average"))
     require_number("temperature", temperature)

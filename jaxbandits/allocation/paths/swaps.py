@@ -1,6 +1,6 @@
 """`Best` and `TopM` on independent arms, where each piece is a swap of two arms."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -39,7 +39,7 @@ _traced_swap = jax.jit(swap)
 
 @pytree
 class BestArm(General):
-    recommendations = ("instant_furthest", "greedy")
+    recommendations: ClassVar[tuple[str, ...]] = ("instant_furthest", "greedy")
     swaps_arms = True
 
     def union(self, problem: Any, goal: Any) -> tuple[int, int]:
