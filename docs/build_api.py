@@ -23,6 +23,7 @@ of its section, and the results of the examples above it.
 
 ```python
 import jax
+import jax.numpy as jnp
 import numpy as np
 import jaxbandits as jb
 
@@ -44,9 +45,9 @@ rule, threshold = jb.TopTwo(), jb.thresholds.LogLog()"""
 # A title, its names, and the code that its examples need. A module stands for all its names.
 SECTIONS = [
     ("Bandits", "Bandit LinearBandit Problem LinearProblem stack", ""),
-    ("Reward families", "Bernoulli Gaussian Poisson Exponential", ""),
+    ("Reward families", "Bernoulli Gaussian Poisson Exponential Family check_family", ""),
     ("Parameter sets", "Box Polytope Ball", ""),
-    ("Goals", "Best TopM", ""),
+    ("Goals", "Best TopM Goal check_goal", ""),
     ("Ready-made instances", "instances", ""),
     ("Allocations", "optimal_allocation characteristic_time allocation_time", ""),
     ("Alternatives", "closest_alternative", ""),
@@ -54,12 +55,13 @@ SECTIONS = [
     ("Bounds", "bounds", ""),
     ("Identification", "identify replay Strategy", LINEAR),
     ("Linear rules", "LeBAI LinGame DKM LinGapE XYStatic XYAdaptive RAGE", LINEAR),
-    ("Rules for any bandit", "TrackAndStop Uniform FixedAllocation", INDEPENDENT),
-    ("Rules for independent arms", "TopTwo KLLUCB LUCB KLRacing Racing", INDEPENDENT),
+    ("Rules for any bandit", "TrackAndStop TopTwo Uniform FixedAllocation", INDEPENDENT),
+    ("Rules for independent arms", "KLLUCB LUCB KLRacing Racing", INDEPENDENT),
     ("Thresholds", "thresholds", ""),
     ("Regret", "minimize_regret UCB1 MOSS KLUCB KLUCBPlus IMED BayesUCB Thompson", INDEPENDENT),
     ("Linear regret", "LinUCB LinTS", ""),
     ("Writing a rule", "SamplingRule State pytree static argmax check_rule plain_vmap", OWN_RULE),
+    ("Parts", "parts", ""),
     ("Sweeps", "sweep sweeps", ""),
     ("Tuning", "tuning", TUNING),
     ("Real experiments", "advise", ""),
@@ -68,12 +70,16 @@ SECTIONS = [
 
 # The public methods and properties. All others are internal.
 MEMBERS = {
+    "AdaHedge": "start weights update",
     "Bandit": "problem",
+    "Family": "divergence sample posterior_sample posterior_quantile",
+    "Goal": "answer margins candidates",
     "LinearBandit": "problem means values",
     "Recording": "evaluate",
     "SamplingRule": "init select update start observe check assess",
     "State": "round counts means estimate level",
     "Strategy": "init select update decide",
+    "Tracker": "start add next_arm pulled",
 }
 
 
