@@ -184,7 +184,7 @@ def test_a_planned_run_is_the_advice_followed_by_hand():
 )
 def test_a_batch_is_drawn_as_one_sum(family, law):
     pulls, generator = np.tile([7, 0], (20_000, 1)), np.random.default_rng(0)
-    sums = planning._reward_sums(generator, family, np.array([2.0, 2.0]), pulls)
+    sums = family.total_reward(generator, np.array([2.0, 2.0]), pulls)
     assert not sums[:, 1].any()
     for point in (8, 14, 20):
         assert stats.binomtest((sums[:, 0] <= point).sum(), 20_000, law.cdf(point)).pvalue > 1e-3

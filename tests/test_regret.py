@@ -7,6 +7,7 @@ from scipy import stats
 import jaxbandits as jb
 from jaxbandits.numerics import random
 from jaxbandits.numerics.random import as_key
+from jaxbandits.simulation.play import reward_from
 from jaxbandits.simulation.regret import checked_times
 
 KEY, TEN = jax.random.key(0), jb.instances.ten_bernoulli()
@@ -92,7 +93,7 @@ def test_rewards_have_the_mean_and_variance_of_their_family(family):
     family = jb.Problem(family, 2).checked(np.float64)[0].family
 
     def reward(words):
-        return family.sample(as_key(words), jnp.array([0.9, 0.3]))[1]
+        return reward_from(family, jnp.array([0.9, 0.3]), 1, family.noise(words, np.float64))
 
     rewards = np.asarray(jax.jit(jax.vmap(reward))(WORDS))
     variance = {jb.Bernoulli: 0.21, jb.Gaussian: 4, jb.Poisson: 0.3, jb.Exponential: 0.09}[

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -12,7 +13,7 @@ from jaxbandits.numerics.cubics import one_ramp_root
 from jaxbandits.numerics.entropy import relative_entropy
 from jaxbandits.numerics.entropy_inverse import decay, growth
 from jaxbandits.numerics.gamma import gamma
-from jaxbandits.numerics.pytrees import Numeric, namespace, pytree
+from jaxbandits.numerics.pytrees import Numeric, float_dtype, namespace, pytree
 
 
 @pytree
@@ -44,6 +45,9 @@ class Poisson(ClosedForm):
 
     def reward(self, mean: Array, noise: random.Words) -> Array:
         return variates.poisson(noise, mean)
+
+    def sample(self, key: Array, mean: Numeric) -> Array:
+        return jax.random.poisson(key, mean).astype(float_dtype(mean))
 
     def total_reward(self, generator: Any, means: Any, pulls: Any) -> Any:
         return generator.poisson(pulls * means)
