@@ -6,9 +6,11 @@ tangent plane through 0, so any mixture p of the functions and any weights w > 0
     min_x h_x(w)  ≤  the maximum  ≤  max_a Σ_x p_x ∂h_x/∂w_a.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -93,3 +95,19 @@ class Bracket(NamedTuple):
     def is_open(self, tolerance: Array | float, cutoff: Array | float) -> Array:
         """Whether the bounds are still apart, and the maximum may yet exceed `cutoff`."""
         return (self.lower < (1 - tolerance) * self.upper) & (self.upper > cutoff)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def envelope(lagrangian: Callable[[Any, Any], Array], given: Any, optimum: Any) -> Array:
+    """0, with the derivatives of an optimal value: the slope of `lagrangian` in `given` alone.
+
+    The higher ones are right if `optimum` carries its own.
+    """
+    return jnp.zeros((), jax.tree.leaves(optimum)[0].dtype)
+
+
+@envelope.defjvp
+def _envelope_jvp(lagrangian: Any, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    given, optimum = primals
+    _, change = jax.jvp(lambda given: lagrangian(given, optimum), (given,), tangents[:1])
+    return envelope(lagrangian, *primals), change

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.numerics.interior_point import newton_ascent
+from jaxbandits.numerics.dense_maximin import newton_ascent
 from jaxbandits.numerics.linalg import dot
-from jaxbandits.numerics.maximin import Bracket, Concave
+from jaxbandits.numerics.maximin import Bracket, Concave, envelope
 from jaxbandits.numerics.projected_gradient import gradient_ascent
 from jaxbandits.numerics.pytrees import choose
 
@@ -51,21 +51,14 @@ def differentiable(functions: Concave, found: Bracket) -> tuple[Array, Array]:
     With the level fixed at the maximum, the weights n minimise Σ n subject to h(n) ≥ level, and
     the mixture holds the multipliers. Their optimality conditions give the derivatives.
     """
-    weights, _ = _stationary(functions, found)
-    return found.lower / _total(functions, found), weights / weights.sum()
-
-
-@jax.custom_jvp
-def _total(functions: Concave, found: Bracket) -> Array:
-    return jnp.ones_like(found.lower)
-
-
-@_total.defjvp
-def _total_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    functions, found = primals
     weights, mixture = _stationary(functions, found)
-    _, change = jax.jvp(lambda f: f.expand(weights).values, (functions,), tangents[:1])
-    return _total(functions, found), -dot(mixture / found.lower, change)
+    total = 1 - envelope(_priced, functions, (weights, mixture / found.lower))
+    return found.lower / total, weights / weights.sum()
+
+
+def _priced(functions: Concave, optimum: tuple[Array, Array]) -> Array:
+    weights, multipliers = optimum
+    return dot(multipliers, functions.expand(weights).values)
 
 
 @jax.custom_jvp

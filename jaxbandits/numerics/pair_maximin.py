@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandits.numerics.maximin import envelope
 from jaxbandits.numerics.pair_system import (
     PairExpansion,
     PairFunctions,
@@ -78,7 +79,8 @@ def differentiable(
         best.point,
         _solve_at_optimum,
     )
-    return _maximum(given, point, best.lower), lift(floor, point.shares / point.shares.sum())
+    maximum = best.lower * jnp.exp(envelope(_mixed_logs, given, point))
+    return maximum, lift(floor, point.shares / point.shares.sum())
 
 
 def _start(functions: PairFunctions, floor: Array, given: Array | None) -> Point:
@@ -160,19 +162,6 @@ def _solve_at_optimum(given: tuple[PairFunctions, Array], point: Point, change: 
     return move
 
 
-@jax.custom_jvp
-def _maximum(given: tuple[PairFunctions, Array], point: Point, value: Array) -> Array:
-    return value
-
-
-@_maximum.defjvp
-def _maximum_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    """The envelope theorem: the shares stay fixed, and the mixture weighs the tied functions."""
-    given, point, _ = primals
-
-    def mixed(given: tuple[PairFunctions, Array]) -> Array:
-        logs = jnp.log(_values(given[0], lift(given[1], point.shares)))
-        return (point.mixture * logs).sum() / point.mixture.sum()
-
-    value = _maximum(*primals)
-    return value, value * jax.jvp(mixed, (given,), tangents[:1])[1]
+def _mixed_logs(given: tuple[PairFunctions, Array], point: Point) -> Array:
+    logs = jnp.log(_values(given[0], lift(given[1], point.shares)))
+    return (point.mixture * logs).sum() / point.mixture.sum()

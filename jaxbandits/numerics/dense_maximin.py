@@ -1,7 +1,8 @@
-"""Primal-dual Newton steps for a maximin problem.
+"""A primal-dual interior-point method for the maximin of functions that each read all K weights.
 
 By homogeneity it is: minimise Σ n subject to h_x(n) ≥ level and n ≥ 0. But for the curvature
-of h that is a linear program, and Mehrotra's predictor and corrector carry over.
+of h that is a linear program, and Mehrotra's predictor and corrector carry over. Each step factors
+a dense K × K matrix, which `pair_maximin` avoids for functions of two weights.
 """
 
 from typing import NamedTuple
