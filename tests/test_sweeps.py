@@ -10,7 +10,7 @@ import xarray
 from small_sweeps import THREE, TWO, identification, regret, uniform
 
 import jaxbandits as jb
-from jaxbandits.sweeps.study import Stream
+from jaxbandits.sweeps.cells import Stream
 
 KEY = jax.random.key(0)
 FIELDS = ("stopping_time", "answer", "correct", "stopped", "pulls")

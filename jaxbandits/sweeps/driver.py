@@ -10,12 +10,12 @@ from jaxbandits.goals import Goal
 from jaxbandits.models.checks import AnyBandit
 from jaxbandits.simulation.engine import tile_width_for
 from jaxbandits.sweeps import experiments
+from jaxbandits.sweeps.cells import CheckedSweep
 from jaxbandits.sweeps.layout import Chunk, Results
 from jaxbandits.sweeps.limits import require_disk, require_memory
 from jaxbandits.sweeps.manifest import DECISIVE, Manifest, require_no_mixing
 from jaxbandits.sweeps.schedule import Backlog, work_through
 from jaxbandits.sweeps.store import Store
-from jaxbandits.sweeps.study import Study
 from jaxbandits.sweeps.workers import DaskPool, Done, Job, LocalPool, Pool
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ def sweep(
     keeper = None if store is None else Store(store)
     stored = keeper and keeper.manifest()
     recall = stored.recall if stored else lambda described, _: described
-    study = Study.checked(key, algorithms, instances, experiment, runs, grid, recall)
+    study = CheckedSweep.checked(key, algorithms, instances, experiment, runs, grid, recall)
     pool: Pool = LocalPool(workers) if client is None else DaskPool(client)
     try:
         results = _complete(study, keeper, pool, tile_width, allow_mixed, progress)
@@ -113,7 +113,7 @@ def load(store: str | os.PathLike[str]) -> "Dataset":
 
 
 def _complete(
-    study: Study,
+    study: CheckedSweep,
     store: Store | None,
     pool: Pool,
     tile_width: Any,
@@ -173,11 +173,11 @@ def _complete(
 
 
 def _resume(
-    study: Study, store: Store, results: Results, planned: Manifest, allow_mixed: bool
+    study: CheckedSweep, store: Store, results: Results, planned: Manifest, allow_mixed: bool
 ) -> None:
     """Fills in what the store has, and makes sure that it can take the rest."""
     if stored := store.manifest():
-        stored.require_same_configuration(study, store.folder)
+        stored.require_same_configuration(planned, store.folder)
     store.fill(results)
     missing = [sum(map(len, gaps)) for gaps in results.missing().values()]
     # Chunks say how they were made, which restores a manifest that was lost.

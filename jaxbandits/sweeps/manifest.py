@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxbandits.sweeps import traces
+from jaxbandits.sweeps.cells import CheckedSweep
 from jaxbandits.sweeps.description import differences, digest, without_code
 from jaxbandits.sweeps.layout import Layout
-from jaxbandits.sweeps.study import Study
 from jaxbandits.sweeps.traces import Programs
 
 FORMAT = 1
@@ -27,7 +27,7 @@ class Manifest(NamedTuple):
 
     @classmethod
     def of(
-        cls, study: Study, made_with: Mapping[str, Any], tile_widths: Mapping[str, Any]
+        cls, study: CheckedSweep, made_with: Mapping[str, Any], tile_widths: Mapping[str, Any]
     ) -> "Manifest":
         versions = _united({}, {name: made_with[name] for name in DECISIVE})
         widths = _united({}, tile_widths)
@@ -55,7 +55,7 @@ class Manifest(NamedTuple):
         content = {"format": FORMAT, **self._asdict(), "layout": self.layout._asdict()}
         return json.dumps(content | {"checksum": digest(content)}).encode()
 
-    def require_same_configuration(self, call: "Study | Manifest", folder: Path) -> None:
+    def require_same_configuration(self, call: "Manifest", folder: Path) -> None:
         stored, given = self.configuration, call.configuration
         found = [differences(stored["settings"], given["settings"])] + [
             differences(stored[group][name], description, f"{group}[{name!r}]")

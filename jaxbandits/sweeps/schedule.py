@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxbandits.numerics.lanes import ON_VMAP
 from jaxbandits.simulation.regret import RegretTask
-from jaxbandits.sweeps.study import Cell
+from jaxbandits.sweeps.cells import Cell
 from jaxbandits.sweeps.workers import Done, Job, Pool
 
 # A chunk aims at the first duration, and may take the second to keep its lanes busy.

@@ -26,8 +26,8 @@ from jaxbandits.numerics.lanes import ON_VMAP
 from jaxbandits.numerics.ownership import parts_of
 from jaxbandits.simulation.batch import Batch
 from jaxbandits.simulation.engine import RANDOM_STREAMS
+from jaxbandits.sweeps.cells import Cell
 from jaxbandits.sweeps.experiments import Arrays, simulate
-from jaxbandits.sweeps.study import Cell
 
 # How long a cluster may have no workers, and none on their way.
 _MOST_DESERTED_SECONDS = 600.0

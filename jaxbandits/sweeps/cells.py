@@ -54,7 +54,7 @@ class Cell(NamedTuple):
         return _in_words(self.labels)
 
 
-class Study(NamedTuple):
+class CheckedSweep(NamedTuple):
     configuration: dict[str, Any]
     layout: Layout
     cells: dict[str, Cell]
@@ -70,7 +70,7 @@ class Study(NamedTuple):
         runs: Any,
         grid: Any,
         recall: Callable[[dict[str, Any], Programs], dict[str, Any]],
-    ) -> "Study":
+    ) -> "CheckedSweep":
         """`recall` gives the descriptions by which a store already knows the algorithms."""
         if is_traced([key, experiment.goal, algorithms, instances]):
             raise ValueError("sweep cannot run under jit or vmap; identify and minimize_regret can")
