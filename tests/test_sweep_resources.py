@@ -45,14 +45,14 @@ def test_a_cluster_is_waited_for_while_it_has_jobs_in_a_queue(monkeypatch):
 def test_a_dozen_kept_programs_serve_a_sweep_of_many_sizes(monkeypatch):
     compiled, chunks = functools.lru_cache(12)(lambda arms: None), []
 
-    def simulate(task, batch, *_):
+    def simulate(self, task, batch, *_):
         arms, runs = task.bandit.num_arms, int(batch.wanted)
         compiled(arms)
         chunks.append(arms)
         return {"regret": np.zeros((runs, 3)), "pulls": np.ones((runs, arms), np.int32)}
 
-    monkeypatch.setattr(workers, "simulate", simulate)
-    monkeypatch.setattr(experiments, "hardness", lambda task: 1.0)
+    monkeypatch.setattr(experiments.Regret, "simulate", simulate)
+    monkeypatch.setattr(experiments.Regret, "hardness", lambda self, task: 1.0)
     instances = {str(k): jb.Bandit(jb.Gaussian(), np.arange(k)) for k in range(2, 87)}
     data = regret(instances=instances, grid={"alpha": [1, 2]}, runs=400, workers=1)
     assert compiled.cache_info().misses == 85 and (data.pulls.sum("arm") == data.num_arms).all()

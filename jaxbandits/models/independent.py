@@ -86,6 +86,8 @@ class Bandit(Stackable):
     family: Family
     means: Numeric
 
+    has_independent_arms = True
+
     def __post_init__(self) -> None:
         lists_to_arrays(self, "means")
 

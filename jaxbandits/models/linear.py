@@ -149,6 +149,8 @@ class LinearBandit(Stackable):
     noise_std: Numeric = 1.0
     parameter_set: ParameterSet | None = None
 
+    has_independent_arms = False
+
     def __post_init__(self) -> None:
         lists_to_arrays(self, "arms", "theta", "answers", "noise_std")
 

@@ -18,7 +18,7 @@ from jaxbandits.numerics.fingerprints import Fingerprint
 from jaxbandits.numerics.pytrees import float_dtype, given_dtype, is_traced, unstack
 from jaxbandits.simulation.batch import checked_key
 from jaxbandits.sweeps.description import describe, digest
-from jaxbandits.sweeps.experiments import Experiment, answer_length, own_precision
+from jaxbandits.sweeps.experiments import Experiment, own_precision
 from jaxbandits.sweeps.grid import at_point, checked_grid, find_targets
 from jaxbandits.sweeps.layout import Layout
 from jaxbandits.sweeps.limits import require_memory, require_within_limits
@@ -46,6 +46,7 @@ class Stream(NamedTuple):
 class Cell(NamedTuple):
     name: str  # a digest of all that its numbers depend on
     labels: dict[str, Any]
+    experiment: Experiment
     task: Any
     stream: Stream
     code: Fingerprint | None  # of the user's own code in the task
@@ -122,13 +123,13 @@ class CheckedSweep(NamedTuple):
                     with own_precision(bandit):
                         task = jax.device_get(experiment.task(strategy, bandit, own_goal))
                         code = tracer.trace(algorithm, place, task)
-                found[place] = Cell(place, labels, task, streams[instance], code)
+                found[place] = Cell(place, labels, experiment, task, streams[instance], code)
 
         # One at a time, so that an algorithm's description does not depend on the others.
         described = {name: describe(x) for name, x in strategies.items()}
         configuration["algorithms"] = recall(described, tracer.programs)
         named = {place: _named_cell(cell, configuration) for place, cell in found.items()}
-        layout = layout._replace(top=answer_length([cell.task for cell in found.values()]))
+        layout = layout._replace(top=experiment.answer_length([x.task for x in found.values()]))
         layout.cells.extend(named[place].name for place in order)
         return cls(configuration, layout, {x.name: x for x in named.values()}, tracer.programs)
 

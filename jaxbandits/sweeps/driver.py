@@ -9,8 +9,8 @@ from jax import Array
 from jaxbandits.goals import Goal
 from jaxbandits.models.checks import AnyBandit
 from jaxbandits.simulation.engine import tile_width_for
-from jaxbandits.sweeps import experiments
 from jaxbandits.sweeps.cells import CheckedSweep
+from jaxbandits.sweeps.experiments import checked_experiment, own_precision
 from jaxbandits.sweeps.layout import Chunk, Results
 from jaxbandits.sweeps.limits import require_disk, require_memory
 from jaxbandits.sweeps.manifest import DECISIVE, Manifest, require_no_mixing
@@ -74,7 +74,7 @@ def sweep(
         jb.sweeps.summarize(data)
     """
     options = {"threshold": threshold, "recommend": recommend, "stopping": stopping}
-    experiment = experiments.checked_experiment(goal, delta, max_pulls, horizon, times, **options)
+    experiment = checked_experiment(goal, delta, max_pulls, horizon, times, **options)
     if client is not None and workers is not None:
         raise ValueError("workers is for this machine; with a client, scale the cluster")
     keeper = None if store is None else Store(store)
@@ -146,8 +146,9 @@ def _complete(
     for name, gaps in missing.items():
         cell = cells[name]
         if subjects[name] not in constants:
-            constants[subjects[name]] = experiments.hardness(cell.task)
-        pulls = experiments.likely_pulls(cell.task, constants[subjects[name]])
+            with own_precision(cell.task.bandit):
+                constants[subjects[name]] = cell.experiment.hardness(cell.task)
+        pulls = cell.experiment.likely_pulls(cell.task, constants[subjects[name]])
         width = widths[cell.labels["instance"]]
         backlogs.append(Backlog(cell, gaps, width, layout.bytes_per_run, pulls))
 
@@ -168,7 +169,8 @@ def _complete(
         work_through(backlogs, pool, keep, progress)
     # A chunk may claim a proof that has since been withdrawn.
     for name, places in results.places.items():
-        results.proven[tuple(zip(*places, strict=True))] &= experiments.proven(cells[name].task)
+        cell = cells[name]
+        results.proven[tuple(zip(*places, strict=True))] &= cell.experiment.proven(cell.task)
     return results
 
 

@@ -1,7 +1,8 @@
 """The two things that a sweep can measure, behind one interface."""
 
+import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -10,7 +11,6 @@ from jaxbandits.allocation.arguments import answer_form
 from jaxbandits.allocation.times import characteristic_time
 from jaxbandits.bounds import lai_robbins_constant
 from jaxbandits.goals import log_inverse
-from jaxbandits.models.independent import Bandit
 from jaxbandits.numerics.checks import whole_number
 from jaxbandits.rules.strategy import Strategy, as_strategy
 from jaxbandits.simulation.batch import MOST_PULLS, Batch, require_intact
@@ -22,11 +22,16 @@ from jaxbandits.stopping.proofs import is_proven
 Arrays = dict[str, np.ndarray]
 
 
-class Identification(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Identification:
     goal: Any
     delta: list[float]
     max_pulls: int
     options: dict[str, Any]
+
+    # The fewest tiles that make an efficient chunk, and the most in one. Lanes idle while a
+    # chunk's last runs end, for as long as about four tiles take.
+    tiles = 32, 128
 
     def settings(self) -> dict[str, Any]:
         return {"goal": self.goal, "delta": self.delta, "max_pulls": self.max_pulls}
@@ -37,11 +42,41 @@ class Identification(NamedTuple):
     def task(self, strategy: Strategy, bandit: Any, goal: Any) -> Task:
         return Task.checked(strategy, bandit, goal, self.delta, self.max_pulls)
 
+    def simulate(self, task: Task, batch: Batch, code: Any, name: str) -> Arrays:
+        """The runs that the batch wants. One that could not be made is an error."""
+        fields = vars(identification_runs(task, batch, code=code))
+        proven = np.asarray(fields.pop("proven"))
+        arrays = {field: _wanted(array, batch).swapaxes(0, 1) for field, array in fields.items()}
+        require_intact(np.all(arrays["stopping_time"] >= 0), name)
+        answer = arrays["answer"].astype(np.int32)
+        answer = answer.reshape(*answer.shape[:2], -1) if answer.ndim > 2 else answer
+        return arrays | {"answer": answer, "proven": proven}
 
-class Regret(NamedTuple):
+    def hardness(self, task: Task) -> float:
+        """The constant of the asymptotic lower bound, or NaN where none is known."""
+        known = task.goal.has_exact_time
+        return float(characteristic_time(task.bandit, task.goal)) if known else math.nan
+
+    def likely_pulls(self, task: Task, hardness: float) -> float:
+        """A rough length of a run."""
+        return float(np.fmin(self.max_pulls, 4 * hardness * task.log_inverse_delta.max() + 1))
+
+    def proven(self, task: Task) -> bool:
+        return bool(is_proven(task.strategy, task.bandit, task.goal))
+
+    def answer_length(self, tasks: list[Task]) -> int | None:
+        """The entries of the longest answer, unless answers are single numbers."""
+        forms = [answer_form(task.bandit, task.goal) for task in tasks]
+        return max((form.size for form in forms if form.shape), default=None)
+
+
+@dataclasses.dataclass(frozen=True)
+class Regret:
     horizon: Any
     times: Any
-    goal: None = None
+
+    goal = None
+    tiles = 1, 16  # all runs end together, so no lane idles
 
     def settings(self) -> dict[str, Any]:
         return {"horizon": self.horizon, "times": self.times}
@@ -53,6 +88,25 @@ class Regret(NamedTuple):
 
     def task(self, strategy: Strategy, bandit: Any, goal: None) -> RegretTask:
         return RegretTask.checked(strategy.sampling, bandit, self.horizon, self.times)
+
+    def simulate(self, task: RegretTask, batch: Batch, code: Any, name: str) -> Arrays:
+        curves, _ = regret_curves(task, batch, code=code)
+        arrays = {"regret": _wanted(curves.regret, batch), "pulls": _wanted(curves.pulls, batch)}
+        require_intact(np.all(~np.isnan(arrays["regret"])), name)
+        return arrays
+
+    def hardness(self, task: RegretTask) -> float:
+        known = task.bandit.has_independent_arms
+        return float(lai_robbins_constant(task.bandit)) if known else math.nan
+
+    def likely_pulls(self, task: RegretTask, hardness: float) -> float:
+        return float(self.horizon)
+
+    def proven(self, task: RegretTask) -> bool:
+        return False
+
+    def answer_length(self, tasks: list[RegretTask]) -> None:
+        return None
 
 
 Experiment = Identification | Regret
@@ -80,54 +134,10 @@ def checked_experiment(
     )
 
 
-def simulate(task: Task | RegretTask, batch: Batch, code: Any, name: str) -> Arrays:
-    """The runs that the batch wants. One that could not be made is an error."""
-
-    def wanted(array: Any) -> np.ndarray:
-        return np.asarray(array)[: batch.wanted].copy()
-
-    if isinstance(task, RegretTask):
-        curves, _ = regret_curves(task, batch, code=code)
-        arrays = {"regret": wanted(curves.regret), "pulls": wanted(curves.pulls)}
-        require_intact(np.all(~np.isnan(arrays["regret"])), name)
-        return arrays
-    fields = vars(identification_runs(task, batch, code=code))
-    proven = np.asarray(fields.pop("proven"))
-    arrays = {field: wanted(array).swapaxes(0, 1) for field, array in fields.items()}
-    require_intact(np.all(arrays["stopping_time"] >= 0), name)
-    answer = arrays["answer"].astype(np.int32)
-    answer = answer.reshape(*answer.shape[:2], -1) if answer.ndim > 2 else answer
-    return arrays | {"answer": answer, "proven": proven}
-
-
-def hardness(task: Task | RegretTask) -> float:
-    """The constant of the asymptotic lower bound, or NaN where none is known."""
-    with own_precision(task.bandit):
-        if isinstance(task, RegretTask):
-            known = isinstance(task.bandit, Bandit)
-            return float(lai_robbins_constant(task.bandit)) if known else math.nan
-        if not task.goal.has_exact_time:
-            return math.nan
-        return float(characteristic_time(task.bandit, task.goal))
-
-
-def proven(task: Task | RegretTask) -> bool:
-    return isinstance(task, Task) and bool(is_proven(task.strategy, task.bandit, task.goal))
-
-
-def answer_length(tasks: list[Any]) -> int | None:
-    """The entries of the longest answer, unless answers are single numbers or there are none."""
-    forms = [answer_form(task.bandit, task.goal) for task in tasks if isinstance(task, Task)]
-    return max((form.size for form in forms if form.shape), default=None)
+def _wanted(array: Any, batch: Batch) -> np.ndarray:
+    return np.asarray(array)[: batch.wanted].copy()
 
 
 def own_precision(bandit: Any) -> Any:
     """The context in which to compute on a cell's bandit, which may be wider than its sweep."""
     return jax.enable_x64(jax.tree.leaves(bandit)[0].dtype == np.float64)
-
-
-def likely_pulls(task: Task | RegretTask, constant: float) -> float:
-    """A rough length of a run, from its `hardness`."""
-    if isinstance(task, RegretTask):
-        return float(task.times[-1])
-    return float(np.fmin(task.max_pulls, 4 * constant * task.log_inverse_delta.max() + 1))

@@ -10,7 +10,6 @@ import jax
 import numpy as np
 
 from jaxbandits.numerics.lanes import ON_VMAP
-from jaxbandits.simulation.regret import RegretTask
 from jaxbandits.sweeps.cells import Cell
 from jaxbandits.sweeps.workers import Done, Job, Pool
 
@@ -36,9 +35,7 @@ class Backlog:
 
     def take(self, fair_share: float, first_share: float) -> Job:
         """The next chunk. A share is the most that leaves work for the other workers."""
-        # Lanes idle while a chunk's last runs end, for as long as about four tiles take. In a
-        # regret sweep they all end together.
-        efficient, most = (1, 16) if isinstance(self.cell.task, RegretTask) else (32, 128)
+        efficient, most = self.cell.experiment.tiles
         capacity = max(min(most, _CHUNK_BYTES // (self.width * self.bytes_per_run)), 1)
         seconds = self.seconds_per_tile or self.likely_pulls * _SECONDS_PER_STEP
         tiles = min(efficient, _LONGEST_SECONDS / seconds, first_share / self.width)

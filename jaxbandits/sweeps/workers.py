@@ -27,7 +27,7 @@ from jaxbandits.numerics.ownership import parts_of
 from jaxbandits.simulation.batch import Batch
 from jaxbandits.simulation.engine import RANDOM_STREAMS
 from jaxbandits.sweeps.cells import Cell
-from jaxbandits.sweeps.experiments import Arrays, simulate
+from jaxbandits.sweeps.experiments import Arrays, own_precision
 
 # How long a cluster may have no workers, and none on their way.
 _MOST_DESERTED_SECONDS = 600.0
@@ -88,12 +88,11 @@ def _least_busy_device() -> Iterator[Any]:
 
 def compute(job: Job) -> Done:
     cell, start = job.cell, time.perf_counter()
-    double = jax.tree.leaves(cell.task.bandit)[0].dtype == np.float64
-    with jax.enable_x64(double), ON_VMAP(job.on_vmap), _least_busy_device() as device:
+    with own_precision(cell.task.bandit), ON_VMAP(job.on_vmap), _least_busy_device() as device:
         key = jax.random.wrap_key_data(cell.stream.key_data, impl=cell.stream.generator)
         numbers: Any = np.uint32(cell.stream.number), np.uint32(job.runs.start)
         batch = Batch(key, *numbers, job.capacity, job.width, np.int32(len(job.runs)))  # type: ignore[call-arg]
-        arrays = simulate(cell.task, batch, cell.code, f"{cell}: the rule")
+        arrays = cell.experiment.simulate(cell.task, batch, cell.code, f"{cell}: the rule")
     options = {"tile_width": job.width} | ({"plain_vmap": True} if job.on_vmap else {})
     return Done(arrays, _made_with(device) | options, time.perf_counter() - start)
 
