@@ -11,11 +11,12 @@ from jaxbandits.cli import doubts
 from jaxbandits.cli.matrices import Matrix, read_matrix
 from jaxbandits.cli.sheet import NUMBER, Source, add_file_options, grouped
 from jaxbandits.cli.tables import CountColumns, Counts, Table, add_count_options, counts_in
-from jaxbandits.families import Bernoulli, Exponential, Family, Gaussian, Poisson
+from jaxbandits.families import Family, Gaussian
 from jaxbandits.models.independent import Bandit
 from jaxbandits.models.linear import LinearBandit
+from jaxbandits.tuning.documents import FAMILIES
 
-FAMILIES = {kind.__name__.lower(): kind for kind in (Bernoulli, Gaussian, Poisson, Exponential)}
+_FAMILIES = {name.lower(): kind for name, kind in FAMILIES.items()}
 
 
 class NamedBandit(NamedTuple):
@@ -45,7 +46,7 @@ def add_model_options(parser: argparse.ArgumentParser, *, std_default: str) -> N
     parser.add_argument("--answers", metavar="FILE", help="a row an answer (default: the arms)")
     parser.add_argument(
         "--family",
-        choices=FAMILIES,
+        choices=_FAMILIES,
         type=str.lower,
         help="of the rewards (default: bernoulli, or gaussian given a std or --arms)",
     )
@@ -117,7 +118,7 @@ def source_from(arguments: argparse.Namespace, path: str) -> Source:
 
 
 def family_from(arguments: argparse.Namespace, std: np.ndarray | None) -> Family:
-    return FAMILIES[arguments.family or "bernoulli"]() if std is None else Gaussian(std)
+    return _FAMILIES[arguments.family or "bernoulli"]() if std is None else Gaussian(std)
 
 
 def counts_from(

@@ -15,6 +15,14 @@ from jaxbandits.cli.sheet import printable
 from jaxbandits.numerics.checks import whole_number
 from jaxbandits.sweeps.grid import nearest
 from jaxbandits.sweeps.limits import MOST_CELLS
+from jaxbandits.tuning.documents import (
+    BANDITS,
+    FAMILIES,
+    GOALS,
+    PARAMETER_SETS,
+    THRESHOLDS,
+    by_name,
+)
 
 _MOST_CHARACTERS = 10_000_000
 _MOST_SIZES = {"instances": MOST_CELLS, "num_arms": 100_000, "dimension": 1_000}
@@ -26,14 +34,9 @@ _STRATEGY = ("threshold", "recommend", "stopping")
 _TOP = ("seed", "precision", *_NUMBERS, *_STRATEGY, "goal", "grid", "algorithms", "instances")
 
 
-def _by_name(*makers: Any) -> dict[str, Any]:
-    return {maker.__name__: maker for maker in makers}
-
-
-_THRESHOLDS = _by_name(*(getattr(jb.thresholds, name) for name in jb.thresholds.__all__))
-_INSTANCES = _by_name(*(getattr(jb.instances, name) for name in jb.instances.__all__))
-_INSTANCES |= _by_name(jb.Bandit, jb.LinearBandit)
-_RULES = _by_name(
+_INSTANCES = by_name(*(getattr(jb.instances, name) for name in jb.instances.__all__))
+_INSTANCES |= BANDITS
+_RULES = by_name(
     *(
         value
         for value in (getattr(jb, name) for name in jb.__all__)
@@ -41,11 +44,7 @@ _RULES = _by_name(
     )
 )
 # Keys whose value is itself a named thing.
-_PARTS = {
-    "threshold": _THRESHOLDS,
-    "family": _by_name(jb.Bernoulli, jb.Gaussian, jb.Poisson, jb.Exponential),
-    "parameter_set": _by_name(jb.Box, jb.Polytope, jb.Ball),
-}
+_PARTS = {"threshold": THRESHOLDS, "family": FAMILIES, "parameter_set": PARAMETER_SETS}
 
 
 def read_study(path: Path) -> dict[str, Any]:
@@ -77,7 +76,7 @@ def sweep_arguments(study: Mapping[str, Any], path: Path) -> dict[str, Any]:
             with _at("goal"):
                 goal = _table(study.get("goal", {}))
                 default = "TopM" if "m" in goal else "Best"
-                arguments["goal"] = _build(goal, _by_name(jb.Best, jb.TopM), default)
+                arguments["goal"] = _build(goal, GOALS, default)
         for group, read in (("algorithms", _algorithm), ("instances", _instance)):
             with _at(group):
                 tables = _table(study[group])

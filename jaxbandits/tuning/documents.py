@@ -1,4 +1,4 @@
-"""The library's values as plain JSON data, and back. Reading builds only the classes listed."""
+"""The library's values as plain JSON data, and back. Files may name only the classes listed."""
 
 import dataclasses
 from typing import Any
@@ -6,34 +6,25 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxbandits import thresholds
 from jaxbandits.families import Bernoulli, Exponential, Gaussian, Poisson
 from jaxbandits.goals import Best, TopM
 from jaxbandits.models.independent import Bandit
 from jaxbandits.models.linear import LinearBandit
 from jaxbandits.models.parameter_sets import Ball, Box, Polytope
-from jaxbandits.stopping import thresholds
 
-# Saved files hold these names and the names of their public fields, so none may ever change.
-THRESHOLDS: dict[str, type] = {
-    "KrichevskyTrofimov": thresholds.KrichevskyTrofimov,
-    "LogLog": thresholds.LogLog,
-    "Mixture": thresholds.Mixture,
-    "SelfNormalized": thresholds.SelfNormalized,
-    "UnionBound": thresholds.UnionBound,
-}
-_KINDS: dict[str, type] = THRESHOLDS | {
-    "Ball": Ball,
-    "Bandit": Bandit,
-    "Bernoulli": Bernoulli,
-    "Best": Best,
-    "Box": Box,
-    "Exponential": Exponential,
-    "Gaussian": Gaussian,
-    "LinearBandit": LinearBandit,
-    "Poisson": Poisson,
-    "Polytope": Polytope,
-    "TopM": TopM,
-}
+
+def by_name(*makers: Any) -> dict[str, Any]:
+    return {maker.__name__: maker for maker in makers}
+
+
+# Files hold these names and the names of their public fields, so none may ever change.
+THRESHOLDS = by_name(*(getattr(thresholds, name) for name in thresholds.__all__))
+FAMILIES = by_name(Bernoulli, Gaussian, Poisson, Exponential)
+PARAMETER_SETS = by_name(Box, Polytope, Ball)
+BANDITS = by_name(Bandit, LinearBandit)
+GOALS = by_name(Best, TopM)
+_KINDS = THRESHOLDS | FAMILIES | PARAMETER_SETS | BANDITS | GOALS
 _INFINITIES = {np.inf: "inf", -np.inf: "-inf"}
 
 
