@@ -1,10 +1,9 @@
 """A study in a TOML file. It names classes and instances from fixed lists, and never runs code."""
 
-import contextlib
 import inspect
 import math
 import tomllib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ import jax
 
 import jaxbandits as jb
 from jaxbandits.cli.sheet import printable
-from jaxbandits.numerics.checks import whole_number
+from jaxbandits.numerics.checks import blaming, whole_number
 from jaxbandits.sweeps.grid import nearest
 from jaxbandits.sweeps.limits import MOST_CELLS
 from jaxbandits.tuning.documents import (
@@ -49,7 +48,7 @@ _PARTS = {"threshold": THRESHOLDS, "family": FAMILIES, "parameter_set": PARAMETE
 
 def read_study(path: Path) -> dict[str, Any]:
     """The file's keys and values, unchecked but for the precision."""
-    with _at(printable(str(path))):
+    with blaming(printable(str(path))):
         try:
             with path.open(encoding="utf-8-sig") as file:
                 text = file.read(_MOST_CHARACTERS + 1)
@@ -67,32 +66,24 @@ def read_study(path: Path) -> dict[str, Any]:
 
 def sweep_arguments(study: Mapping[str, Any], path: Path) -> dict[str, Any]:
     """The arguments of `jb.sweep`. Call it in the study's precision."""
-    with _at(printable(str(path))):
+    with blaming(printable(str(path))):
         _require_present(study, ["runs", "algorithms", "instances"])
         arguments = {name: _value(name, study[name]) for name in _NUMBERS if name in study}
         arguments |= _strategy_options(study)
         arguments["key"] = _key(study.get("seed", 0))
         if "goal" in study or "delta" in study:
-            with _at("goal"):
+            with blaming("goal"):
                 goal = _table(study.get("goal", {}))
                 default = "TopM" if "m" in goal else "Best"
                 arguments["goal"] = _build(goal, GOALS, default)
         for group, read in (("algorithms", _algorithm), ("instances", _instance)):
-            with _at(group):
+            with blaming(group):
                 tables = _table(study[group])
             arguments[group] = {}
             for name, table in tables.items():
-                with _at(f"{group}.{printable(name)}"):
+                with blaming(f"{group}.{printable(name)}"):
                     arguments[group][name] = read(name, _table(table))
         return arguments | {"grid": study.get("grid")}
-
-
-@contextlib.contextmanager
-def _at(place: str) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, TypeError, OverflowError) as error:
-        raise ValueError(f"{place}: {error}") from None
 
 
 def _algorithm(name: str, table: dict[str, Any]) -> Any:
@@ -152,7 +143,7 @@ def _build(
 def _value(name: str, value: Any, kind: Any = None) -> Any:
     """A word or a flag if `kind` says so, a named thing if `name` does, and otherwise numbers."""
     if name in _PARTS:
-        with _at(name):
+        with blaming(name):
             return _build(value, _PARTS[name])
     wanted = {str: "a word in quotes", bool: "true or false"}.get(kind)
     if not (isinstance(value, kind) if wanted else _is_numbers(value)):

@@ -63,23 +63,22 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
 
 def _results(arguments: argparse.Namespace, store: Path) -> Any:
     study = read_study(arguments.study)
-    with jax.enable_x64(study["precision"] == "float64"):
-        given = sweep_arguments(study, arguments.study)
-        names, baseline = list(given["algorithms"]), arguments.baseline
-        if baseline is not None and baseline not in names:
-            raise ValueError(
-                f"--baseline {baseline!r} is not an algorithm{nearest(baseline, names)}"
-            )
-        options = {"workers": arguments.workers, "allow_mixed": arguments.allow_mixed}
-        try:
+    options = {"workers": arguments.workers, "allow_mixed": arguments.allow_mixed}
+    try:
+        with jax.enable_x64(study["precision"] == "float64"):
+            given = sweep_arguments(study, arguments.study)
+            names, baseline = list(given["algorithms"]), arguments.baseline
+            if baseline is not None and baseline not in names:
+                hint = nearest(baseline, names)
+                raise ValueError(f"--baseline {baseline!r} is not an algorithm{hint}")
             return sweep(**given, store=store, **options)
-        except (TypeError, ArithmeticError) as error:
-            raise ValueError(str(error)) from None
-        except KeyboardInterrupt:
-            message = "jaxbandits sweep: interrupted; the same command will resume"
-            print(message, file=sys.stderr, flush=True)
-            # An ordinary exit would wait for the chunks in hand, and the store needs no closing.
-            os._exit(130)
+    except (TypeError, ArithmeticError) as error:
+        raise ValueError(str(error)) from None
+    except KeyboardInterrupt:
+        message = "jaxbandits sweep: interrupted; the same command will resume"
+        print(message, file=sys.stderr, flush=True)
+        # An ordinary exit would wait for the chunks in hand, and the store needs no closing.
+        os._exit(130)
 
 
 def _inert(cell: Any) -> Any:

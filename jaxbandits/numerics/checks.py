@@ -4,8 +4,9 @@ Each condition is written once. Entry points combine the flags with `&` and repo
 through their fields, because compiled code cannot raise.
 """
 
+import contextlib
 import numbers
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -75,6 +76,16 @@ def whole_number(name: str, value: Any, *, least: int = 1, most: int = 2**31 - 1
     if not least <= float(number) <= most:
         raise ValueError(f"{name} must be between {least:,} and {most:,}, got {value!r}")
     return int(float(number))
+
+
+@contextlib.contextmanager
+def blaming(place: str) -> Iterator[None]:
+    """Says in which part of the input a check failed."""
+    try:
+        yield
+    except (ValueError, TypeError, OverflowError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"{place}: {error}") from error
 
 
 class TooLarge(ValueError):

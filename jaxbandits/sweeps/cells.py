@@ -1,10 +1,9 @@
 """A sweep's arguments, checked and laid out as cells."""
 
-import contextlib
 import hashlib
 import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +12,7 @@ import numpy as np
 from jaxbandits.allocation.precision import needs_float64
 from jaxbandits.goals import require_goal
 from jaxbandits.models.checks import AnyBandit, checked_bandit
-from jaxbandits.numerics.checks import whole_number
+from jaxbandits.numerics.checks import blaming, whole_number
 from jaxbandits.numerics.fingerprints import Fingerprint
 from jaxbandits.numerics.pytrees import float_dtype, given_dtype, is_traced, unstack
 from jaxbandits.simulation.batch import checked_key
@@ -80,7 +79,7 @@ class CheckedSweep(NamedTuple):
             require_goal(goal)
         strategies = {}
         for name, algorithm in _named("algorithms", algorithms).items():
-            with _blaming({"algorithm": name}):
+            with blaming(f"algorithm {name!r}"):
                 strategies[name] = experiment.strategy(algorithm)
         targets = find_targets(grid, strategies, goal)
         bandits, unrounded, dtype = _single_instances(instances)
@@ -114,7 +113,7 @@ class CheckedSweep(NamedTuple):
             labels = {"algorithm": algorithm, "instance": instance, **values}
             order.append(place := digest(describe(labels)))
             if place not in found:
-                with _blaming(labels):
+                with blaming(_in_words(labels)):
                     fields = {targets[algorithm][axis]: value for axis, value in values.items()}
                     strategy, own_goal = at_point(strategies[algorithm], goal, fields)
                     bandit, _ = checked_bandit(unrounded[instance], dtype)
@@ -147,15 +146,6 @@ def _in_words(labels: Mapping[str, Any]) -> str:
     return ", ".join(f"{axis} {label!r}" for axis, label in labels.items())
 
 
-@contextlib.contextmanager
-def _blaming(labels: Mapping[str, Any]) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, TypeError) as error:
-        kind = ValueError if isinstance(error, ValueError) else TypeError
-        raise kind(f"{_in_words(labels)}: {error}") from error
-
-
 def _named(what: str, given: Any) -> Mapping[str, Any]:
     if not isinstance(given, Mapping):
         raise TypeError(f'{what} must be a dict such as {{"name": ...}}, got {given!r:.60}')
@@ -177,7 +167,7 @@ def _single_instances(instances: Any) -> tuple[dict[str, Any], dict[str, Any], n
     bandits: dict[str, Any] = {}
     unrounded: dict[str, Any] = {}
     for name, bandit in given.items():
-        with _blaming({"instance": name or "0"}):
+        with blaming(_in_words({"instance": name or "0"})):
             checked = checked_bandit(bandit, dtype)[0]
         members = {name or "0": (bandit, bandit)}
         if checked.batch_shape:
