@@ -12,8 +12,7 @@ from jaxbandits.cli.bandits import NamedBandit, add_bandit_options, bandit_from
 from jaxbandits.cli.goals import add_goal_options, goal_from, model_facts, model_in_words
 from jaxbandits.cli.sheet import printable
 from jaxbandits.cli.text import cell, facts, table
-from jaxbandits.goals import Goal, TopM
-from jaxbandits.models.linear import LinearBandit
+from jaxbandits.goals import Goal
 
 _MOST_ARMS_SHOWN = 40
 # Past these sizes a solve would take many minutes, or more memory than a laptop has.
@@ -39,7 +38,7 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
     result = {
         "model": model_in_words(named.bandit.problem),
         "features": named.features,
-        "answer": chosen if isinstance(goal, TopM) else chosen[0],
+        "answer": chosen if np.ndim(best.answer) else chosen[0],
         "answer_index": best.answer,
         "time": float(best.time),
         "delta": arguments.delta,
@@ -55,12 +54,12 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
 def _goal(arguments: argparse.Namespace, named: NamedBandit) -> Goal:
     count = len(named.arm_names)
     rows = max(count, len(named.answer_names))
-    if isinstance(named.bandit, LinearBandit) and rows > _MOST_LINEAR_ROWS:
+    if arguments.arms is not None and rows > _MOST_LINEAR_ROWS:
         raise ValueError(f"{rows:,} arms or answers are over the limit of {_MOST_LINEAR_ROWS:,}")
-    goal = goal_from(arguments, count)
-    if isinstance(goal, TopM) and goal.m * (count - goal.m) > _MOST_PAIRS:
+    goal, top = goal_from(arguments, count), arguments.top
+    if top is not None and top * (count - top) > _MOST_PAIRS:
         raise ValueError(
-            f"--top {goal.m} of {count:,} arms is over the limit of {_MOST_PAIRS:,} pairs"
+            f"--top {top} of {count:,} arms is over the limit of {_MOST_PAIRS:,} pairs"
         )
     return goal
 
@@ -71,7 +70,7 @@ def _notes(time: float, goal: Goal) -> list[str]:
     if time == 0:
         return ["The answer cannot be wrong, so it needs no pulls."]
     notes = ["Pulls are T ln(1/delta), the limit for small delta. Real stopping rules need more."]
-    if isinstance(goal, TopM) and goal.m > 1 and goal.epsilon > 0:
+    if not goal.has_exact_time:
         notes.append("With --top and --epsilon, T is an upper bound.")
     return notes
 

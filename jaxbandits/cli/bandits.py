@@ -136,8 +136,7 @@ def counts_from(
         )
     family = family_from(arguments, std)
     counts = counts_in(table, family, columns, arguments.rows == "running")
-    if isinstance(family, Gaussian):
-        family.checked(np.float64, counts.trials.shape, 0)
+    family.checked(np.float64, counts.trials.shape, 0)
     return family, counts
 
 

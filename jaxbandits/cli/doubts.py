@@ -6,7 +6,6 @@ import numpy as np
 from scipy.special import chdtrc
 
 from jaxbandits.cli.tables import Counts, Rows
-from jaxbandits.families import Bernoulli, Exponential, Gaussian
 
 # About how often each check may doubt a model that is true.
 _LEVEL = 1e-3
@@ -48,16 +47,10 @@ def _spread(rows: Rows, family: Any) -> list[Doubt]:
     arms, trials, totals = _with_late_outcomes(rows)
     if not len(arms):
         return []
-    means = np.bincount(arms, totals)[arms] / np.bincount(arms, trials)[arms]
     with np.errstate(all="ignore"):  # an arm whose rewards are all alike is left out below
-        if isinstance(family, Gaussian):
-            std = np.broadcast_to(family.std, rows.arms.max() + 1)
-            variance, kurtosis = std[arms] ** 2, 0 * means
-        elif isinstance(family, Exponential):
-            variance, kurtosis = means**2, 0 * means + 6
-        else:
-            variance = means * (1 - means) if isinstance(family, Bernoulli) else means
-            kurtosis = 1 / variance
+        total, pulls = (np.bincount(arms, x, rows.arms.max() + 1) for x in (totals, trials))
+        means, variance = (total / pulls)[arms], family.variance(total / pulls)[arms]
+        kurtosis = family.kurtosis_bound(means)  # on the excess over that of a normal law
         squares = (totals - trials * means) ** 2 / trials
         size = np.bincount(arms)[arms]
         used, share = (size > 1) & (variance > 0), 1 - 1 / size

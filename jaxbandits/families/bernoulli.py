@@ -32,6 +32,9 @@ class Bernoulli(ClosedForm):
         (p,) = floats(mean, on_host=True)
         return p * (1 - p)
 
+    def kurtosis_bound(self, mean: Numeric) -> Numeric:
+        return 1 / self.variance(mean)
+
     def in_support(self, reward: Any) -> Any:
         return (reward == 0) | (reward == 1)
 

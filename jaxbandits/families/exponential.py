@@ -30,6 +30,9 @@ class Exponential(ClosedForm):
     def variance(self, mean: Numeric) -> Array:
         return floats(mean, on_host=True)[0] ** 2
 
+    def kurtosis_bound(self, mean: Numeric) -> Numeric:
+        return 6.0
+
     def in_range(self, mean: Any) -> Any:
         return super().in_range(mean) & (mean > 0)
 

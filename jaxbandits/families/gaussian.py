@@ -32,6 +32,9 @@ class Gaussian(ClosedForm):
     def variance(self, mean: Numeric) -> Array:
         return floats(mean, self.std, on_host=True)[1] ** 2
 
+    def kurtosis_bound(self, mean: Numeric) -> Numeric:
+        return 0.0
+
     def _invert(self, p: Array, level: Array, upward: bool) -> Array:
         width = self.std * jnp.sqrt(2 * jnp.maximum(level, 0))
         return p + width if upward else p - width

@@ -29,6 +29,9 @@ class Poisson(ClosedForm):
     def variance(self, mean: Numeric) -> Array:
         return floats(mean, on_host=True)[0]
 
+    def kurtosis_bound(self, mean: Numeric) -> Numeric:
+        return 1 / mean
+
     def in_support(self, reward: Any) -> Any:
         return self.in_range(reward) & (namespace(reward).floor(reward) == reward)
 

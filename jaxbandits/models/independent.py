@@ -129,6 +129,13 @@ class Bandit(Stackable):
         spreads = jnp.sqrt(dot(rows**2, self.family.variance(self.means)))
         return (abs(rows) * abs(self.means)).max(-1), spreads
 
+    def as_linear(self) -> tuple[Any, Any, Any]:
+        """The parameter, and the features that give the means and the values from it."""
+        return self.means, np.eye(self.num_arms), np.eye(self.num_arms)
+
+    def with_parameter(self, parameter: Array) -> Self:
+        return type(self)(self.family, parameter.astype(self.means.dtype))
+
     def for_regret(self) -> Self:
         """With the arms as the answers."""
         return self

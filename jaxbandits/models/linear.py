@@ -220,6 +220,13 @@ class LinearBandit(Stackable):
         sizes = xp.where(lengths > 0, xp.maximum(dot(magnitudes, theta)[..., 0] / 2, rewards), 0)
         return sizes, self.noise_std[..., None] * lengths * self.arms.shape[-2] ** 0.5
 
+    def as_linear(self) -> tuple[Any, Any, Any]:
+        """The parameter, and the features that give the means and the values from it."""
+        return self.theta, self.arms, self.answers
+
+    def with_parameter(self, parameter: Array) -> Self:
+        return dataclasses.replace(self, theta=parameter.astype(self.theta.dtype))
+
     def for_regret(self) -> Self:
         """With the arms as the answers."""
         return dataclasses.replace(self, answers=self.arms)

@@ -1,12 +1,10 @@
 """The unknown parameter of one bandit, θ or the means, in which every margin is affine."""
 
-import dataclasses
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from jaxbandits.goals.goal import Tolerant
-from jaxbandits.models.linear import LinearBandit
 
 
 class Geometry(NamedTuple):
@@ -25,12 +23,7 @@ class Geometry(NamedTuple):
             raise ValueError(
                 "importance_sample and worst_instance serve only Best and TopM; use audit"
             )
-        arrays: tuple[Any, ...]
-        if isinstance(bandit, LinearBandit):
-            arrays = bandit.theta, bandit.arms, bandit.answers
-        else:
-            arrays = bandit.means, *[np.eye(bandit.num_arms)] * 2
-        parameter, arms, answers = (np.asarray(array, np.float64) for array in arrays)
+        parameter, arms, answers = (np.asarray(x, np.float64) for x in bandit.as_linear())
         epsilon = float(goal.epsilon)
         terms = (1 - epsilon, 0) if getattr(goal, "multiplicative", False) else (1, epsilon)
         return cls(parameter, arms, answers, goal.size, *terms)
@@ -41,8 +34,3 @@ class Geometry(NamedTuple):
     def directions(self, answers: Any, rivals: Any) -> np.ndarray:
         """The y for which each answer's margin over its rival is <y, parameter> + slack."""
         return self.answers[answers] - self.discount * self.answers[rivals]
-
-
-def with_parameter(bandit: Any, parameter: np.ndarray) -> Any:
-    name = "theta" if isinstance(bandit, LinearBandit) else "means"
-    return dataclasses.replace(bandit, **{name: parameter.astype(getattr(bandit, name).dtype)})

@@ -12,7 +12,7 @@ from jaxbandits.numerics.checks import require, require_finite, require_scalar, 
 from jaxbandits.numerics.pytrees import real_array, unstack
 from jaxbandits.stacking import stack
 from jaxbandits.tuning.auditing import Audit, audit_of
-from jaxbandits.tuning.parameters import Geometry, with_parameter
+from jaxbandits.tuning.parameters import Geometry
 from jaxbandits.tuning.study import Study, generator, stream
 
 # How far beyond the boundary a wrong answer is put, as a share of the box's width.
@@ -142,7 +142,7 @@ def _vary(random: np.random.Generator, bandit: Any, goal: Any, box: Any, reach: 
         margins = directions @ parameter + geometry.slack + hair
         parameter -= widths * np.linalg.lstsq(directions * widths, margins)[0]
         try:
-            return checked_with_goal(with_parameter(bandit, parameter.clip(*box)), goal)[0]
+            return checked_with_goal(bandit.with_parameter(parameter.clip(*box)), goal)[0]
         except ValueError:
             continue  # outside the family's range or the parameter set
     return bandit
