@@ -1,6 +1,7 @@
 """Simulates the batched procedure on guessed means, beside an even split.
 
 An arm's rewards in a batch are drawn as one sum, so the cost does not depend on the batch's size.
+The engine in `simulation` makes one pull at a time, and could not try batches of 10^9.
 """
 
 import functools

@@ -1,6 +1,7 @@
 """What a sweep was asked, as JSON that is equal only when the question is the same.
 
 Stores keep these descriptions, so the same object must be described alike by every release.
+They leave out defaults and hold only digests of code and long arrays, so none can be read back.
 """
 
 import dataclasses
