@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import subprocess
 import sys
@@ -22,6 +23,22 @@ def assert_same_runs(data, runs):
         ours = data[field].transpose("run", "delta", ...)
         np.testing.assert_array_equal(ours, getattr(runs, field), strict=True)
     assert data.proven.item() == runs.proven
+
+
+@jb.pytree
+class FirstSigns(jb.Goal):
+    count: int = dataclasses.field(default=1, metadata={"static": True})
+
+    def answer(self, values):
+        return values[: self.count] > 0
+
+    def margins(self, values, answer):
+        return jnp.where(answer, 1, -1) * values[: self.count]
+
+
+def test_a_grid_may_not_change_the_length_of_an_answer():
+    with pytest.raises(ValueError, match="changes the length of an answer"):
+        identification(goal=FirstSigns(), grid={"count": [1, 2]})
 
 
 def test_every_point_of_a_grid_is_what_identify_gives():

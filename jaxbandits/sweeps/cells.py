@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -128,9 +128,17 @@ class CheckedSweep(NamedTuple):
         described = {name: describe(x) for name, x in strategies.items()}
         configuration["algorithms"] = recall(described, tracer.programs)
         named = {place: _named_cell(cell, configuration) for place, cell in found.items()}
-        layout = layout._replace(top=experiment.answer_length([x.task for x in found.values()]))
+        layout = layout._replace(top=_longest_answer(found.values()))
         layout.cells.extend(named[place].name for place in order)
         return cls(configuration, layout, {x.name: x for x in named.values()}, tracer.programs)
+
+
+def _longest_answer(cells: Iterable[Cell]) -> int | None:
+    """Zeros pad the shorter ones, and would pass for arms unless the instance told the length."""
+    lengths = {(x.labels["instance"], x.experiment.answer_length(x.task)) for x in cells}
+    if len(dict(lengths)) < len(lengths):
+        raise ValueError("the grid changes the length of an answer; make a sweep for each length")
+    return max(length for _, length in lengths) or None
 
 
 def _named_cell(cell: Cell, configuration: dict[str, Any]) -> Cell:

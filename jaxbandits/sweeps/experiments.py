@@ -64,10 +64,10 @@ class Identification:
     def proven(self, task: Task) -> bool:
         return bool(is_proven(task.strategy, task.bandit, task.goal))
 
-    def answer_length(self, tasks: list[Task]) -> int | None:
-        """The entries of the longest answer, unless answers are single numbers."""
-        forms = [answer_form(task.bandit, task.goal) for task in tasks]
-        return max((form.size for form in forms if form.shape), default=None)
+    def answer_length(self, task: Task) -> int:
+        """The entries of an answer, or 0 if it is a single number."""
+        form = answer_form(task.bandit, task.goal)
+        return form.size if form.shape else 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,8 +105,8 @@ class Regret:
     def proven(self, task: RegretTask) -> bool:
         return False
 
-    def answer_length(self, tasks: list[RegretTask]) -> None:
-        return None
+    def answer_length(self, task: RegretTask) -> int:
+        return 0
 
 
 Experiment = Identification | Regret
