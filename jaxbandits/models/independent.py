@@ -86,6 +86,8 @@ class Bandit(Stackable):
     family: Family
     means: Numeric
 
+    has_independent_arms = True
+
     def __post_init__(self) -> None:
         lists_to_arrays(self, "means")
 
@@ -126,6 +128,13 @@ class Bandit(Stackable):
         """For sums of values (P, Z): the size of what is rounded, and the noise of one pull."""
         spreads = jnp.sqrt(dot(rows**2, self.family.variance(self.means)))
         return (abs(rows) * abs(self.means)).max(-1), spreads
+
+    def as_linear(self) -> tuple[Any, Any, Any]:
+        """The parameter, and the features that give the means and the values from it."""
+        return self.means, np.eye(self.num_arms), np.eye(self.num_arms)
+
+    def with_parameter(self, parameter: Array) -> Self:
+        return type(self)(self.family, parameter.astype(self.means.dtype))
 
     def for_regret(self) -> Self:
         """With the arms as the answers."""

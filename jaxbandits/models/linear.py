@@ -149,6 +149,8 @@ class LinearBandit(Stackable):
     noise_std: Numeric = 1.0
     parameter_set: ParameterSet | None = None
 
+    has_independent_arms = False
+
     def __post_init__(self) -> None:
         lists_to_arrays(self, "arms", "theta", "answers", "noise_std")
 
@@ -217,6 +219,13 @@ class LinearBandit(Stackable):
         rewards = dot(abs(self.arms), theta).max(-2) * lengths
         sizes = xp.where(lengths > 0, xp.maximum(dot(magnitudes, theta)[..., 0] / 2, rewards), 0)
         return sizes, self.noise_std[..., None] * lengths * self.arms.shape[-2] ** 0.5
+
+    def as_linear(self) -> tuple[Any, Any, Any]:
+        """The parameter, and the features that give the means and the values from it."""
+        return self.theta, self.arms, self.answers
+
+    def with_parameter(self, parameter: Array) -> Self:
+        return dataclasses.replace(self, theta=parameter.astype(self.theta.dtype))
 
     def for_regret(self) -> Self:
         """With the arms as the answers."""

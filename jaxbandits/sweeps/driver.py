@@ -9,13 +9,13 @@ from jax import Array
 from jaxbandits.goals import Goal
 from jaxbandits.models.checks import AnyBandit
 from jaxbandits.simulation.engine import tile_width_for
-from jaxbandits.sweeps import experiments
+from jaxbandits.sweeps.cells import CheckedSweep
+from jaxbandits.sweeps.experiments import checked_experiment, own_precision
 from jaxbandits.sweeps.layout import Chunk, Results
 from jaxbandits.sweeps.limits import require_disk, require_memory
 from jaxbandits.sweeps.manifest import DECISIVE, Manifest, require_no_mixing
 from jaxbandits.sweeps.schedule import Backlog, work_through
 from jaxbandits.sweeps.store import Store
-from jaxbandits.sweeps.study import Study
 from jaxbandits.sweeps.workers import DaskPool, Done, Job, LocalPool, Pool
 
 if TYPE_CHECKING:
@@ -74,13 +74,13 @@ def sweep(
         jb.sweeps.summarize(data)
     """
     options = {"threshold": threshold, "recommend": recommend, "stopping": stopping}
-    experiment = experiments.checked_experiment(goal, delta, max_pulls, horizon, times, **options)
+    experiment = checked_experiment(goal, delta, max_pulls, horizon, times, **options)
     if client is not None and workers is not None:
         raise ValueError("workers is for this machine; with a client, scale the cluster")
     keeper = None if store is None else Store(store)
     stored = keeper and keeper.manifest()
     recall = stored.recall if stored else lambda described, _: described
-    study = Study.checked(key, algorithms, instances, experiment, runs, grid, recall)
+    study = CheckedSweep.checked(key, algorithms, instances, experiment, runs, grid, recall)
     pool: Pool = LocalPool(workers) if client is None else DaskPool(client)
     try:
         results = _complete(study, keeper, pool, tile_width, allow_mixed, progress)
@@ -113,7 +113,7 @@ def load(store: str | os.PathLike[str]) -> "Dataset":
 
 
 def _complete(
-    study: Study,
+    study: CheckedSweep,
     store: Store | None,
     pool: Pool,
     tile_width: Any,
@@ -146,8 +146,9 @@ def _complete(
     for name, gaps in missing.items():
         cell = cells[name]
         if subjects[name] not in constants:
-            constants[subjects[name]] = experiments.hardness(cell.task)
-        pulls = experiments.likely_pulls(cell.task, constants[subjects[name]])
+            with own_precision(cell.task.bandit):
+                constants[subjects[name]] = cell.experiment.hardness(cell.task)
+        pulls = cell.experiment.likely_pulls(cell.task, constants[subjects[name]])
         width = widths[cell.labels["instance"]]
         backlogs.append(Backlog(cell, gaps, width, layout.bytes_per_run, pulls))
 
@@ -168,16 +169,17 @@ def _complete(
         work_through(backlogs, pool, keep, progress)
     # A chunk may claim a proof that has since been withdrawn.
     for name, places in results.places.items():
-        results.proven[tuple(zip(*places, strict=True))] &= experiments.proven(cells[name].task)
+        cell = cells[name]
+        results.proven[tuple(zip(*places, strict=True))] &= cell.experiment.proven(cell.task)
     return results
 
 
 def _resume(
-    study: Study, store: Store, results: Results, planned: Manifest, allow_mixed: bool
+    study: CheckedSweep, store: Store, results: Results, planned: Manifest, allow_mixed: bool
 ) -> None:
     """Fills in what the store has, and makes sure that it can take the rest."""
     if stored := store.manifest():
-        stored.require_same_configuration(study, store.folder)
+        stored.require_same_configuration(planned, store.folder)
     store.fill(results)
     missing = [sum(map(len, gaps)) for gaps in results.missing().values()]
     # Chunks say how they were made, which restores a manifest that was lost.

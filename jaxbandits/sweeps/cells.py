@@ -1,10 +1,9 @@
 """A sweep's arguments, checked and laid out as cells."""
 
-import contextlib
 import hashlib
 import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -13,12 +12,12 @@ import numpy as np
 from jaxbandits.allocation.precision import needs_float64
 from jaxbandits.goals import require_goal
 from jaxbandits.models.checks import AnyBandit, checked_bandit
-from jaxbandits.numerics.checks import whole_number
+from jaxbandits.numerics.checks import blaming, whole_number
 from jaxbandits.numerics.fingerprints import Fingerprint
 from jaxbandits.numerics.pytrees import float_dtype, given_dtype, is_traced, unstack
 from jaxbandits.simulation.batch import checked_key
 from jaxbandits.sweeps.description import describe, digest
-from jaxbandits.sweeps.experiments import Experiment, answer_length, own_precision
+from jaxbandits.sweeps.experiments import Experiment, own_precision
 from jaxbandits.sweeps.grid import at_point, checked_grid, find_targets
 from jaxbandits.sweeps.layout import Layout
 from jaxbandits.sweeps.limits import require_memory, require_within_limits
@@ -46,6 +45,7 @@ class Stream(NamedTuple):
 class Cell(NamedTuple):
     name: str  # a digest of all that its numbers depend on
     labels: dict[str, Any]
+    experiment: Experiment
     task: Any
     stream: Stream
     code: Fingerprint | None  # of the user's own code in the task
@@ -54,7 +54,7 @@ class Cell(NamedTuple):
         return _in_words(self.labels)
 
 
-class Study(NamedTuple):
+class CheckedSweep(NamedTuple):
     configuration: dict[str, Any]
     layout: Layout
     cells: dict[str, Cell]
@@ -70,7 +70,7 @@ class Study(NamedTuple):
         runs: Any,
         grid: Any,
         recall: Callable[[dict[str, Any], Programs], dict[str, Any]],
-    ) -> "Study":
+    ) -> "CheckedSweep":
         """`recall` gives the descriptions by which a store already knows the algorithms."""
         if is_traced([key, experiment.goal, algorithms, instances]):
             raise ValueError("sweep cannot run under jit or vmap; identify and minimize_regret can")
@@ -79,7 +79,7 @@ class Study(NamedTuple):
             require_goal(goal)
         strategies = {}
         for name, algorithm in _named("algorithms", algorithms).items():
-            with _blaming({"algorithm": name}):
+            with blaming(f"algorithm {name!r}"):
                 strategies[name] = experiment.strategy(algorithm)
         targets = find_targets(grid, strategies, goal)
         bandits, unrounded, dtype = _single_instances(instances)
@@ -113,7 +113,7 @@ class Study(NamedTuple):
             labels = {"algorithm": algorithm, "instance": instance, **values}
             order.append(place := digest(describe(labels)))
             if place not in found:
-                with _blaming(labels):
+                with blaming(_in_words(labels)):
                     fields = {targets[algorithm][axis]: value for axis, value in values.items()}
                     strategy, own_goal = at_point(strategies[algorithm], goal, fields)
                     bandit, _ = checked_bandit(unrounded[instance], dtype)
@@ -122,15 +122,23 @@ class Study(NamedTuple):
                     with own_precision(bandit):
                         task = jax.device_get(experiment.task(strategy, bandit, own_goal))
                         code = tracer.trace(algorithm, place, task)
-                found[place] = Cell(place, labels, task, streams[instance], code)
+                found[place] = Cell(place, labels, experiment, task, streams[instance], code)
 
         # One at a time, so that an algorithm's description does not depend on the others.
         described = {name: describe(x) for name, x in strategies.items()}
         configuration["algorithms"] = recall(described, tracer.programs)
         named = {place: _named_cell(cell, configuration) for place, cell in found.items()}
-        layout = layout._replace(top=answer_length([cell.task for cell in found.values()]))
+        layout = layout._replace(top=_longest_answer(found.values()))
         layout.cells.extend(named[place].name for place in order)
         return cls(configuration, layout, {x.name: x for x in named.values()}, tracer.programs)
+
+
+def _longest_answer(cells: Iterable[Cell]) -> int | None:
+    """Zeros pad the shorter ones, and would pass for arms unless the instance told the length."""
+    lengths = {(x.labels["instance"], x.experiment.answer_length(x.task)) for x in cells}
+    if len(dict(lengths)) < len(lengths):
+        raise ValueError("the grid changes the length of an answer; make a sweep for each length")
+    return max(length for _, length in lengths) or None
 
 
 def _named_cell(cell: Cell, configuration: dict[str, Any]) -> Cell:
@@ -144,15 +152,6 @@ def _named_cell(cell: Cell, configuration: dict[str, Any]) -> Cell:
 
 def _in_words(labels: Mapping[str, Any]) -> str:
     return ", ".join(f"{axis} {label!r}" for axis, label in labels.items())
-
-
-@contextlib.contextmanager
-def _blaming(labels: Mapping[str, Any]) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, TypeError) as error:
-        kind = ValueError if isinstance(error, ValueError) else TypeError
-        raise kind(f"{_in_words(labels)}: {error}") from error
 
 
 def _named(what: str, given: Any) -> Mapping[str, Any]:
@@ -176,7 +175,7 @@ def _single_instances(instances: Any) -> tuple[dict[str, Any], dict[str, Any], n
     bandits: dict[str, Any] = {}
     unrounded: dict[str, Any] = {}
     for name, bandit in given.items():
-        with _blaming({"instance": name or "0"}):
+        with blaming(_in_words({"instance": name or "0"})):
             checked = checked_bandit(bandit, dtype)[0]
         members = {name or "0": (bandit, bandit)}
         if checked.batch_shape:
