@@ -55,7 +55,7 @@ class ArmPoint:
         return len(self.values)
 
     def moved(self, move: Array) -> Array:
-        return self.values - move
+        return jnp.clip(self.values - move, self.family.lowest, self.family.highest)
 
 
 def _where_needed(needed: Array, compute: Callable[[Any], Any], pieces: Any, results: Any) -> Any:
@@ -78,7 +78,7 @@ class _Terms(NamedTuple):
 
     family: Family
     means: Array
-    weights: Array
+    weights: Any
 
     def divergences(self, move: Array) -> Array:
         moved = self.family.inside(self.means - move)
@@ -226,11 +226,6 @@ class ArmAlternatives:
     def _solved(self, weights: Array) -> tuple[Any, ...]:
         family, means = self.family.cast(self.means)
         eps, idle = jnp.finfo(means.dtype).eps, self.pieces.reached | ~self.counted
-        # An arm with no weight gets a trace of one, so that it moves no further than it must.
-        trace = (
-            eps ** (2 / 3) * jnp.where(weights > 0, weights, jnp.maximum(weights.max(), 1)).min()
-        )
-        terms = _Terms(family, means, weights + jnp.where(weights > 0, 0, trace))
         # A piece that needs no solving is replaced by a short move of the first arm.
         toward = family.typical(0.5) - means[0]
         toward = jnp.where(toward == 0, 1e-3, toward / 2)
@@ -238,7 +233,15 @@ class ArmAlternatives:
         rows = jnp.where(idle[:, None, None], first, self.pieces.rows)
         margins = jnp.where(idle[:, None], -first[:, 0] * toward, self.pieces.margins)
         margins = jnp.where(rows.any(-1), margins, -abs(margins).max(-1, keepdims=True))
-        piece, axes = _Piece(terms, rows, margins), (_Piece(None, 0, 0),)  # type: ignore[arg-type]
+        # An arm with no weight gets a trace of one, so that it moves no further than it must.
+        # That must stay slight however little noise the arm has, or little part in the piece.
+        least = jnp.where(weights > 0, weights, jnp.maximum(weights.max(), 1)).min()
+        noise, parts = family.variance(jnp.full_like(means, family.typical(0.5))), abs(rows).max(1)
+        trace = eps ** (2 / 3) * least * noise / noise.max() * jnp.where(parts > 0, parts, 1) ** 2
+        trace = jnp.where(weights > 0, 0, jax.lax.stop_gradient(trace))
+        terms = _Terms(family, means, weights + trace)
+        piece = _Piece(terms, rows, margins)
+        axes: Any = (_Piece(_Terms(None, None, 0), 0, 0),)  # type: ignore[arg-type]
 
         fixed = jax.lax.stop_gradient(piece)
         found = jax.vmap(_Piece.by_row, axes)(fixed)
@@ -247,9 +250,9 @@ class ArmAlternatives:
             hard |= (rows.any(1).sum(-1) > 2) & (not family.is_quadratic)
 
             def search(own: Any) -> Minimum:
-                return _Piece(fixed.terms, *own).by_search(self.rough)
+                return _Piece(fixed.terms._replace(weights=own[0]), *own[1:]).by_search(self.rough)
 
-            found = _where_needed(hard, search, fixed[1:], found)
+            found = _where_needed(hard, search, (terms.weights, rows, margins), found)
 
         def attached(own: _Piece, found: Minimum) -> Any:
             return implicit(_Piece.conditions, own, found[:2], _Piece.solve)
@@ -257,16 +260,17 @@ class ArmAlternatives:
         moves, multipliers = solution = jax.vmap(attached, (*axes, 0))(piece, found)
         moving = rows.any(1) & ~idle[:, None]
         slopes = jnp.where(moving, jax.vmap(terms.divergences)(moves), 0)
+        rates = jnp.where(moving, jax.vmap(terms._replace(weights=1).slopes)(moves), 0)
         costs = dot(slopes, weights)
-        charged = dot(slopes, terms.weights)
-        certain = jax.lax.stop_gradient(jnp.where(found.gap == 0, 1, 1 - found.gap / charged))
+        certain = jax.lax.stop_gradient(jnp.where(found.gap == 0, 1, 1 - found.gap / costs))
         certain = jnp.where(idle, 1, jnp.where(certain > 0, jnp.minimum(certain, 1), 0))
-        # What the trace outweighs is free.
-        costs = jnp.where(2 * costs < charged, 0, costs * certain)
+        # The trace made other arms move further. Take off what the rest of its range would save.
+        saved = jnp.fmin(abs(rates * (jnp.where(moves > 0, *terms.box[::-1]) - moves)), 3 * slopes)
+        costs -= jax.lax.stop_gradient(jnp.where(weights > 0, 0, trace * saved).sum(1))
+        costs = jnp.where(costs < 0, 0, costs * certain)
 
         def response() -> tuple[Array, Array, Array]:
             give, matrix = jax.vmap(_Piece.system, (*axes, 0))(piece, solution)
-            rates = jnp.where(moving, jax.vmap(terms.slopes)(moves) / terms.weights, 0)
             pulled = rows * (give * rates)[:, None, :]
             return (
                 give * rates**2,
