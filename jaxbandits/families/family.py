@@ -18,6 +18,9 @@ from jaxbandits.numerics.ownership import overridden
 from jaxbandits.numerics.pytrees import Numeric, float_dtype, is_traced, namespace, real_array
 from jaxbandits.numerics.roots import bisect, slope_of
 
+# After 0, the nodes of Gauss's rule for ∫ t f(t) over [0, 1]; and the weight of the first.
+_PLACES, _SHARE = np.array([0, 6 - 6**0.5, 6 + 6**0.5]) / 10, 1 / 4 - 6**0.5 / 36
+
 
 class Family:
     """A one-parameter exponential family of rewards, indexed by its mean.
@@ -72,7 +75,10 @@ class Family:
         """The variance of a reward with this mean: one over the curvature of the divergence."""
         family, p = self.cast(mean)
         p = family.inside(p)
-        return 1 / slope_of(slope_of(lambda q: family.divergence(p, q)))(p)
+        variance = 1 / slope_of(slope_of(lambda q: family.divergence(p, q)))(p)
+        # At an end of the range its own slope overflows.
+        low, high = family.inside(jnp.array([-jnp.inf, jnp.inf], p.dtype))
+        return jnp.where((p == low) | (p == high), jax.lax.stop_gradient(variance), variance)
 
     def in_range(self, mean: Any) -> Any:
         """Whether the family has a law with this mean."""
@@ -100,6 +106,13 @@ class Family:
     def shifted_divergence(self, p: Array, q: Array, shift: Array, complement: Array) -> Array:
         """d(p, q) once `cast`, for a caller who knows q − p and 1 − q better than q does."""
         divergence = jnp.maximum(self.divergence(self.inside(p), self.inside(q)), 0)
+        # For close means a formula cancels to rounding, so ∫ (x − p) / variance(x) takes over.
+        start, first, second = variances = jax.vmap(lambda t: self.variance(p + t * shift))(
+            _PLACES.astype(p.dtype)
+        )
+        close = abs(variances - start).max(0) < 2 * jnp.finfo(p.dtype).eps ** (1 / 6) * start
+        integral = shift * (shift / first * _SHARE + shift / second * (0.5 - _SHARE))
+        divergence = jnp.where(close, integral, divergence)
         return jnp.where(((q <= self.lowest) | (q >= self.highest)) & (p != q), jnp.inf, divergence)
 
     def _invert(self, p: Array, level: Array, upward: bool) -> Array:
@@ -148,7 +161,8 @@ class Family:
             else end
             for end, sign in ((self.lowest, 1), (self.highest, -1))
         )
-        return jnp.clip(mean, low, high)
+        # Unlike a clip, a selection lets no NaN back through a derivative.
+        return jnp.where(mean <= low, low, jnp.where(mean >= high, high, mean))
 
     def typical(self, place: float) -> float:
         """A stand-in mean, which grows with its `place` in (0, 1)."""
