@@ -17,14 +17,17 @@ from jaxbandits.allocation.arguments import (
     unless_invalid,
 )
 from jaxbandits.allocation.paths import path_for
+from jaxbandits.allocation.paths.general import rehearse
 from jaxbandits.allocation.precision import narrowed, warn_unless_sharp, widening
 from jaxbandits.allocation.search import Request
+from jaxbandits.families.conformance import require_sound
 from jaxbandits.goals import Goal
 from jaxbandits.models.checks import AnyBandit, checked_with_goal
 from jaxbandits.numerics.checks import Valid, require, require_choice, require_scalar
 from jaxbandits.numerics.maximin_solver import aim_within, default_tolerance
+from jaxbandits.numerics.ownership import holds_users_code
 from jaxbandits.numerics.programs import Program
-from jaxbandits.numerics.pytrees import Numeric, float_dtype, pytree, real_array, unstack
+from jaxbandits.numerics.pytrees import Numeric, float_dtype, pytree, real_array
 
 
 @pytree
@@ -162,19 +165,13 @@ def allocation_time(
 
 def _checked(bandit: Any, goal: Any) -> tuple[Any, Any, Valid, Valid]:
     """The last flag is whether the precision is enough."""
-    return *checked_with_goal(bandit, goal), warn_unless_sharp(bandit, goal)
+    checked, checked_goal, valid = checked_with_goal(bandit, goal)
+    if holds_users_code(family := checked.problem.family):
+        valid = valid & require_sound(family, checked.means, draws=False)
+    return checked, checked_goal, valid, warn_unless_sharp(bandit, goal)
 
 
-def _rehearse(bandit: Any, goal: Any, *_: Any) -> Any:
-    """Calls whatever may be a user's code."""
-    bandit = unstack(bandit, 0) if bandit.batch_shape else bandit
-    values, means, family = bandit.values, bandit.means, bandit.problem.family
-    answer = jnp.asarray(goal.answer(values))
-    laws = family.kl(means, means[::-1]), family.variance(means), family.lowest, family.highest
-    return goal.table(values, answer), goal.candidates(values), laws
-
-
-_compiled = functools.partial(Program, rehearse=_rehearse)
+_compiled = functools.partial(Program, rehearse=rehearse)
 
 
 @_compiled

@@ -39,17 +39,17 @@ def check_family(family: Family, means: Numeric) -> None:
         raise AssertionError(str(error)) from None
 
 
-def require_sound(family: Family, means: Any, *, always: bool = False) -> Valid:
-    """For a checked family of a user's, at a few of the means."""
+def require_sound(family: Family, means: Any, *, always: bool = False, draws: bool = True) -> Valid:
+    """For a checked family of a user's, at a few of the means. `draws` tests `sample` too."""
     if not (always or holds_users_code(family)):
         return True
     chosen = np.linspace(0, means.size - 1, min(means.size, _MOST_MEANS)).astype(int)
     family, means = jax.tree.map(lambda leaf: leaf.reshape(-1)[chosen], (family, means))
-    kept, valid = _promises(family, means), True
-    for promise, holds in zip(_PROMISES, kept, strict=True):
-        valid &= require(
-            holds, f"{type(family).__name__}: {promise}; it fails at one mean", got=means
-        )
+    kept, valid = _promises(family, means, draws=draws), True
+    hint = " (or float32 is too coarse for it)" if means.dtype == np.float32 else ""
+    for promise, holds in zip(_PROMISES, kept, strict=False):
+        message = f"{type(family).__name__}: {promise}{hint}; it fails at one mean"
+        valid &= require(holds | ~family.in_range(means), message, got=means)
     return valid
 
 
@@ -62,33 +62,45 @@ _PROMISES = (
 )
 
 
-@functools.partial(Program, small=True)
-@jax.vmap
-def _promises(family: Family, mean: Array) -> tuple[Array, ...]:
-    family, mean = jax.lax.stop_gradient((family, mean))
-    inner = family.inside(mean)
-    variance, room = (
-        family.variance(inner),
-        jnp.minimum(inner - family.lowest, family.highest - inner),
-    )
+def _rehearse(family: Family, means: Array) -> Any:
+    first, mean = jax.tree.map(lambda leaf: leaf[0], (family, means))
+    laws = family.divergence(means, means[::-1]), family.lowest, family.highest
+    return laws, family.in_support(means), first.sample(jax.random.key(0), mean)
+
+
+@functools.partial(Program, rehearse=_rehearse, small=True)
+def _promises(family: Family, means: Array, *, draws: bool) -> tuple[Array, ...]:
+    return jax.vmap(functools.partial(_at_one_mean, draws))(*jax.lax.stop_gradient((family, means)))
+
+
+def _at_one_mean(sampled: bool, family: Family, mean: Array) -> tuple[Array, ...]:
+    inner, eps = family.inside(mean), jnp.finfo(mean.dtype).eps
+    variance = family.variance(inner)
+    room = jnp.minimum(inner - family.lowest, family.highest - inner)
     steps = jnp.minimum(jnp.sqrt(variance), room / 2) * jnp.array([-1, 1], mean.dtype)
     others = family.inside(inner + steps)
     slopes = slope_of(lambda q: family.divergence(inner, q))(others) * family.variance(others)
     # Next to an end of the range, a formula is mostly rounding.
-    at_end = room < 1e3 * jnp.finfo(mean.dtype).eps * jnp.maximum(abs(mean), 1)
+    at_end = room < 1e3 * eps * jnp.maximum(abs(mean), 1)
+    zero = abs(family.divergence(inner, inner)) < 1e-4 + 100 * eps * inner / variance * inner
+    formulas = (
+        at_end | zero & (variance > 0) & jnp.isfinite(variance),
+        at_end | (abs(slopes / (others - inner) - 1) < 1e-2).all(),
+    )
+    if not sampled:
+        return formulas
 
     keys = jax.random.split(jax.random.key(0), (_BATCHES, _DRAWS))
     draws = jax.vmap(jax.vmap(lambda key: family.sample(key, mean)))(keys).astype(mean.dtype)
-    batches = mean + (draws - mean).mean(1)
-    # N d(m, μ) passes x with chance 2 exp(−x) at most. Its mean is near 1/2, or less if events
-    # are so rare that batches often have none.
+    batches = draws.min(1) + (draws - draws.min(1, keepdims=True)).mean(1)
+    # N d(m, μ) averages 1/2, to a standard error of 0.022 here. It is up to 1 if m is skewed, and
+    # less if events are so rare that batches often have none.
     spread = (_DRAWS * family.kl(batches, mean)).mean()
+    skew = jnp.fmin(variance / room / room / (6 * _DRAWS), 0.6)
     rare = ((batches <= family.lowest) | (batches >= family.highest)).mean() > 0.05
     return (
-        at_end
-        | (abs(family.divergence(inner, inner)) < 1e-4) & (variance > 0) & jnp.isfinite(variance),
-        at_end | (abs(slopes / (others - inner) - 1) < 1e-2).all(),
+        *formulas,
         family.in_support(draws).all(),
-        draws.size * family.kl(batches.mean(), mean) < 20,
-        (spread < 0.75) & (rare | (spread > 0.33)),
+        draws.size * family.kl(mean + (batches - mean).mean(), mean) < 20,
+        (spread < 0.62 + skew) & (rare | (spread > 0.38)),
     )

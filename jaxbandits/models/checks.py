@@ -39,5 +39,5 @@ def checked_with_goal(subject: P, goal: Any) -> tuple[P, Any, Valid]:
     valid = valid & goal_valid & checked.check_goal(goal)
     if not isinstance(goal, Tolerant):
         problem = getattr(checked, "problem", checked)
-        valid &= require_affine(goal, problem.num_values, dtype)
+        valid &= require_affine(goal, problem.num_values, dtype, getattr(checked, "values", None))
     return checked, goal, namespace(valid).broadcast_to(valid, checked.batch_shape)

@@ -1,6 +1,7 @@
 """Every step for any goal on any model, from the goal's pieces and the model's costs."""
 
 import dataclasses
+import functools
 from typing import Any, ClassVar, Self
 
 import jax
@@ -11,8 +12,10 @@ from jaxbandits.allocation import search
 from jaxbandits.allocation.contest import Contest
 from jaxbandits.allocation.pursuit import Pursuit
 from jaxbandits.allocation.search import Request, Solution
+from jaxbandits.goals.conformance import rehearse_goal
 from jaxbandits.models.alternatives import Point
 from jaxbandits.models.statistics import Statistics
+from jaxbandits.numerics.ownership import holds_users_code
 from jaxbandits.numerics.programs import Program
 from jaxbandits.numerics.pytrees import pytree
 
@@ -109,7 +112,23 @@ class General:
         return kept, (kept == answer).all() & state.goal.exists(kept, state.problem.num_values)
 
 
-@Program
+def rehearse(bandit: Any, goal: Any, *_: Any) -> Any:
+    """Calls whatever may be a user's code."""
+    family, means = bandit.problem.family, jnp.asarray(bandit.means)
+    found: Any = rehearse_goal(
+        goal, jnp.asarray(bandit.values).reshape(-1, bandit.problem.num_values)[0]
+    )
+    if holds_users_code(family):
+        found += (
+            family.divergence(means, means + 1),
+            family.variance(means),
+            family.lowest,
+            family.highest,
+        )
+    return found
+
+
+@functools.partial(Program, rehearse=rehearse)
 def _races(bandit: Any, goal: Any) -> tuple[Array, Array, Array]:
     def races(bandit: Any) -> tuple[Array, Array, Array]:
         rows, margins, _ = goal.pieces(bandit.values, jnp.asarray(goal.answer(bandit.values)))
