@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxbandits.goals import Goal, TopM
 from jaxbandits.goals.goal import Tolerant
-from jaxbandits.models.checks import AnyBandit
+from jaxbandits.models.checks import AnyBandit, AnyProblem
 from jaxbandits.numerics.checks import Valid, require, require_positive, require_scalar
 from jaxbandits.numerics.pytrees import float_dtype, namespace, real_array
 
@@ -41,9 +41,9 @@ def checked_start(start: Any, bandit: AnyBandit) -> tuple[Array | None, Valid]:
     return 0.999 * start / start.sum(-1, keepdims=True) + 0.001 / start.shape[-1], valid
 
 
-def answer_form(bandit: AnyBandit, goal: Goal) -> Any:
+def answer_form(bandit: AnyBandit | AnyProblem, goal: Goal) -> Any:
     """The shape and the type of an answer."""
-    values = np.zeros(bandit.problem.num_values, float_dtype(bandit))
+    values = np.zeros(getattr(bandit, "problem", bandit).num_values, float_dtype(bandit))
     return jax.eval_shape(_natural_answer, goal, values)
 
 
@@ -51,15 +51,13 @@ def _natural_answer(goal: Goal, values: Array) -> Array:
     return jnp.asarray(goal.answer(values))
 
 
-def checked_answer(answer: Any, bandit: AnyBandit, goal: Goal) -> tuple[Array | None, Valid]:
+def checked_answer(
+    answer: Any, bandit: AnyBandit | AnyProblem, goal: Goal
+) -> tuple[Array | None, Valid]:
     if answer is None:
         return None, True
-    answer, count, batch_ndim = (
-        real_array("answer", answer),
-        bandit.problem.num_values,
-        len(bandit.batch_shape),
-    )
-    form = answer_form(bandit, goal)
+    answer, form = real_array("answer", answer), answer_form(bandit, goal)
+    count, batch_ndim = getattr(bandit, "problem", bandit).num_values, len(bandit.batch_shape)
     if form.dtype == bool:
         answer = for_each_instance("answer", answer, bandit, form.shape)
         message = "answer must be true or false for this goal"

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 import jax
+import numpy as np
 
 from jaxbandits.numerics.pytrees import given_dtype, unstack
 
@@ -22,7 +23,7 @@ class Stackable:
     def __getitem__(self, index: Any) -> Self:
         """One instance, or for a slice or an array of indices a smaller stack."""
         count = len(self)
-        if isinstance(index, tuple) or index is None:
+        if isinstance(index, tuple | bool) or index is None or np.ndim(index) > 1:
             raise TypeError(f"a stack has one axis, but the index is {index!r}")
         if isinstance(index, int) and not -count <= index < count:
             raise IndexError(f"index {index} is outside a stack of {count}")

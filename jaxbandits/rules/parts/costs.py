@@ -5,6 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandits.allocation.arguments import checked_answer
+from jaxbandits.numerics.checks import require_positive
 from jaxbandits.numerics.pytrees import Numeric
 from jaxbandits.rules.state import State
 
@@ -36,13 +38,16 @@ def piece_costs(state: State, *, answer: Numeric = None, weights: Numeric = None
     """
     if state.goal is None:
         raise ValueError("piece_costs needs a goal; set needs_goal = True on the rule")
-    weights, answer = _weights(state, weights), None if answer is None else jnp.asarray(answer)
+    (answer, valid), weights = (
+        checked_answer(answer, state.problem, state.goal),
+        _weights(state, weights),
+    )
+    answer = None if answer is None else jnp.asarray(answer)
     contest = state.path.contest(state.point()[0], state.goal, answer)
     index = contest.greedy if len(contest.answers) == 1 else contest.best_suited(weights)[0]
     costs, gradients, _ = contest.alternatives(index).project(weights)
-    return PieceCosts(
-        costs, jnp.where(jnp.isinf(costs)[:, None], 0, gradients), contest.answer(index)
-    )
+    gradients = jnp.where(jnp.isinf(costs)[:, None], 0, gradients)
+    return PieceCosts(jnp.where(valid, costs, jnp.nan), gradients, contest.answer(index))
 
 
 def squared_norms(state: State, vectors: Numeric, *, weights: Numeric = None) -> Array:
@@ -68,4 +73,5 @@ def _weights(state: State, weights: Numeric) -> Array:
     weights = state.counts if weights is None else jnp.asarray(weights, state.dtype)
     if weights.shape != (state.num_arms,):
         raise ValueError(f"weights must have shape ({state.num_arms},), got {weights.shape}")
+    require_positive("weights", weights, or_zero=True)
     return weights
