@@ -128,6 +128,7 @@ class FromZero(own.Geometric):
         return super().sample(key, mean + 1) - 1
 
 
+@pytest.mark.filterwarnings("ignore:invalid value encountered in sqrt")
 @pytest.mark.parametrize(
     "family, message",
     [

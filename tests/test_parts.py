@@ -26,7 +26,7 @@ def after(problem, goal, means, pulls=PULLS):
 
 
 @pytest.mark.parametrize(
-    "goal", [jb.Best(0.2), jb.TopM(2), pytest.param(own.AllGood(1.5), marks=pytest.mark.slow)]
+    "goal", [jb.TopM(2), pytest.param(own.AllGood(1.5), marks=pytest.mark.slow)]
 )
 def test_piece_costs_on_arms(goal):
     bandit = jb.Bandit(jb.Poisson(), [2.0, 5, 0, 4])

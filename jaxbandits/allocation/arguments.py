@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxbandits.goals import Goal, TopM
 from jaxbandits.goals.goal import Tolerant
-from jaxbandits.models.checks import AnyBandit, AnyProblem
+from jaxbandits.models.checks import AnyBandit
 from jaxbandits.numerics.checks import Valid, require, require_positive, require_scalar
 from jaxbandits.numerics.pytrees import float_dtype, namespace, real_array
 
@@ -41,7 +41,7 @@ def checked_start(start: Any, bandit: AnyBandit) -> tuple[Array | None, Valid]:
     return 0.999 * start / start.sum(-1, keepdims=True) + 0.001 / start.shape[-1], valid
 
 
-def answer_form(bandit: AnyBandit | AnyProblem, goal: Goal) -> Any:
+def answer_form(bandit: Any, goal: Goal) -> Any:
     """The shape and the type of an answer."""
     values = np.zeros(getattr(bandit, "problem", bandit).num_values, float_dtype(bandit))
     return jax.eval_shape(_natural_answer, goal, values)
@@ -51,9 +51,8 @@ def _natural_answer(goal: Goal, values: Array) -> Array:
     return jnp.asarray(goal.answer(values))
 
 
-def checked_answer(
-    answer: Any, bandit: AnyBandit | AnyProblem, goal: Goal
-) -> tuple[Array | None, Valid]:
+def checked_answer(answer: Any, bandit: Any, goal: Goal) -> tuple[Array | None, Valid]:
+    """A problem serves in place of the bandit."""
     if answer is None:
         return None, True
     answer, form = real_array("answer", answer), answer_form(bandit, goal)
