@@ -265,9 +265,10 @@ class ArmAlternatives:
         certain = jax.lax.stop_gradient(jnp.where(found.gap == 0, 1, 1 - found.gap / costs))
         certain = jnp.where(idle, 1, jnp.where(certain > 0, jnp.minimum(certain, 1), 0))
         # The trace made other arms move further. Take off what the rest of its range would save,
-        # and a tenth more for costs that are not convex.
+        # and a second-order term for costs that are not convex.
         saved = jnp.fmin(abs(rates * (jnp.where(moves > 0, *terms.box[::-1]) - moves)), 3 * slopes)
-        costs -= jax.lax.stop_gradient(jnp.where(weights > 0, 0, 1.1 * trace * saved).sum(1))
+        saved = jnp.where(weights > 0, 0, trace * saved).sum(1)
+        costs -= jax.lax.stop_gradient(jnp.where(saved > 0, saved * (1 + saved / costs), 0))
         costs = jnp.where(costs < 0, 0, costs * certain)
 
         def response() -> tuple[Array, Array, Array]:
