@@ -5,6 +5,7 @@ A threshold is any pytree that can be called as
 number. A plain function will do.
 """
 
+from jaxbandits.stopping.e_value import EValue
 from jaxbandits.stopping.thresholds import (
     KrichevskyTrofimov,
     LogLog,
@@ -13,4 +14,4 @@ from jaxbandits.stopping.thresholds import (
     UnionBound,
 )
 
-__all__ = ["KrichevskyTrofimov", "LogLog", "Mixture", "SelfNormalized", "UnionBound"]
+__all__ = ["EValue", "KrichevskyTrofimov", "LogLog", "Mixture", "SelfNormalized", "UnionBound"]

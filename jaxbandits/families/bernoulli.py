@@ -7,6 +7,7 @@ from jax import Array
 
 from jaxbandits.families.family import ClosedForm, floats
 from jaxbandits.families.swaps import Interval, Side, Swap
+from jaxbandits.families.tilts import BernoulliTilts
 from jaxbandits.numerics import quantiles, random
 from jaxbandits.numerics.cubics import mirrored_ramp_root
 from jaxbandits.numerics.entropy import relative_entropy
@@ -60,6 +61,9 @@ class Bernoulli(ClosedForm):
 
     def smoothed_means(self, pulls: Array, totals: Array) -> Array:
         return (totals + 0.5) / (pulls + 1)
+
+    def tilts(self, pulls: Array, means: Array) -> BernoulliTilts:
+        return BernoulliTilts(pulls, pulls * means * (1 - means), 0.25, means)
 
     def posterior_sample(self, key: Array, pulls: Array, totals: Array) -> Array:
         return beta(random.key_words(key), *_shapes(pulls, totals))

@@ -7,6 +7,7 @@ from jax import Array
 
 from jaxbandits.families.family import ClosedForm, floats
 from jaxbandits.families.swaps import Interval, Side, Swap
+from jaxbandits.families.tilts import RateTilts
 from jaxbandits.numerics import quantiles, random
 from jaxbandits.numerics.cubics import two_ramp_root
 from jaxbandits.numerics.entropy import relative_entropy
@@ -56,6 +57,9 @@ class Exponential(ClosedForm):
 
     def total_reward(self, generator: Any, means: Any, pulls: Any) -> Any:
         return generator.gamma(pulls, means)
+
+    def tilts(self, pulls: Array, means: Array) -> RateTilts:
+        return RateTilts(pulls * self.inside(means), pulls, 1.0, self.inside(means))
 
     def posterior_sample(self, key: Array, pulls: Array, totals: Array) -> Array:
         draws = totals / gamma(random.key_words(key), jnp.maximum(pulls, 1))

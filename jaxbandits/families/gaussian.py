@@ -9,6 +9,7 @@ from jax.scipy.special import ndtri
 from jaxbandits.families.calibration import gaussian_calibration
 from jaxbandits.families.family import ClosedForm, floats
 from jaxbandits.families.swaps import Side, Swap
+from jaxbandits.families.tilts import GaussianTilts
 from jaxbandits.numerics import random
 from jaxbandits.numerics.checks import require_positive
 from jaxbandits.numerics.pytrees import Numeric, lists_to_arrays, pytree
@@ -60,6 +61,9 @@ class Gaussian(ClosedForm):
 
     def hoeffding_radius(self, level: Array) -> Array:
         return self.std * jnp.sqrt(2 * level)
+
+    def tilts(self, pulls: Array, means: Array) -> GaussianTilts:
+        return GaussianTilts(pulls, pulls * self.std**2, self.std**2, means)
 
     def posterior_sample(self, key: Array, pulls: Array, totals: Array) -> Array:
         words = random.threefry(random.key_words(key), jnp.arange(len(pulls)), 0)

@@ -7,6 +7,7 @@ from jax import Array
 
 from jaxbandits.families.family import ClosedForm, floats
 from jaxbandits.families.swaps import Interval, Side, Swap
+from jaxbandits.families.tilts import PoissonTilts
 from jaxbandits.numerics import quantiles, random, variates
 from jaxbandits.numerics.cubics import one_ramp_root
 from jaxbandits.numerics.entropy import relative_entropy
@@ -50,6 +51,9 @@ class Poisson(ClosedForm):
 
     def smoothed_means(self, pulls: Array, totals: Array) -> Array:
         return (totals + 0.5) / jnp.maximum(pulls, 1)
+
+    def tilts(self, pulls: Array, means: Array) -> PoissonTilts:
+        return PoissonTilts(pulls, pulls * means, 1.0, means)
 
     def posterior_sample(self, key: Array, pulls: Array, totals: Array) -> Array:
         draws = gamma(random.key_words(key), 1 + totals) / jnp.maximum(pulls, 1)

@@ -74,6 +74,20 @@ class Goal:
         """Optional: a stack of other answers that may be correct. The quickest to confirm wins."""
         return jnp.asarray(self.answer(values))[None][:0]
 
+    def count_pieces(self, size: int) -> int:
+        """Optional, for `EValue` on `size` independent arms, which holds δ over this count.
+
+        It is the number of different pieces over **all** answers, or of answers if that is less.
+        By default it is the number of answers, which is known only if they are booleans.
+        """
+        form = jax.eval_shape(lambda x: jnp.asarray(self.answer(x)), jnp.zeros(size))
+        if form.dtype != bool:
+            raise ValueError(
+                f"on independent arms, EValue needs {type(self).__name__}.count_pieces(size): the "
+                "number of different pieces over all answers, or of answers if that is less"
+            )
+        return 2**form.size
+
     # The rest serves the package.
 
     def is_correct(self, values: Array, answer: Array) -> Array:

@@ -24,7 +24,8 @@ from jaxbandits.rules.rule import (
 )
 from jaxbandits.rules.state import State
 from jaxbandits.stopping.defaults import checked_threshold
-from jaxbandits.stopping.thresholds import ridge_of
+from jaxbandits.stopping.e_value import EValue
+from jaxbandits.stopping.thresholds import Threshold, evidence_under, level_of, ridge_of
 
 
 @pytree
@@ -43,10 +44,11 @@ class Strategy:
 
     Attributes:
         sampling: The sampling rule.
-        threshold: Any threshold. None means a proven one that suits the problem.
+        threshold: Any threshold. None means a proven one for the GLR; `EValue()` is cheaper.
         recommend: The answer that the GLR rule tests. "instant_furthest", the default, is the
             empirically correct answer with the most evidence; "greedy" the one with the highest
-            estimate; "furthest" the quickest to confirm if the estimate were true.
+            estimate; "furthest" the quickest to confirm if the estimate were true. Under
+            `EValue`, the default for `Best` on independent arms is "greedy".
         stopping: "glr", or the name of the sampling rule's own. None means the rule's default.
 
     Example:
@@ -122,8 +124,10 @@ class Strategy:
         rule.check_stopping(stopping, goal, self.threshold)
         recommend = self.recommend
         if stopping == "glr":
-            choices = path_for(problem, goal).recommendations
-            recommend = recommend or choices[0]
+            choices = (path := path_for(problem, goal)).recommendations
+            # An e-value on swaps gains next to nothing from the search for a further answer.
+            plain = isinstance(self.threshold, EValue) and path.swaps_arms
+            recommend = recommend or ("greedy" if plain else choices[0])
             require_choice("recommend for this bandit and goal", recommend, choices)
         elif recommend is not None:
             raise ValueError(
@@ -131,6 +135,8 @@ class Strategy:
                 f"{stopping!r}, which gives its own answer"
             )
         threshold, threshold_valid = checked_threshold(self.threshold, stopping, problem, dtype)
+        if isinstance(threshold, Threshold):
+            valid &= threshold.check_goal(problem, goal)
         filled = type(self)(rule, threshold=threshold, recommend=recommend, stopping=stopping)
         return filled, valid & threshold_valid
 
@@ -149,9 +155,8 @@ class Strategy:
 
     def assess(self, state: State, key: Array) -> Assessment:
         if self.stopping == "glr":
-            return Assessment(
-                *state.path.glr(state, str(self.recommend), key, ridge_of(self.threshold))
-            )
+            answer, glr = state.path.glr(state, str(self.recommend), key, ridge_of(self.threshold))
+            return Assessment(answer, evidence_under(self.threshold, state, answer, glr))
         if not holds_users_code(self.rule):
             return self.rule.assess(state, key)
         (answer, evidence), exists = self.own_assessment(state, key)
@@ -169,7 +174,7 @@ class Strategy:
         """What the evidence must exceed. A rule's own evidence has the threshold built in."""
         if self.stopping != "glr":
             return jnp.zeros_like(log_inverse_delta)
-        level = jnp.asarray(self.threshold(pulls, log_inverse_delta, problem, goal))
+        level = jnp.asarray(level_of(self.threshold)(pulls, log_inverse_delta, problem, goal))
         if level.shape != ():
             raise ValueError(f"threshold must return one number, got shape {level.shape}")
         return jnp.maximum(level.astype(log_inverse_delta.dtype), 0)

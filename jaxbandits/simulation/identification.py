@@ -28,6 +28,7 @@ from jaxbandits.simulation.batch import (
 from jaxbandits.simulation.play import Instance, rehearsal
 from jaxbandits.simulation.stopping import INVALID, STOPPED, Outcome, StoppingRecorder
 from jaxbandits.stopping.proofs import is_proven
+from jaxbandits.stopping.thresholds import level_of
 
 
 @pytree
@@ -103,7 +104,7 @@ class Task(NamedTuple):
         task = unstack(self, 0, self.axes()) if self.bandit.batch_shape else self
         strategy, bandit, goal, levels = task[:4]
         pulls, level = jnp.zeros(bandit.problem.num_arms, jnp.int32), levels.reshape(-1)[0]
-        results = [strategy.threshold(pulls, level, bandit.problem, goal)]
+        results = [level_of(strategy.threshold)(pulls, level, bandit.problem, goal)]
         if holds_users_code(dataclasses.replace(strategy, threshold=None), bandit, goal):
             instance = task._replace(log_inverse_delta=level).instance(np.zeros((2, 2), np.uint32))
             results += rehearsal(instance)

@@ -7,6 +7,7 @@ from typing import Any
 
 from jaxbandits.numerics.ownership import overridden
 from jaxbandits.numerics.pytrees import namespace
+from jaxbandits.stopping.e_value import EValue
 from jaxbandits.stopping.thresholds import (
     KrichevskyTrofimov,
     Mixture,
@@ -19,7 +20,7 @@ _AS_STRICT_AS_GLR = ("glr", "gap", "intervals")
 # What a rule may not replace even under the GLR, which holds for any way of choosing arms.
 _COUNTING = {"advance", "first_state"}
 # What defines a problem. The theorems hold for any that passes the checks at the entry points.
-_OF_A_GOAL = {"answer", "margins", "candidates"}
+_OF_A_GOAL = {"answer", "margins", "candidates", "count_pieces"}
 _OF_A_FAMILY = {"divergence", "sample", "lowest", "highest", "in_range", "in_support"}
 _OF_A_FAMILY |= {"posterior_sample", "posterior_quantile"}
 
@@ -47,7 +48,7 @@ def is_proven(strategy: Any, bandit: Any, goal: Any) -> Any:
             return (goal.epsilon == 0) | (problem.num_arms <= 2)
         case UnionBound():
             return use == "intervals" and not threshold.simple
-        case Mixture():
+        case Mixture() | EValue():
             return use in (*_AS_STRICT_AS_GLR, "elimination")
         case KrichevskyTrofimov():
             return use in _AS_STRICT_AS_GLR and problem.family.is_binary

@@ -20,8 +20,18 @@ class Threshold:
     def check(self, problem: Any) -> Valid:
         return True
 
+    def check_goal(self, problem: Any, goal: Any) -> Valid:
+        return True
+
     def for_use(self, use: str) -> Self:
         return self
+
+    def evidence(self, state: Any, answer: Array, glr: Array) -> Array:
+        """What the threshold holds against its `level`, given the answer's GLR."""
+        return glr
+
+    def level(self, *arguments: Any) -> Array:
+        return self(*arguments)  # type: ignore[operator]
 
 
 def _floats(pulls: Array, log_inverse_delta: Numeric) -> tuple[Array, Array]:
@@ -164,6 +174,15 @@ class LogLog(Threshold):
             & require_number("offset", self.offset)
             & require_number("time_scale", self.time_scale)
         )
+
+
+def evidence_under(threshold: Any, state: Any, answer: Array, glr: Array) -> Array:
+    return threshold.evidence(state, answer, glr) if isinstance(threshold, Threshold) else glr
+
+
+def level_of(threshold: Any) -> Any:
+    """The function that the evidence must exceed."""
+    return threshold.level if isinstance(threshold, Threshold) else threshold
 
 
 def ridge_of(threshold: Any) -> Array | None:

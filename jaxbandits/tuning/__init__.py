@@ -5,6 +5,7 @@ from jaxbandits.tuning.calibrated import Calibrated
 from jaxbandits.tuning.fitting import fit_threshold
 from jaxbandits.tuning.importance import importance_sample
 from jaxbandits.tuning.policies import tune_policy
+from jaxbandits.tuning.proven import fit_proven
 from jaxbandits.tuning.recording import record
 from jaxbandits.tuning.search import worst_instance
 from jaxbandits.tuning.smooth import smooth_estimates
@@ -13,6 +14,7 @@ from jaxbandits.tuning.storage import load_threshold, save_threshold
 __all__ = [
     "Calibrated",
     "audit",
+    "fit_proven",
     "fit_threshold",
     "importance_sample",
     "load_threshold",

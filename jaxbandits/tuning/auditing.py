@@ -1,5 +1,6 @@
 """How often a threshold errs, on fresh seeds, with exact binomial bounds."""
 
+import math
 import warnings
 from typing import Any, NamedTuple
 
@@ -8,8 +9,17 @@ from jax import Array
 
 from jaxbandits.goals import Goal
 from jaxbandits.numerics.binomial import failure_bound, trials_needed
-from jaxbandits.numerics.checks import whole_number
-from jaxbandits.tuning.study import Study, Tally, checked_share, stream
+from jaxbandits.numerics.checks import require_choice, whole_number
+from jaxbandits.tuning.study import (
+    Study,
+    Tally,
+    checked_share,
+    drawn_instances,
+    stream,
+    tally_of_stack,
+)
+
+_MOST_DRAWN = 5000
 
 
 class Audit(NamedTuple):
@@ -24,7 +34,7 @@ class Audit(NamedTuple):
         cut_off: The number of runs cut off at `max_pulls`.
         passed: Whether every bound is at most its δ.
         enough_runs: Whether the runs could have passed, had none of them erred.
-        runs: The runs on each instance.
+        runs: The runs behind each bound.
         names: The name of each instance.
     """
 
@@ -49,10 +59,11 @@ def audit(
     delta: Any,
     runs: int = 20_000,
     confidence: float = 0.95,
+    error: str = "worst",
     max_pulls: int = 1_000_000,
     tile_width: int | None = None,
 ) -> Audit:
-    """Runs the hard stopping rule on fresh seeds, and bounds its chance of error on each instance.
+    """Simulates a threshold on fresh seeds, and bounds its chance of error on each instance.
 
     The bounds are Clopper and Pearson's, with 1 − confidence split evenly among all instances and
     values of δ. It warns when the runs are too few to show an error as small as δ.
@@ -61,44 +72,70 @@ def audit(
         key: A JAX random key. The runs share no seed with a fit or a search under the same key.
         threshold: Any threshold. None means the algorithm's own, by default a proven one.
         algorithm: A sampling rule or a `Strategy`.
-        bandit: One instance, a `stack`, or a dict of either, whose sizes may differ.
-        goal: `Best` or `TopM`.
+        bandit: One instance, a `stack`, or a dict of either, whose sizes may differ. Or a
+            function that draws independent instances from a key, one or a stack at a time: each
+            gets one run, and the bound is on the error over their distribution.
+        goal: As in `identify`.
         delta: The chance of error allowed, or a list of them.
         runs: The runs on each instance.
         confidence: The chance that all the bounds hold.
+        error: "average" bounds only the mean error over the instances, with no axis for them.
         max_pulls, tile_width: As in `identify`.
 
     Example:
         check = jb.tuning.audit(key, jb.thresholds.LogLog(), rule, many, goal, delta=0.05)
         check.passed, check.error_upper_bound.max()
     """
-    study = Study.checked(threshold, algorithm, bandit, goal, delta, max_pulls, tile_width)
     runs, risk = whole_number("runs", runs), 1 - checked_share("confidence", confidence)
-    result = audit_of(study, study.tally(stream(key, "audit"), runs), runs, risk)
+    require_choice("error", error, ("worst", "average"))
+
+    def study_of(instances: Any) -> Study:
+        return Study.checked(threshold, algorithm, instances, goal, delta, max_pulls, tile_width)
+
+    if callable(bandit):
+        # In equal parts, which share a program.
+        size, tallies = math.ceil(runs / (parts := math.ceil(runs / _MOST_DRAWN))), []
+        for part in range(parts):
+            study = study_of(drawn_instances(stream(key, "audit draws", part), bandit, size))
+            tallies.append(tally_of_stack(stream(key, "audit", part), study.first, tile_width))
+        counts, runs = Tally.joined(tallies, 0), size
+    else:
+        counts = (study := study_of(bandit)).tally(stream(key, "audit"), runs)
+    result = audit_of(study, counts, runs, risk, pooled=callable(bandit) or error == "average")
     if not result.enough_runs:
         least = study.deltas.min()
         needed = trials_needed(least, risk / result.error_rate.size)
         warnings.warn(
-            f"{runs:,} runs are too few to show an error of at most {least:g}: even with no error "
-            f"it takes {needed:,}. Use more runs, or estimate it with tuning.importance_sample",
+            f"{result.runs:,} runs are too few to show an error of at most {least:g}: even with no "
+            f"error it takes {needed:,}. Use more runs, or estimate it with "
+            "tuning.importance_sample",
             stacklevel=2,
         )
     return result
 
 
-def audit_of(study: Study, counts: Tally, runs: int, risk: float) -> Audit:
-    each = risk / counts.errors.size
-    bounds, mean = failure_bound(counts.failures, runs, each), counts.pulls / runs
+def audit_of(study: Study, counts: Tally, runs: int, risk: float, *, pooled: bool = False) -> Audit:
+    shape, names, mean = study.shape, study.names, counts.pulls / runs
     variance = np.maximum(counts.squared_pulls / runs - mean**2, 0)
     error = np.sqrt(variance / (runs - 1)) if runs > 1 else np.full_like(mean, np.nan)
+    if pooled:
+        # A sum of unlike chances has lighter tails than a binomial (Hoeffding 1956).
+        runs, mean, error = runs * len(mean), mean.mean(0), np.hypot.reduce(error) / len(mean)
+        counts, shape, names = (
+            Tally(*np.sum(counts, 1)),
+            study.first.log_inverse_delta.shape,
+            ("average",),
+        )
+    each = risk / counts.errors.size
+    bounds = failure_bound(counts.failures, runs, each)
     return Audit(
-        error_rate=(counts.errors / runs).reshape(study.shape),
-        error_upper_bound=bounds.reshape(study.shape),
-        mean_stopping_time=mean.reshape(study.shape),
-        stopping_time_error=error.reshape(study.shape),
-        cut_off=counts.cut_off.astype(np.int64).reshape(study.shape),
+        error_rate=(counts.errors / runs).reshape(shape),
+        error_upper_bound=bounds.reshape(shape),
+        mean_stopping_time=mean.reshape(shape),
+        stopping_time_error=error.reshape(shape),
+        cut_off=counts.cut_off.astype(np.int64).reshape(shape),
         passed=bool((bounds <= study.deltas).all()),
         enough_runs=runs >= trials_needed(study.deltas.min(), each),
         runs=runs,
-        names=study.names,
+        names=names,
     )

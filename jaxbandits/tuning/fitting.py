@@ -15,6 +15,7 @@ from jaxbandits.goals import Goal
 from jaxbandits.numerics.checks import require, require_choice, require_number, whole_number
 from jaxbandits.numerics.programs import Program
 from jaxbandits.simulation.identification import Task
+from jaxbandits.stopping.e_value import EValue
 from jaxbandits.tuning.calibrated import Calibrated
 from jaxbandits.tuning.calibration import Standard, calibrate
 from jaxbandits.tuning.descent import checked_optimizer, descend, settle
@@ -101,6 +102,8 @@ def fit_threshold(
     strategy = study.first.strategy
     if strategy.rule.has_own_widths and strategy.stopping != "glr":
         raise ValueError(f"{strategy.rule.name} stops by {strategy.stopping!r} without a threshold")
+    if isinstance(strategy.threshold, EValue):
+        raise ValueError("a shift would cost EValue its proof; learn it with fit_proven")
     require_choice("error", error, ("worst", "average"))
     require_number("temperature", temperature)
     deltas, places = np.unique(-study.deltas, return_inverse=True)

@@ -17,6 +17,7 @@ from jaxbandits.numerics.pytrees import pytree, static
 from jaxbandits.simulation.batch import Batch, require_intact
 from jaxbandits.simulation.identification import Task, identification_runs
 from jaxbandits.simulation.stopping import CUT_OFF, INVALID
+from jaxbandits.stopping.e_value import EValue
 from jaxbandits.stopping.thresholds import ridge_of
 from jaxbandits.tuning.ladder import Rungs, climb
 from jaxbandits.tuning.levels import falls_at_most, ignores_split, tabulate
@@ -111,10 +112,13 @@ class Recording:
 
     def _is_faithful(self, task: Task, levels: Array) -> Array:
         """Whether the steps kept are all those at which the task's threshold could stop a run."""
-        ridges = [ridge_of(each.strategy.threshold) for each in (task, self._task)]
-        ridge, recorded = (0 if ridge is None else ridge for ridge in ridges)
+        own, recorded = (_behind_evidence(each.strategy.threshold) for each in (task, self._task))
+        same = (
+            jax.tree.structure(own) == jax.tree.structure(recorded)
+            and jnp.array(jax.tree.leaves(jax.tree.map(jnp.array_equal, own, recorded)), bool).all()
+        )
         of_total = ignores_split(task, self._times(), levels, self._opens_evenly)
-        return of_total & falls_at_most(levels, self._fall) & (ridge == recorded)
+        return of_total & falls_at_most(levels, self._fall) & same
 
     def _read(self, levels: np.ndarray) -> list[np.ndarray] | None:
         """The outcomes as (instance, run, delta), or None if some run outlasts its recording."""
@@ -184,6 +188,11 @@ def record(
 def _table(recording: Recording, task: Task) -> tuple[Array, Array]:
     levels = tabulate(task, recording._times())
     return levels, recording._is_faithful(task, levels)
+
+
+def _behind_evidence(threshold: Any) -> Any:
+    """All of a threshold that the evidence depends on."""
+    return threshold if isinstance(threshold, EValue) else ridge_of(threshold)
 
 
 def _power_of_two(least: Any) -> int:

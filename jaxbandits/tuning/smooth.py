@@ -11,6 +11,7 @@ from jaxbandits.numerics.checks import require_number
 from jaxbandits.numerics.programs import Program
 from jaxbandits.numerics.pytrees import is_traced
 from jaxbandits.simulation.identification import Task
+from jaxbandits.stopping.e_value import EValue
 from jaxbandits.tuning.levels import tabulate
 from jaxbandits.tuning.recording import Recording, Steps
 
@@ -60,6 +61,8 @@ def smooth_estimates(
     """
     if not isinstance(recording, Recording):
         raise TypeError(f"recording must come from tuning.record, got {type(recording).__name__}")
+    if isinstance(threshold, EValue) and is_traced(threshold):
+        raise ValueError("a recording keeps no derivative of EValue's evidence; use fit_proven")
     task = recording._task_for(threshold, delta)
     task = task._replace(valid=task.valid & require_number("temperature", temperature))
     temperature = jnp.asarray(temperature, task.log_inverse_delta.dtype)

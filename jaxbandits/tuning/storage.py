@@ -1,4 +1,4 @@
-"""Calibrated thresholds as JSON files. The format is described in docs/tuning.md.
+"""Fitted thresholds as JSON files. The format is described in docs/tuning.md.
 
 A file holds only names and numbers, and reading it runs none of its content.
 """
@@ -17,21 +17,33 @@ from jaxbandits.models.checks import checked_with_goal
 from jaxbandits.numerics.checks import require
 from jaxbandits.numerics.pytrees import float_dtype, unstack
 from jaxbandits.stopping.defaults import checked_threshold
+from jaxbandits.stopping.e_value import EValue
 from jaxbandits.tuning.calibrated import Calibrated
 from jaxbandits.tuning.documents import THRESHOLDS, from_data, to_data
 
 _FORMAT, _VERSION = "jaxbandits-threshold", 1
+_PROVEN_FORMAT = "jaxbandits-e-value"
 _CHECKED_PULLS = [1, 10, 100, 1000, 10_000]
 # Wide enough for a file made in one precision to be read in the other.
 _TOLERANCE = 1e-3
 
 
-def save_threshold(threshold: Calibrated, path: str | os.PathLike[str]) -> None:
-    """Writes a fitted threshold as JSON, with its label and the instances it was fitted on."""
-    if not isinstance(threshold, Calibrated) or not threshold.calibration:
+def save_threshold(threshold: Calibrated | EValue, path: str | os.PathLike[str]) -> None:
+    """Writes a fitted threshold as JSON: an `EValue`, or a calibrated one with its instances."""
+    if type(threshold) is EValue:
+        threshold.check(None)
+        document = {"format": _PROVEN_FORMAT, "version": _VERSION, "threshold": to_data(threshold)}
+    elif isinstance(threshold, Calibrated) and threshold.calibration:
+        document = _calibrated_document(threshold)
+    else:
         raise TypeError(
-            f"threshold must be the .threshold of a fit_threshold, got {type(threshold).__name__}"
+            "threshold must be the .threshold of a fit_threshold or a fit_proven, got "
+            f"{type(threshold).__name__}"
         )
+    Path(path).write_text(json.dumps(document, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+
+
+def _calibrated_document(threshold: Calibrated) -> dict[str, Any]:
     base = threshold.base
     if type(base) in THRESHOLDS.values():
         described = to_data(base)
@@ -39,7 +51,7 @@ def save_threshold(threshold: Calibrated, path: str | os.PathLike[str]) -> None:
         leaves = {name: to_data(leaf) for name, leaf in _named_leaves(base).items()}
         described = {"type": "custom", "name": _name(base), "leaves": leaves}
     levels = to_data(_levels(threshold, _CHECKED_PULLS))
-    document = {
+    return {
         "format": _FORMAT,
         "version": _VERSION,
         "label": threshold.label,
@@ -48,11 +60,10 @@ def save_threshold(threshold: Calibrated, path: str | os.PathLike[str]) -> None:
         "check": {"pulls_per_arm": _CHECKED_PULLS, "levels": levels},
         "calibration": threshold.calibration,
     }
-    Path(path).write_text(json.dumps(document, indent=2, allow_nan=False) + "\n", encoding="utf-8")
 
 
-def load_threshold(path: str | os.PathLike[str], *, like: Any = None) -> Calibrated:
-    """Reads a file of `save_threshold`, and checks that it still gives the levels saved with it.
+def load_threshold(path: str | os.PathLike[str], *, like: Any = None) -> Any:
+    """Reads a file of `save_threshold`. It checks an `EValue`'s parameters, or the saved levels.
 
     Args:
         path: The file.
@@ -68,14 +79,18 @@ def load_threshold(path: str | os.PathLike[str], *, like: Any = None) -> Calibra
         raise ValueError(f"cannot load a threshold from {path}: {error}") from None
 
 
-def _from_document(document: Any, like: Any) -> Calibrated:
-    if not isinstance(document, dict) or document.get("format") != _FORMAT:
+def _from_document(document: Any, like: Any) -> Calibrated | EValue:
+    if not isinstance(document, dict) or document.get("format") not in (_FORMAT, _PROVEN_FORMAT):
         raise ValueError(f'its "format" is not "{_FORMAT}"')
     if document["version"] != _VERSION:
         raise ValueError(
             f"it is in version {document['version']!r} of the format, and this jaxbandits reads "
             f"version {_VERSION}"
         )
+    if document["format"] == _PROVEN_FORMAT:
+        fields = {name: from_data(x) for name, x in document["threshold"].items() if name != "type"}
+        EValue(**fields).check(None)
+        return EValue(**fields)
     if document["label"] != Calibrated.label:
         raise ValueError(f'its "label" must be "{Calibrated.label}", got {document["label"]!r}')
     calibration, shifts = document["calibration"], np.asarray(document["shifts"], np.float64)

@@ -3,15 +3,16 @@
 import dataclasses
 import math
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 from jax import Array
 
+from jaxbandits.models.checks import checked_bandit
 from jaxbandits.numerics.checks import require, require_scalar
-from jaxbandits.numerics.pytrees import is_traced, unstack
+from jaxbandits.numerics.pytrees import given_dtype, is_traced, unstack
 from jaxbandits.simulation.batch import Batch, checked_key, require_intact
 from jaxbandits.simulation.identification import Task, identification_runs
 from jaxbandits.stopping.defaults import checked_threshold
@@ -40,6 +41,22 @@ def named_instances(bandit: Any) -> dict[str, Any]:
     if not bandit or not all(isinstance(name, str) for name in bandit):
         raise ValueError('a dict of instances must map names to bandits, such as {"hard": bandit}')
     return dict(bandit)
+
+
+def drawn_instances(key: Array, draw: Callable[[Array], Any], count: int) -> Any:
+    """A stack of `count` instances, from a function that gives one or a stack for each key."""
+    parts: list[Any] = []
+    while (missing := count - sum(map(len, parts))) > 0:
+        drawn = draw(jax.random.fold_in(key, len(parts)))
+        parts.append(_as_stack(checked_bandit(drawn, given_dtype(drawn))[0])[:missing])
+    try:
+        return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+    except ValueError:
+        raise ValueError("the function must draw bandits of one kind and size") from None
+
+
+def _as_stack(bandit: Any) -> Any:
+    return bandit if bandit.batch_shape else jax.tree.map(lambda x: np.asarray(x)[None], bandit)
 
 
 def require_concrete(*arguments: Any) -> None:
@@ -84,6 +101,21 @@ class Tally(NamedTuple):
         return self.errors + self.cut_off
 
 
+def tally_of_stack(key: Array, task: Task, tile_width: int | None) -> Tally:
+    """One run on each instance of a stack, counted as if on one."""
+    task = task._replace(log_inverse_delta=task.log_inverse_delta.reshape(-1))
+    result = identification_runs(task, Batch.checked(key, task, 1, 0, tile_width)[0])
+    return Tally(*_sums(task, result, np.s_[:, 0])[:, None])
+
+
+def _sums(task: Task, result: Any, part: Any) -> np.ndarray:
+    fields = result.stopping_time, result.stopped, result.correct
+    time, stopped, correct = (np.asarray(field)[part] for field in fields)
+    require_intact((time >= 0).all(), task.strategy.rule.name)
+    time = time.astype(np.float64)
+    return np.array([field.sum(0) for field in (stopped & ~correct, ~stopped, time, time**2)])
+
+
 def _tally(key: Array, task: Task, runs: int, tile_width: int | None) -> Tally:
     """For one instance. The room for results is fixed, so one program serves any study."""
     task = task._replace(log_inverse_delta=task.log_inverse_delta.reshape(-1))
@@ -94,11 +126,7 @@ def _tally(key: Array, task: Task, runs: int, tile_width: int | None) -> Tally:
         wanted = min(room, runs - first)
         batch, _ = Batch.checked(key, task, room, first, tile_width)
         result = identification_runs(task, dataclasses.replace(batch, wanted=np.int32(wanted)))
-        fields = result.stopping_time, result.stopped, result.correct
-        time, stopped, correct = (np.asarray(field)[:wanted] for field in fields)
-        require_intact((time >= 0).all(), task.strategy.rule.name)
-        time = time.astype(np.float64)
-        sums += [field.sum(0) for field in (stopped & ~correct, ~stopped, time, time**2)]
+        sums += _sums(task, result, np.s_[:wanted])
     return Tally(*sums[:, None])
 
 
@@ -155,6 +183,14 @@ class Study:
             for name, task in tasks.items():
                 levels: Any = np.asarray(log_inverse_delta, task.log_inverse_delta.dtype)
                 tasks[name] = task._replace(log_inverse_delta=levels)
+        return dataclasses.replace(self, tasks=tasks)
+
+    def stacked(self) -> Self:
+        """With each single instance as a stack of one."""
+        tasks = {
+            name: task._replace(bandit=_as_stack(task.bandit), valid=np.atleast_1d(task.valid))
+            for name, task in self.tasks.items()
+        }
         return dataclasses.replace(self, tasks=tasks)
 
     def each(self, key: Array) -> Iterator[tuple[Array, Task]]:

@@ -83,6 +83,11 @@ class General:
             evidence, _ = contest.alternatives(index).closest(weights)
         return contest.answer(index), jnp.where(jnp.isnan(state.totals).any(), jnp.nan, evidence)
 
+    def closest_moves(self, state: Statistics, answer: Array) -> tuple[Array, Array]:
+        """Each piece's cost so far, and the move to its closest point."""
+        contest = self.contest(state.point()[0], state.goal, answer)
+        return contest.alternatives(contest.greedy).project(state.counts)[::2]  # type: ignore[return-value]
+
     def start_following(self, state: Statistics) -> Any:
         """What `optimal_weights` hands from one round to the next."""
         return None

@@ -36,6 +36,18 @@ def _against_rivals(
     return jnp.where(frame.rivals_of(answer), divergences, jnp.inf), norms
 
 
+def closest_moves(
+    frame: Frame, goal: Best, design: InverseForm, values: Array, answer: Array
+) -> tuple[Array, Array]:
+    """For each rival, the divergence, and if that is positive what to take from θ to attain it."""
+    divergences, norms = _against_rivals(frame, goal, design, values, answer)
+    directions = frame.answers[answer][None, :] - goal.discount(frame.answers)
+    lengths = goal.margin(values[answer], values) / jnp.where(norms > 0, norms, 1)
+    return divergences, lengths[:, None] * dot(
+        design.coordinates(directions) * design.scales, design.transform
+    )
+
+
 def closest(
     frame: Frame, goal: Best, design: InverseForm, parameter: Array, answer: Array
 ) -> tuple[Array, Array]:

@@ -88,6 +88,12 @@ class Rivals(General):
             evidence, _ = closest(fit, goal, answer)
         return answer, jnp.where(goal.is_posed(fit.values), evidence, 0)
 
+    def closest_moves(self, state: Statistics, answer: Array) -> tuple[Array, Array]:
+        fit = state.fit()
+        if fit.frame.parameter_set is not None:
+            return super().closest_moves(state, answer)
+        return halfspaces.closest_moves(fit.frame, state.goal, fit.design, fit.values, answer)
+
 
 def closest(fit: Fit, goal: Best, answer: Array) -> tuple[Array, Array]:
     """The least divergence at which `answer` is wrong, and the parameter that attains it."""

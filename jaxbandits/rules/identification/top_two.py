@@ -16,6 +16,7 @@ from jaxbandits.rules.parts.costs import piece_costs
 from jaxbandits.rules.parts.tracking import force_exploration
 from jaxbandits.rules.rule import SamplingRule, transition
 from jaxbandits.rules.state import State
+from jaxbandits.stopping.thresholds import level_of
 
 # The redraws that TTTS needs grow like exp(evidence), so they need a limit.
 _MOST_REDRAWS = 100
@@ -91,6 +92,8 @@ class TopTwo(SamplingRule):
             cost: N_challenger / (N_leader + N_challenger) for Gaussian arms of equal variance.
         tracking: Whether to track the share for each pair, in memory that grows as K², or to
             toss a coin.
+        skip_beaten: Whether to pass over challengers that the stopping rule has ruled out already.
+            That can save pulls under `EValue`, and makes the pulls depend on δ.
 
     Example:
         runs = jb.identify(key, jb.TopTwo(), bandit, jb.Best(0.1), delta=0.05, runs=1000)
@@ -99,12 +102,18 @@ class TopTwo(SamplingRule):
     variant: str = static(default="EB-TC", kw_only=True)
     share: Numeric = option(None)
     tracking: bool = static(default=True, kw_only=True)
+    skip_beaten: bool = static(default=False, kw_only=True)
 
     needs_goal = True
+
+    @property
+    def uses_threshold(self) -> bool:  # type: ignore[override]
+        return self.skip_beaten
 
     def check(self, problem: Any, goal: Any) -> Valid:
         require_choice("variant", self.variant, _VARIANTS)
         require_choice("tracking", self.tracking, (True, False))
+        require_choice("skip_beaten", self.skip_beaten, (True, False))
         if not path_for(problem, goal).swaps_arms:
             if self.share is not None or self.variant not in ("EB-TC", "TCI"):
                 raise ValueError(
@@ -133,8 +142,27 @@ class TopTwo(SamplingRule):
     def select(self, state: State, key: Array) -> tuple[Array, State]:
         return (self._of_pair if state.path.swaps_arms else self._of_piece)(state, key)
 
+    def _unless_beaten(
+        self, state: State, answer: Array, costs: Array, leaders: Any = None
+    ) -> Array:
+        """The costs, but infinite for the pieces that are ruled out, unless all are."""
+        if not self.skip_beaten:
+            return costs
+        threshold = state.threshold
+        evidence = (
+            threshold.log_e(state, answer).reshape(costs.shape)
+            if hasattr(threshold, "log_e")
+            else costs
+        )
+        if leaders is not None and leaders.size > 1 and evidence is not costs:
+            evidence = evidence[jnp.argsort(jnp.argsort(leaders))]  # from the order of the arms
+        level = level_of(threshold)(state.pulls, state.log_inverse_delta, state.problem, state.goal)
+        still_open = ~(evidence > level)
+        return jnp.where(still_open | ~still_open.any(), costs, jnp.inf)
+
     def _of_piece(self, state: State, key: Array) -> tuple[Array, State]:
-        costs, gradients, _ = piece_costs(state)
+        costs, gradients, answer = piece_costs(state)
+        costs = self._unless_beaten(state, answer, costs)
         parts = state.counts * gradients
         # A piece that the estimate touches costs nothing, and says nothing about its arms.
         parts = jnp.where(parts.sum(1, keepdims=True) > 0, parts, 1)
@@ -157,8 +185,9 @@ class TopTwo(SamplingRule):
         leaders, inside = lead(state, key)
         swaps = swaps_against(state, leaders)
         cost_leader, costs = (x.reshape(-1, size) for x in (swaps.cost_a, swaps.cost))
+        open_costs = self._unless_beaten(state, state.path.answer_of(inside), costs, leaders)
         leaders = leaders.reshape(-1)
-        pair = challenge(state, key, leaders, inside, costs)
+        pair = challenge(state, key, leaders, inside, open_costs)
         leader, challenger = leaders[pair // size], pair % size
 
         share = self.share

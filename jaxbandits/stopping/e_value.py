@@ -1,0 +1,155 @@
+"""A stopping rule that is proven for every value of its parameters, so that they can be learned."""
+
+import dataclasses
+import math
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbandits.allocation.paths import path_for
+from jaxbandits.goals.conformance import checked_piece_count
+from jaxbandits.models.linear import LinearProblem
+from jaxbandits.numerics.checks import Valid, require, require_finite, require_positive
+from jaxbandits.numerics.pytrees import (
+    Numeric,
+    float_dtype,
+    lists_to_arrays,
+    namespace,
+    option,
+    pytree,
+    real_array,
+)
+from jaxbandits.stopping.e_summaries import linear_level, summary
+from jaxbandits.stopping.thresholds import Threshold
+
+_FIELDS = ("sizes", "weights", "shift", "share")
+
+
+@pytree
+class EValue(Threshold):
+    """Stops when a mixture of supermartingales rules out every piece of the answer.
+
+    The evidence is the least ln e over the pieces, and it must exceed ln(J/δ). J is m(K − m) on
+    independent arms, and 1 on a linear bandit. It is proven under any sampling rule and for any
+    parameters chosen before the run, and needs about half the pulls of the default thresholds.
+    `jb.tuning.fit_proven` learns the parameters. [E-values](e-values.md) has the formulas.
+
+    Called as a threshold, it gives linear rules such as `LinGapE` a level for the GLR.
+
+    Attributes:
+        sizes: For each component of the mixture, what its prior is worth in pulls.
+        weights: Each component's weight. They sum to at most 1, and None makes them equal.
+        shift: On independent arms, how many deviations the prior leans toward the answer. Like
+            `share`, it is one number or one for each component.
+        share: For `Best` and `TopM` there, the leader's share of the prior, in (0, 1). None is
+            r/(1 + r), with r² = (K − m)/m.
+        metric: On a linear bandit, the shape of the prior: a positive definite matrix (d, d). None
+            is the mean of a a' over the arms.
+
+    Example:
+        strategy = jb.Strategy(jb.LeBAI(), threshold=jb.thresholds.EValue())
+        runs = jb.identify(key, strategy, jb.instances.hard(), goal, delta=0.01)
+        assert runs.proven
+    """
+
+    sizes: Numeric = option((3.0, 30.0, 300.0, 3000.0, 30000.0))
+    weights: Numeric = option(None)
+    shift: Numeric = option(2.0)
+    share: Numeric = option(None)
+    metric: Numeric = option(None)
+
+    def __post_init__(self) -> None:
+        lists_to_arrays(self, *_FIELDS, "metric")
+
+    def __call__(self, pulls: Array, log_inverse_delta: Numeric, problem: Any, goal: Any) -> Array:
+        if not isinstance(problem, LinearProblem):
+            raise ValueError(
+                "on independent arms EValue is a stopping rule, and gives no level for confidence "
+                "intervals; use it with TopTwo, TrackAndStop or Uniform"
+            )
+        dtype = float_dtype(log_inverse_delta)
+        problem, _ = problem.checked(dtype)
+        counts = jnp.asarray(pulls).astype(dtype)
+        return linear_level(self.spread(dtype), problem, counts, log_inverse_delta)
+
+    def spread(self, dtype: Any) -> Self:
+        """With one number for each component in every field, and weights that cannot exceed 1."""
+        sizes = jnp.atleast_1d(jnp.asarray(self.sizes, dtype))
+        given = dataclasses.replace(self, weights=1 / len(sizes)) if self.weights is None else self
+        fields = {
+            name: jnp.broadcast_to(jnp.asarray(value, dtype), sizes.shape)
+            for name in _FIELDS
+            if (value := getattr(given, name)) is not None
+        }
+        fields["weights"] /= jnp.maximum(fields["weights"].sum(), 1)
+        if self.metric is not None:
+            metric = jnp.asarray(self.metric, dtype)
+            fields["metric"] = (metric + metric.T) / 2
+        return dataclasses.replace(self, **fields)
+
+    def log_e(self, state: Any, answer: Array) -> Array:
+        """The evidence against each piece."""
+        return summary(state.problem, state, answer).log_e(self.spread(state.dtype))
+
+    def evidence(self, state: Any, answer: Array, glr: Array) -> Array:
+        # An e-value is never above the GLR, which also knows when a goal has no meaning.
+        return jnp.clip(self.log_e(state, answer).min(), 0, glr)
+
+    def level(self, *arguments: Any) -> Array:
+        _, log_inverse_delta, problem, goal = arguments
+        return log_inverse_delta + math.log(_count(problem, goal))
+
+    def check(self, problem: Any) -> Valid:
+        given = {x: real_array(x, y, float) for x in _FIELDS if (y := getattr(self, x)) is not None}
+        sizes = given["sizes"] = real_array("sizes", self.sizes)
+        for name, value in given.items():
+            if value.shape not in ((), (sizes.size,)) or not value.size:
+                raise ValueError(
+                    f"{name} must be one number, or one for each component; got shape {value.shape}"
+                )
+        valid = require_positive("sizes", sizes) & require_finite(
+            "shift", real_array("shift", self.shift)
+        )
+        if (weights := given.get("weights")) is not None:
+            valid &= require_positive("weights", weights, or_zero=True)
+            total = weights.mean() * sizes.size
+            message = "weights must have a sum above 0 and at most 1"
+            valid &= require((total > 0) & (total <= 1 + 1e-6), message, got=total)
+        if (share := given.get("share")) is not None:
+            valid &= require((share > 0) & (share < 1), "share must be in (0, 1)", got=share)
+        return valid if self.metric is None else valid & self._check_metric(problem)
+
+    def _check_metric(self, problem: Any) -> Valid:
+        metric = real_array("metric", self.metric)
+        size = problem.arms.shape[-1] if isinstance(problem, LinearProblem) else metric.shape[:1]
+        if problem is not None and metric.shape != (size, size):
+            raise ValueError(f"metric must be (d, d), on a linear bandit; got shape {metric.shape}")
+        valid, xp = require_finite("metric", metric), namespace(metric)
+        # Scaled first, so that the units of the features do not matter.
+        with np.errstate(all="ignore"):
+            units = xp.sqrt(xp.maximum(xp.diagonal(metric), 1e-30))
+        scaled = metric / units / units[:, None]
+        sound = (xp.linalg.eigvalsh(scaled)[0] > 1e-6) & (abs(scaled - scaled.T) < 1e-5).all()
+        return valid & require(sound, "metric must be symmetric and positive definite")
+
+    def check_goal(self, problem: Any, goal: Any) -> Valid:
+        if isinstance(problem, LinearProblem):
+            return True
+        family, name = problem.family, type(problem.family).__name__
+        if not hasattr(family, "tilts"):
+            raise ValueError(f"EValue has no closed form for {name} rewards; use Mixture()")
+        if path_for(problem, goal).swaps_arms:
+            return True
+        if not family.is_convex:
+            raise ValueError(f"on {name} arms EValue serves only Best and TopM; use Mixture()")
+        return checked_piece_count(goal, problem.num_arms)
+
+
+def _count(problem: Any, goal: Any) -> int:
+    """How many supermartingales share δ."""
+    path = path_for(problem, goal)
+    if isinstance(problem, LinearProblem):
+        return 1
+    return path.union(problem, goal)[0] if path.swaps_arms else goal.count_pieces(problem.num_arms)

@@ -1,0 +1,240 @@
+"""Learning the parameters of `EValue`, which keeps its proof whatever they are."""
+
+import dataclasses
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbandits.goals import Goal
+from jaxbandits.numerics.checks import require_number, require_scalar, whole_number
+from jaxbandits.numerics.programs import Program
+from jaxbandits.simulation.batch import Batch, require_intact
+from jaxbandits.simulation.identification import Task, identification_runs
+from jaxbandits.simulation.stopping import INVALID
+from jaxbandits.stopping.e_value import EValue
+from jaxbandits.tuning.descent import checked_optimizer, improve, require_no_divergence
+from jaxbandits.tuning.snapshots import Summaries, summaries
+from jaxbandits.tuning.study import Study, drawn_instances, stream
+
+_TIMES = 40
+_DRAWN = 64
+# Runs are followed to this much more evidence than the starting rule needs.
+_BEYOND = 2.0
+# The weight left on the starting rule, which so never needs over ln(1/0.03) = 3.5 more evidence.
+_RESERVE = 0.03
+# A learned component with less weight than this is not worth its time.
+_LEAST_WEIGHT = 0.02
+
+
+class ProvenFit(NamedTuple):
+    """A learned rule, and its mean pulls on runs that had no part in the descent.
+
+    Attributes:
+        threshold: An `EValue`: the learned one, or the starting one if that did better.
+        mean_stopping_time: Its mean pulls over the instances.
+        initial_stopping_time: Those of the starting rule, on the same runs.
+        history: Before each gradient step, the smoothed mean pulls on the fitting runs.
+    """
+
+    threshold: EValue
+    mean_stopping_time: float
+    initial_stopping_time: float
+    history: np.ndarray
+
+
+def fit_proven(
+    key: Array,
+    threshold: EValue,
+    algorithm: Any,
+    bandit: Any,
+    goal: Goal,
+    *,
+    delta: float,
+    runs: int = 1024,
+    steps: int = 50,
+    optimizer: Any = None,
+    temperature: float = 0.3,
+    max_pulls: int = 1_000_000,
+    tile_width: int | None = None,
+) -> ProvenFit:
+    """Lowers the mean pulls of an `EValue` on some instances. It stays proven on all instances.
+
+    It records runs once, and descends on a smoothed time of first crossing. The sizes, weights and
+    shift are learned, with the share for `Best` and `TopM` on independent arms, and a metric that
+    is given. Learn on simulations or past experiments, never on the run to be judged.
+
+    Args:
+        key: A JAX random key.
+        threshold: The `EValue` to start from. It keeps 3% of the weight.
+        algorithm: A sampling rule or a `Strategy`.
+        bandit: One instance, a `stack`, a dict of either, or a function that draws either from a
+            key. A function gives 64 instances to fit on, and 64 others to compare on.
+        goal, delta, max_pulls, tile_width: As in `identify`, for one δ.
+        runs: The runs to record, shared among the instances.
+        steps: The gradient steps.
+        optimizer: Any of optax's. None is Adam, with a rate that decays to 0.
+        temperature: The scale of the smoothing, in units of evidence.
+
+    Example:
+        tuned = jb.tuning.fit_proven(key, jb.thresholds.EValue(), rule, many, goal, delta=0.05)
+        assert jb.identify(key, rule, many, goal, delta=0.05, threshold=tuned.threshold).proven
+    """
+    if type(threshold) is not EValue:
+        raise TypeError(
+            f"threshold must be jb.thresholds.EValue(), got {threshold!r:.60}; fit_threshold "
+            "calibrates any other, without a proof"
+        )
+    require_scalar("delta", delta)
+    require_number("temperature", temperature)
+    runs, steps = whole_number("runs", runs), whole_number("steps", steps, least=0)
+    optimizer = checked_optimizer(optimizer, 0.2, steps)
+
+    def tasks(purpose: str) -> tuple[Study, int]:
+        given = (
+            drawn_instances(stream(key, purpose), bandit, _DRAWN) if callable(bandit) else bandit
+        )
+        study = Study.checked(threshold, algorithm, given, goal, delta, max_pulls, tile_width)
+        return study.stacked(), math.ceil(runs / len(study.names))
+
+    study, each = tasks("fit")
+    if study.first.strategy.stopping != "glr":
+        raise ValueError("fit_proven tunes EValue as the stopping rule; give stopping='glr'")
+    recorded = [
+        _record(stream(key, "fit", name), task, each, tile_width)
+        for name, task in study.tasks.items()
+    ]
+    start = threshold.spread(study.first.log_inverse_delta.dtype)
+    parameters, history = _descend(
+        _free(start, recorded[0][0]), recorded, optimizer, steps, temperature
+    )
+    learned = (
+        _with_reserve(_bounded(parameters), _bounded(_free(start, recorded[0][0])))
+        if steps
+        else threshold
+    )
+
+    study, each = tasks("compare")
+    before, after = (
+        _mean_pulls(stream(key, "compare"), study.under(x), each) for x in (threshold, learned)
+    )
+    return ProvenFit(learned if after <= before else threshold, min(before, after), before, history)
+
+
+def _stopping_times(key: Array, task: Task, runs: int, tile_width: int | None) -> np.ndarray:
+    times = np.asarray(
+        identification_runs(task, Batch.checked(key, task, runs, 0, tile_width)[0]).stopping_time
+    )
+    require_intact((times >= 0).all(), task.strategy.rule.name)
+    return times
+
+
+def _mean_pulls(key: Array, study: Study, runs: int) -> float:
+    times = [
+        _stopping_times(stream(key, x), task, runs, study.tile_width)
+        for x, task in study.tasks.items()
+    ]
+    return float(np.concatenate(times).mean())
+
+
+def _record(key: Array, task: Task, runs: int, tile_width: int | None) -> tuple[Summaries, Array]:
+    """The summaries, and the level that they must reach."""
+    level = task.strategy.level(None, task.log_inverse_delta, task.bandit.problem, task.goal)  # type: ignore[arg-type]
+    # A rule that samples by δ would sample otherwise at a smaller one.
+    if not task.strategy.rule.uses_threshold:
+        task = task._replace(
+            log_inverse_delta=task.log_inverse_delta + task.log_inverse_delta.dtype.type(_BEYOND)
+        )
+    ends = _stopping_times(key, task, runs, tile_width).clip(1)
+    first, last = np.maximum(np.quantile(ends, 0.1, axis=1) / 5, 1), ends.max(1)
+    times = np.geomspace(first, last, _TIMES, axis=1).round().astype(np.int32)
+    found = summaries(task, times, Batch.checked(key, task, runs, 0, tile_width)[0])
+    require_intact((found.status != INVALID).all(), task.strategy.rule.name)
+    return found, level
+
+
+def _free(start: EValue, recorded: Summaries) -> dict[str, Array]:
+    """Parameters for which every real value is valid."""
+    free = {
+        "sizes": jnp.log(start.sizes),
+        "weights": jnp.log(start.weights + 1e-30),
+        "shift": start.shift,
+    }
+    share = recorded.pieces.leader_share() if start.share is None else start.share
+    if share is not None:
+        free["share"] = jax.scipy.special.logit(jnp.broadcast_to(share, start.sizes.shape))
+    if start.metric is not None:
+        factor = jnp.linalg.cholesky(start.metric)
+        free["metric"] = jnp.tril(factor / jnp.diagonal(factor)[:, None], -1) + jnp.diag(
+            jnp.log(jnp.diagonal(factor))
+        )
+    return free
+
+
+def _bounded(free: dict[str, Array]) -> EValue:
+    fields = {
+        "sizes": jnp.exp(free["sizes"].clip(-15, 40)),
+        "weights": jax.nn.softmax(free["weights"]),
+    }
+    if "share" in free:
+        fields["share"] = jax.nn.sigmoid(free["share"].clip(-10, 10))
+    if "metric" in free:
+        factor = jnp.tril(free["metric"], -1) + jnp.eye(
+            len(free["metric"]), dtype=free["metric"].dtype
+        )
+        factor *= jnp.exp(jnp.diagonal(free["metric"]))[:, None]
+        fields["metric"] = jnp.matmul(factor, factor.T, precision="highest")
+    return EValue(shift=free["shift"], **fields)
+
+
+def _smoothed_pulls(rule: EValue, recorded: Any, temperature: Any) -> Array:
+    """The mean time at which the evidence first passes the level plus logistic noise."""
+
+    def of_runs(found: Summaries, level: Array) -> Array:
+        margins = jnp.where(
+            found.ended, 20, found.pieces.log_e(rule).min(0).clip(-20, level + 20) - level
+        )
+
+        def step(closest: Array, margin: Array) -> tuple[Array, Array]:
+            return (closest := jnp.maximum(closest, margin)), closest
+
+        going = jax.nn.sigmoid(-jax.lax.scan(step, margins[0], margins)[1] / temperature)
+        spans = jnp.diff(found.times, axis=0).astype(going.dtype)
+        return found.times[0] + (spans * (going[1:] + going[:-1]) / 2).sum(0)
+
+    return jnp.concatenate([of_runs(*own) for own in recorded]).mean()
+
+
+def _descend(
+    free: Any, recorded: Any, optimizer: Any, steps: int, temperature: float
+) -> tuple[Any, np.ndarray]:
+    @Program
+    def advance(free: Any, state: Any, recorded: Any) -> Any:
+        def loss(candidate: Any) -> Array:
+            return jnp.log(_smoothed_pulls(_bounded(candidate), recorded, temperature))
+
+        return improve(optimizer, loss, free, state), jnp.exp(loss(free))
+
+    state, history = optimizer.init(free), np.empty(steps)
+    for step in range(steps):
+        (free, state), history[step] = advance(free, state, recorded, code="the package's own")
+        require_no_divergence(free, step + 1)
+    return free, history
+
+
+def _with_reserve(learned: EValue, start: EValue) -> EValue:
+    """The learned components that matter, and the starting ones. Both take the learned metric."""
+    learned, start = jax.tree.map(lambda x: np.asarray(x, np.float64), (learned, start))
+    kept = learned.weights >= min(_LEAST_WEIGHT, learned.weights.max())
+    fields = {
+        name: np.concatenate([getattr(learned, name)[kept], getattr(start, name)])
+        for name in ("sizes", "shift", "share")
+        if getattr(learned, name) is not None
+    }
+    parts = (1 - _RESERVE, learned.weights[kept]), (_RESERVE, start.weights)
+    return dataclasses.replace(
+        learned, weights=np.concatenate([x * w / w.sum() for x, w in parts]), **fields
+    )
