@@ -26,7 +26,9 @@ _ANSWER_SALT = 7
 def swaps_against(state: Statistics, arms: Array) -> Swap:
     """The cheapest way for each arm to come to beat `arms`, () or (m,), by ε: (K,) or (m, K)."""
     own = Side(state.problem.family, state.counts, state.means)
-    return _swap(jax.tree.map(lambda values: values[arms][..., None], own), own, state.goal.epsilon)
+    return _swap(
+        jax.tree.map(lambda x: jnp.asarray(x)[arms][..., None], own), own, state.goal.epsilon
+    )
 
 
 def _swap(falling: Side, rising: Side, epsilon: Array) -> Swap:
