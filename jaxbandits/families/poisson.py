@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -13,7 +14,7 @@ from jaxbandits.numerics.cubics import one_ramp_root
 from jaxbandits.numerics.entropy import relative_entropy
 from jaxbandits.numerics.entropy_inverse import decay, growth
 from jaxbandits.numerics.gamma import gamma
-from jaxbandits.numerics.pytrees import Numeric, namespace, pytree
+from jaxbandits.numerics.pytrees import Numeric, float_dtype, namespace, pytree
 
 
 @pytree
@@ -30,6 +31,9 @@ class Poisson(ClosedForm):
     def variance(self, mean: Numeric) -> Array:
         return floats(mean, on_host=True)[0]
 
+    def kurtosis_bound(self, mean: Numeric) -> Numeric:
+        return 1 / mean
+
     def in_support(self, reward: Any) -> Any:
         return self.in_range(reward) & (namespace(reward).floor(reward) == reward)
 
@@ -45,6 +49,9 @@ class Poisson(ClosedForm):
 
     def reward(self, mean: Array, noise: random.Words) -> Array:
         return variates.poisson(noise, mean)
+
+    def sample(self, key: Array, mean: Numeric) -> Array:
+        return jax.random.poisson(key, mean).astype(float_dtype(mean))
 
     def total_reward(self, generator: Any, means: Any, pulls: Any) -> Any:
         return generator.poisson(pulls * means)
