@@ -73,7 +73,7 @@ MEMBERS = {
     "AdaHedge": "start weights update",
     "Bandit": "problem",
     "Family": "divergence sample posterior_sample posterior_quantile",
-    "Goal": "answer margins candidates",
+    "Goal": "answer margins candidates count_pieces",
     "LinearBandit": "problem means values",
     "Recording": "evaluate",
     "SamplingRule": "init select update start observe check assess",

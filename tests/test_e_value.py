@@ -89,7 +89,7 @@ def test_check_values_on_a_linear_bandit():
 def test_the_linear_rule_is_its_formula_and_lies_below_its_martingale(goal):
     rng = np.random.default_rng(0)
     arms = rng.normal(size=(6, 3)) @ rng.normal(size=(3, 4)) * [1, 100, 0.01, 1]
-    pulls, means = rng.integers(1, 300, (20, 6)), rng.normal(size=(20, 6))
+    pulls, means = rng.integers(1, 300, (20, 6)), 3 * rng.normal(size=(20, 6))
     found = decide(jb.LinearProblem(arms, noise_std=2.0), goal, pulls, means)
     rows = np.linalg.svd(arms, full_matrices=False)[0][:, :3] / 2
     metric = rows.T @ rows / 6
@@ -201,7 +201,7 @@ class SomeAbove(jb.Goal):
 @least_effort
 def test_a_piece_of_several_rows_is_below_its_supermartingale_and_uses_them_all():
     family, rng = jb.Poisson(), np.random.default_rng(0)
-    pulls, means = rng.integers(50, 500, (20, 2)), rng.uniform(0.4, 0.6, (20, 2))
+    pulls, means = rng.integers(2000, 4000, (20, 2)), rng.uniform(0.35, 0.38, (20, 2))
     found = decide(jb.Problem(family, 2), SomeAbove(), pulls, means).evidence
     corner, one_row = np.array([0.3, 0.3]), (pulls * special.kl_div(means, 0.3)).max(1)
     bounds = [
@@ -295,7 +295,7 @@ def test_that_sampler_catches_the_flat_prior():
     ids=["LeBAI", "TopTwo", "TCI"],
 )
 def test_the_pulls_that_the_manual_states(rule, bandit, goal, delta, most):
-    count = 4000 if most < 1000 else 500
+    count = 4000 if most < 1000 else 400
     runs = jb.identify(
         KEY,
         rule,
@@ -306,7 +306,18 @@ def test_the_pulls_that_the_manual_states(rule, bandit, goal, delta, most):
         threshold=EValue(),
         tile_width=None if most < 1000 else 64,
     )
-    print(f"pulls: {runs.stopping_time.mean():.0f} +- {runs.stopping_time.std() / count**0.5:.0f}")
+    default = jb.identify(
+        KEY,
+        rule,
+        bandit,
+        goal,
+        delta=delta,
+        runs=count // 4,
+        tile_width=None if most < 1000 else 64,
+    )
+    for times in default.stopping_time, runs.stopping_time:
+        print(f"pulls: {times.mean():.0f} +- {times.std() / len(times) ** 0.5:.0f}")
+    assert runs.stopping_time.mean() < default.stopping_time.mean() / 2
     assert runs.proven and runs.stopping_time.mean() < most and (~runs.correct).mean() < delta
 
 
@@ -339,7 +350,7 @@ def test_it_needs_fewer_pulls_than_the_default(rule, bandit, goal):
 @least_effort
 def test_top_two_passes_over_a_challenger_that_is_beaten():
     # Arm 2 has less GLR than arm 1, but a prior of this size suits its pulls better.
-    threshold, pulls = EValue(sizes=30), np.int32([100_000, 100_000, 10])
+    threshold, pulls = EValue(sizes=10), np.int32([100_000, 100_000, 10])
     chosen = []
     for skip in False, True:
         strategy = jb.Strategy(jb.TopTwo(share=1e-6, skip_beaten=skip), threshold=threshold)

@@ -1,4 +1,4 @@
-"""A learned stopping threshold against a proven and a heuristic one, on instances it never saw."""
+"""Proven, tuned, calibrated and heuristic thresholds, on instances that no fit has seen."""
 
 import functools
 from typing import Any, NamedTuple
@@ -18,14 +18,16 @@ DELTAS = (0.2, 0.1, 0.05)
 MARGIN = 0.2
 LEAST_SAVING = 3
 
-_THRESHOLDS = ("learned", "LogLog()", "Mixture()")
+_THRESHOLDS = ("learned", "LogLog()", "Mixture()", "EValue()", "tuned EValue")
+_LABELS = ("calibrated", "heuristic", "proven: Mixture", "proven: EValue", "proven: tuned EValue")
 _NOTES = [
     "A first threshold is calibrated on well-spread instances alone. A search finds where it errs "
     "most, and the learned threshold is fitted on that instance and the spread ones.",
     "The audits use other instances and other seeds. Their bounds are exact, and each threshold's "
     "hold together, over the instances and three values of δ, with 95% confidence. Mixture gets a "
-    "tenth of the runs, because it is slow; with no error seen, its bound reflects just that.",
-    "The learned threshold is calibrated, not proven: it promises nothing on other problems.",
+    "tenth of the runs and the e-values half; where no error is seen, a bound reflects just that.",
+    "The learned threshold is calibrated, not proven: it promises nothing on other problems. The "
+    "tuned EValue is fitted on the same instances, and is proven on all.",
 ]
 
 
@@ -42,6 +44,7 @@ class _Result(NamedTuple):
     worst: Any
     history: np.ndarray
     audits: list[Audit]  # for each of `_THRESHOLDS`
+    times: np.ndarray  # the characteristic time of each unseen instance
 
 
 def _independent() -> _Family:
@@ -95,6 +98,7 @@ def run(key: Array, runs: int) -> Report:
         audits = dict(zip(_THRESHOLDS, result.audits, strict=True))
         tables[f"{name}: all unseen instances"] = [_overall(own, audits) for own in audits]
         tables[f"{name}: each unseen instance"] = _by_instance(audits)
+        facts[f"{name}: mean T ln(1/delta)"] = -result.times.mean() * np.log(DELTAS[-1])
         saved = 1 - result.history[-1] / result.history[0]
         facts[f"{name}: share of pulls saved by the gradient steps"] = round(saved, 3)
         row = _overall("learned", audits)
@@ -114,11 +118,23 @@ def _study(key: Array, family: _Family, runs: int) -> _Result:
     worst = jb.tuning.worst_instance(key, naive, rule, family.spread, goal, delta=DELTAS[-1], **box)
     harder = {"spread": family.spread, "worst": worst.bandit}
     fitted = fit(harder, goal, delta=DELTAS, steps=40)
+    untuned, half = jb.thresholds.EValue(), max(runs // 2, 200)
+    tuned = jb.tuning.fit_proven(
+        key,
+        untuned,
+        rule,
+        jb.stack([*family.spread, worst.bandit]),
+        goal,
+        delta=DELTAS[-1],
+        runs=few // 2,
+    )
+    thresholds = fitted.threshold, start, jb.thresholds.Mixture(), untuned, tuned.threshold
     audits = [
         jb.tuning.audit(key, own, rule, family.unseen, goal, delta=DELTAS, runs=count)
-        for own, count in [(fitted.threshold, runs), (start, runs), (jb.thresholds.Mixture(), few)]
+        for own, count in zip(thresholds, (runs, runs, few, half, half), strict=True)
     ]
-    return _Result(worst, fitted.history, audits)
+    times = jb.characteristic_time(jb.stack(family.unseen.values()), goal)
+    return _Result(worst, fitted.history, audits, np.asarray(times))
 
 
 def _dangers(results: dict[str, _Result]) -> list[dict[str, Any]]:
@@ -128,7 +144,7 @@ def _dangers(results: dict[str, _Result]) -> list[dict[str, Any]]:
             "means_or_theta": np.round(getattr(bandit, "theta", bandit.means), 3),
             "error_rate": audit.error_rate,
         }
-        for name, ((bandit, audit), _, _) in results.items()
+        for name, ((bandit, audit), *_) in results.items()
     ]
 
 
@@ -152,24 +168,28 @@ def _by_instance(audits: dict[str, Audit]) -> list[dict[str, Any]]:
     return [
         {"instance": instance}
         | {f"{name} pulls": own.mean_stopping_time[index, -1] for name, own in audits.items()}
-        | {f"{name} error": own.error_rate[index, -1] for name, own in audits.items()}
+        | {f"{name} error": audits[name].error_rate[index, -1] for name in _THRESHOLDS[:3]}
         for index, instance in enumerate(audits["learned"].names)
     ]
 
 
 def _draw(results: dict[str, _Result]) -> Figure:
-    figure = Figure(figsize=(10, 4.2), layout="constrained")
+    figure = Figure(figsize=(11.5, 4.2), layout="constrained")
     for ax, (title, result) in zip(figure.subplots(1, 2), results.items(), strict=True):
-        for name, audit in zip(_THRESHOLDS, result.audits, strict=True):
+        for name, audit in zip(_LABELS, result.audits, strict=True):
             bounds, pulls = audit.error_upper_bound.max(0), audit.mean_stopping_time.mean(0)
             (line,) = ax.plot(bounds, pulls, "o-", markerfacecolor="white", label=name)
             ax.plot(bounds[-1], pulls[-1], "o", color=line.get_color())
+        errors = np.geomspace(1e-3, 0.3)
+        ax.plot(
+            errors, -result.times.mean() * np.log(errors), ":", color="gray", label="T ln(1/error)"
+        )
         ax.axvline(
             DELTAS[-1], color="black", linestyle="--", linewidth=1, label=f"error {DELTAS[-1]}"
         )
         ax.set(xscale="log", title=title, ylabel="mean pulls on unseen instances")
         ax.set(xlabel="audited upper bound on the worst instance's error", ylim=(0, None))
-    ax.legend(frameon=False)
+    figure.legend(*ax.get_legend_handles_labels(), loc="outside right center", frameon=False)
     others = " and ".join(map(str, DELTAS[:-1]))
     figure.supxlabel(f"filled: δ = {DELTAS[-1]}; open: δ = {others}", fontsize="medium")
     return figure
