@@ -36,6 +36,9 @@ class Contest:
     def alternatives(self, index: Array) -> Alternatives:
         return self.point.alternatives(self.goal, self.answer(index))
 
+    def least_cost(self, index: Array, weights: Array) -> Array:
+        return self.point.least_cost(self.goal, self.answer(index), weights)
+
     @property
     def num_pieces(self) -> int:
         return len(jax.eval_shape(lambda: self.goal.table(self.point.values, self.answers[0])))
@@ -61,12 +64,12 @@ class Contest:
     def best_suited(self, weights: Array) -> tuple[Array, Array]:
         """The index of the answer whose closest alternative is furthest, and its divergence."""
         if len(self.answers) == 1:
-            return self.greedy, self.alternatives(self.greedy).closest(weights)[0]
+            return self.greedy, self.least_cost(self.greedy, weights)
 
         def try_next(carry: tuple[Array, Array]) -> tuple[Array, Array]:
             waiting, divergences = carry
             index = waiting.argmax()
-            divergence, _ = self.alternatives(index).closest(weights)
+            divergence = self.least_cost(index, weights)
             return waiting.at[index].set(-jnp.inf), divergences.at[index].set(divergence)
 
         first = (waiting := self.priorities()), jnp.full_like(waiting, -1)

@@ -77,18 +77,24 @@ def _moved(side: Side, fall: Array) -> tuple[Array, Array]:
     return mean, side.weight * side.family.kl(side.mean, mean)
 
 
+def _room(side: Side, fall: Array) -> Array:
+    """The share of a fall that the family's range allows."""
+    return (side.mean - jnp.where(fall > 0, side.family.lowest, side.family.highest)) / fall
+
+
+def pair_cost(a: Side, b: Side, fall_a: Array, fall_b: Array, alone: Array) -> Array:
+    """The cost at `first_share`, or of a's fall if it is `alone`; inf if the range is too short."""
+    share = jnp.where(alone, 1, first_share(a, b, fall_a, fall_b))
+    cost = _moved(a, share * fall_a)[1] + jnp.where(alone, 0, _moved(b, (1 - share) * fall_b)[1])
+    return jnp.where(_room(a, fall_a) + jnp.where(alone, 0, _room(b, fall_b)) <= 1, jnp.inf, cost)
+
+
 def first_share(a: Side, b: Side, fall_a: Array, fall_b: Array) -> Array:
     """The t for which it is cheapest that a falls by t `fall_a`, and b by (1 − t) `fall_b`.
 
     A fall may be negative. If the cost is not convex, its first and last minima are compared,
     which are all that it has when the variance is at most quadratic in the mean.
     """
-
-    def room(side: Side, fall: Array) -> Array:
-        distance = jnp.where(
-            fall > 0, side.mean - side.family.lowest, side.family.highest - side.mean
-        )
-        return jnp.minimum(distance / abs(fall), 1)
 
     def imbalance(given: Any, t: Array) -> Array:
         a, b, fall_a, fall_b = given
@@ -100,7 +106,7 @@ def first_share(a: Side, b: Side, fall_a: Array, fall_b: Array) -> Array:
 
     given = a, b, fall_a, fall_b
     a, b, fall_a, fall_b = fixed = jax.lax.stop_gradient(given)
-    low, high = 1 - room(b, fall_b), room(a, fall_a)
+    low, high = 1 - _room(b, fall_b).clip(max=1), _room(a, fall_a).clip(max=1)
     if a.family.is_convex:
         return implicit(imbalance, given, bracketed_newton(imbalance, fixed, low, high))
     grid = jax.vmap(lambda place: low + place * (high - low))(_GRID.astype(low.dtype))

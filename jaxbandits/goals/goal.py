@@ -12,6 +12,8 @@ from jaxbandits.numerics.ownership import overridden
 from jaxbandits.numerics.pytrees import Numeric, cast_numbers, lists_to_arrays, real_array
 from jaxbandits.numerics.regions import row_sizes
 
+_MOST_UNROLLED = 16
+
 
 class Pieces(NamedTuple):
     """Where an answer is wrong: at the point less δ, if rows @ δ > margins in all of a piece."""
@@ -107,6 +109,14 @@ class Goal:
         margins = jnp.where(unused, jnp.sign(margins), jnp.where(unused, 0, margins) / sizes)
         return Pieces(rows / sizes[..., None], margins, jnp.ones(len(rows), bool))
 
+    def slopes_along(self, values: Array, answer: Array, directions: Array) -> Array:
+        """For pieces of one row, how the margins change along each direction (n, Z): (n, P)."""
+        _, along = jax.linearize(lambda x: self.table(x, answer)[:, 0], values)
+        if len(directions) > _MOST_UNROLLED:
+            return jax.vmap(along)(directions)
+        # The engine is quicker with a goal's own indexing than with what `vmap` makes of it.
+        return jnp.stack([along(direction) for direction in directions])
+
     def exists(self, answer: Any, count: int) -> Any:
         """Whether this is an answer at all, among `count` values."""
         return True
@@ -127,6 +137,12 @@ class Tolerant(Goal):
 
     def __post_init__(self) -> None:
         """`checked` explains a list that is given as ε."""
+
+    def slopes_along(self, values: Array, answer: Array, directions: Array) -> Array:
+        """For pieces of one row, how the margins change along each direction (n, Z): (n, P)."""
+        return jax.vmap(
+            lambda x: jax.jvp(lambda v: self.table(v, answer)[:, 0], (values,), (x,))[1]
+        )(directions)
 
     def exists(self, answer: Any, count: int) -> Any:
         return ((answer >= 0) & (answer < count)).all()

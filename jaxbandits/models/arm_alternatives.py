@@ -13,9 +13,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.families import Family
-from jaxbandits.families.swaps import Side, first_share
+from jaxbandits.families.swaps import Side, first_share, pair_cost
 from jaxbandits.goals import Goal, Pieces
-from jaxbandits.models.alternatives import Projection, nearest
+from jaxbandits.models.alternatives import Projection, least_of_rows, nearest
 from jaxbandits.models.parameter_sets import Box
 from jaxbandits.numerics import quadratic, separable
 from jaxbandits.numerics.linalg import dot
@@ -49,6 +49,34 @@ class ArmPoint:
             several = counted & (used.sum(-1) > 1)
             counted = _where_needed(several, together, (rows, margins, rounding), counted)
         return ArmAlternatives(family, means, Pieces(rows, margins, counted), self.rough)
+
+    def least_cost(self, goal: Goal, answer: Array, weights: Array) -> Array:
+        def in_full() -> Array:
+            return self.alternatives(goal, answer).closest(weights)[0]
+
+        (family, means), margins = self.family.cast(self.values), goal.table(self.values, answer)
+        if margins.shape[1] > 1:
+            return in_full()
+        margins, arms = margins[:, 0], jnp.arange(len(means), dtype=jnp.int32)[:, None]
+        rows = goal.slopes_along(means, answer, jnp.eye(len(means), dtype=means.dtype))
+        if family.is_quadratic:
+            terms = (
+                rows**2 * (family.variance(means) / weights)[:, None] + jnp.finfo(means.dtype).tiny
+            )
+            variances = jnp.where(rows == 0, 0, terms).sum(0)
+            return least_of_rows(margins, margins**2 / (2 * variances), variances == 0)
+        ends = jnp.where(rows != 0, arms, len(means)).min(0), jnp.where(rows != 0, arms, -1).max(0)
+        between = ((rows != 0) & (arms > ends[0]) & (arms < ends[1])).any(0)
+
+        def of_two_arms() -> Array:
+            a, b = (
+                jax.tree.map(lambda x, end=end: x[end], Side(family, weights, means))
+                for end in ends
+            )
+            falls = (margins / jnp.where(arms == end, rows, 0).sum(0) for end in ends)
+            return least_of_rows(margins, pair_cost(a, b, *falls, ends[0] == ends[1]), ends[1] < 0)
+
+        return jax.lax.cond((between & (margins < jnp.inf)).any(), in_full, of_two_arms)
 
     @property
     def num_arms(self) -> int:
@@ -213,6 +241,8 @@ class ArmAlternatives:
         return Projection(jnp.where(self.counted, costs, jnp.inf), slopes, moves)
 
     def expand(self, weights: Array) -> Expansion:
+        if self.family.is_quadratic and self.pieces.rows.shape[1] == 1:
+            return self._expand_by_formula(weights)
         costs, slopes, _, certain, response = self._solved(weights)
 
         def curvature(mixture: Array) -> Array:
@@ -222,6 +252,22 @@ class ArmAlternatives:
 
         # An unfinished solve must widen both sides of a certificate.
         return Expansion(costs, slopes / certain[:, None], curvature)
+
+    def _expand_by_formula(self, weights: Array) -> Expansion:
+        """A Gaussian row costs 1 / Σ needs / weights."""
+        (rows, margins, _), idle = self.pieces, (self.pieces.reached | ~self.counted)[:, None]
+        needs = (
+            2 * self.family.variance(self.means) * (rows[:, 0] / jnp.where(idle, 1, margins)) ** 2
+        )
+        parts = jnp.where(idle, 1, needs) / weights
+        costs = 1 / parts.sum(1)
+        shares = parts * costs[:, None] / weights
+
+        def curvature(mixture: Array) -> Array:
+            mixed = 2 * (mixture * costs)[:, None] * shares
+            return jnp.diag(mixed.sum(0) / weights) - dot(mixed.T, shares)
+
+        return Expansion(costs, costs[:, None] * shares, curvature)
 
     def _solved(self, weights: Array) -> tuple[Any, ...]:
         family, means = self.family.cast(self.means)

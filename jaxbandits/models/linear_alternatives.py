@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.goals import Goal, Pieces
-from jaxbandits.models.alternatives import Projection, nearest
+from jaxbandits.models.alternatives import Projection, least_of_rows, nearest
 from jaxbandits.models.confined import Confined
 from jaxbandits.models.frame import Frame
 from jaxbandits.models.variances import Precisions
@@ -60,6 +60,14 @@ class LinearPoint:
         directions *= (abs(directions) > rounding).any(-1, keepdims=True)
         margins = jnp.where(abs(margins) <= dot(rounding, abs(self.theta)), 0, margins)
         return self.beyond(Pieces(directions, margins, counted).without_constants())
+
+    def least_cost(self, goal: Goal, answer: Array, weights: Array) -> Array:
+        margins, design = goal.table(self.values, answer), self.frame.design(weights)
+        if margins.shape[1] > 1 or self.frame.parameter_set is not None:
+            return self.alternatives(goal, answer).closest(weights)[0]
+        directions = goal.slopes_along(self.values, answer, self.frame.answers.T).T
+        norms = jax.vmap(design.squared_norms)(directions, abs(directions))
+        return least_of_rows(margins[:, 0], margins[:, 0] ** 2 / (2 * norms), ~directions.any(1))
 
     def beyond(self, pieces: Pieces) -> "LinearAlternatives":
         """From pieces in the coordinates that the parameter came in."""

@@ -83,7 +83,7 @@ class General:
             index, evidence = contest.best_suited(weights)
         else:
             index = self.furthest.answer if recommend == "furthest" else contest.greedy  # type: ignore[union-attr]
-            evidence, _ = contest.alternatives(index).closest(weights)
+            evidence = contest.least_cost(index, weights)
         return contest.answer(index), jnp.where(jnp.isnan(state.totals).any(), jnp.nan, evidence)
 
     def closest_moves(self, state: Statistics, answer: Array) -> tuple[Array, Array]:

@@ -51,6 +51,9 @@ class RivalContest(Contest):
     def answer(self, index: Array) -> Array:
         return (self.answers[0] if len(self.answers) == 1 else index).astype(jnp.int32)
 
+    def least_cost(self, index: Array, weights: Array) -> Array:
+        return self.alternatives(index).closest(weights)[0]
+
     def alternatives(self, index: Array) -> LinearAlternatives:
         point, goal, answer = self.point, self.goal, self.answer(index)
         own, eps = point.answers[answer][None, :], jnp.finfo(point.theta.dtype).eps
