@@ -106,7 +106,7 @@ def test_every_kind_of_table_builds_what_it_names(tmp_path):
 
 
 def test_the_sample_study_is_valid():
-    path = Path(__file__).parents[1] / "examples" / "study.toml"
+    path = Path(__file__).parents[2] / "examples" / "study.toml"
     assert list(sweep_arguments(read_study(path), path)["algorithms"]) == ["LeBAI", "uniform"]
 
 

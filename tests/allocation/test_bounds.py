@@ -12,7 +12,7 @@ from scipy import optimize
 import jaxbandits as jb
 from jaxbandits import bounds
 
-REFERENCE = json.loads((Path(__file__).parent / "reference/kl_bounds.json").read_text())
+REFERENCE = json.loads((Path(__file__).parents[1] / "reference/kl_bounds.json").read_text())
 MEANS = np.array([0.2, 0.7, 0.45, 0.1, 0.5])
 
 

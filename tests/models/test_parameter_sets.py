@@ -15,7 +15,7 @@ from jaxbandits.allocation.paths.rivals import closest
 from jaxbandits.models.fit import Fit
 from jaxbandits.models.frame import Frame
 
-REFERENCE = json.loads((Path(__file__).parent / "reference/allocations.json").read_text())
+REFERENCE = json.loads((Path(__file__).parents[1] / "reference/allocations.json").read_text())
 GOAL = jb.Best(0.1)
 KINDS = ["box", "polytope", "ball"]
 

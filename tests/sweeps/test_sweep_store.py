@@ -17,7 +17,7 @@ from xarray.testing import assert_equal, assert_identical
 import jaxbandits as jb
 from jaxbandits.sweeps import workers
 
-FORMAT_1 = Path(__file__).parent / "stores" / "format-1"
+FORMAT_1 = Path(__file__).parents[1] / "stores" / "format-1"
 
 
 @pytest.mark.parametrize("study", [identification, regret])

@@ -19,7 +19,7 @@ import jaxbandits as jb
 pytestmark = pytest.mark.effort("least")
 slow = pytest.mark.slow
 
-CASES = json.loads((Path(__file__).parent / "reference/own_goals.json").read_text())["cases"]
+CASES = json.loads((Path(__file__).parents[1] / "reference/own_goals.json").read_text())["cases"]
 ARMS = np.array([[1.0, 0.0], [0.0, 1.0], [0.8, 0.6], [0.6, -0.8], [-0.5, 0.5]])
 FAMILIES = {
     "Gaussian": jb.Gaussian(np.array([1, 0.1, 3, 0.5])),

@@ -13,7 +13,7 @@ from convex_programs import random_bandit
 
 import jaxbandits as jb
 
-CASES = json.loads((Path(__file__).parent / "reference/allocations.json").read_text())["linear"]
+CASES = json.loads((Path(__file__).parents[1] / "reference/allocations.json").read_text())["linear"]
 GOAL = jb.Best(0.25)
 AXES = np.vstack([np.eye(3), np.zeros(3)])
 

@@ -13,7 +13,7 @@ from exact_families import FAMILIES, name
 import jaxbandits as jb
 from jaxbandits.allocation.paths.swap_pursuit import SwapPursuit
 
-REFERENCE = json.loads((Path(__file__).parent / "reference/allocations.json").read_text())
+REFERENCE = json.loads((Path(__file__).parents[1] / "reference/allocations.json").read_text())
 # Most tests use five arms, to share compilations.
 MEANS = np.array([0.3, 0.62, 0.5, 0.1, 0.55])
 
