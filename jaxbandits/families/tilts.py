@@ -31,8 +31,9 @@ class GaussianTilts(NamedTuple):
         """For this arm against a rival: the coefficients of their errors, and the margin."""
         return 1, -1, self.means - rival.means + epsilon
 
-    # The sign of an estimate's error when its mean is too high.
-    direction = 1
+    def direction(self) -> int:
+        """The sign of an estimate's error when its mean is too high."""
+        return 1
 
 
 class BernoulliTilts(GaussianTilts):
@@ -65,4 +66,5 @@ class RateTilts(PoissonTilts):
         beaten_at = self.means + epsilon
         return -((self.means / beaten_at) ** 2), 1, 1 / rival.means - 1 / beaten_at
 
-    direction = -1
+    def direction(self) -> int:
+        return -1

@@ -73,8 +73,10 @@ class ArmPoint:
                 jax.tree.map(lambda x, end=end: x[end], Side(family, weights, means))
                 for end in ends
             )
-            falls = (margins / jnp.where(arms == end, rows, 0).sum(0) for end in ends)
-            return least_of_rows(margins, pair_cost(a, b, *falls, ends[0] == ends[1]), ends[1] < 0)
+            fall_a, fall_b = (margins / jnp.where(arms == end, rows, 0).sum(0) for end in ends)
+            return least_of_rows(
+                margins, pair_cost(a, b, fall_a, fall_b, ends[0] == ends[1]), ends[1] < 0
+            )
 
         return jax.lax.cond((between & (margins < jnp.inf)).any(), in_full, of_two_arms)
 

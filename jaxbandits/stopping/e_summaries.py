@@ -165,7 +165,7 @@ def _volumes(sizes: Array, gram: Array, metric: Array) -> Array:
 
     def log_det(matrix: Array) -> Array:
         """By elimination, on the two axes after the first."""
-        total = 0
+        total: Any = 0
         while matrix.shape[1]:
             pivot = matrix[:, :1, :1]
             total += jnp.log(pivot[:, 0, 0])
@@ -189,7 +189,7 @@ def linear_level(rule: Any, problem: Any, counts: Array, log_inverse_delta: Arra
     metric, form = _metric(rule, to_frame, gram), inverse_form(gram)
     power = dot(dot(form.transform.T * form.scales, form.transform), metric)
     # The trace of a high power of V⁻¹R bounds its largest eigenvalue, within d^(1/256).
-    log_largest = 0
+    log_largest: Any = 0
     for step in range(_SQUARINGS + 1):
         trace = jnp.trace(power)
         log_largest += jnp.log(trace) / 2**step
@@ -215,10 +215,11 @@ def _linear(problem: LinearProblem, state: Any, answer: Array) -> LinearSummary:
 def _arms(problem: Problem, state: Any, answer: Array) -> ArmSummary:
     # An arm with no pulls gets stand-ins, and leaves its pieces no evidence.
     family, counts, pulled = problem.family, jnp.maximum(state.counts, 1), state.pulls > 0
-    tilts = family.tilts(counts, jnp.where(pulled, state.means, family.typical(0.5)))
+    means = jnp.where(pulled, state.means, family.typical(0.5))
+    tilts = state.problem.family.tilts(counts, means)
     own = jax.tree.map(lambda x: jnp.broadcast_to(x, counts.shape), (tilts, counts, pulled))
     groups, margins, costs = (_swaps if state.path.swaps_arms else _rows)(state, answer, own)
-    missing, sizes = False, 0
+    missing, sizes = jnp.array(False), jnp.zeros((), state.dtype)
     for group in groups:
         _, counts, pulled = group.tilts
         missing |= (~pulled & (group.shares > 0)).any(0)
@@ -244,7 +245,7 @@ def _swaps(state: Any, answer: Array, own: Any) -> tuple[list[_Arms], Array, Arr
     ratio, one = math.sqrt(max(count - size, 1) / size), jnp.ones((1, 1), state.dtype)
     sides = zip((first, second), coefficients, (1, -1), (ratio, 1), strict=True)
     groups = [
-        _Arms(x, y * one, sign * x[0].direction * one, part / (1 + ratio) * one)
+        _Arms(x, y * one, sign * x[0].direction() * one, part / (1 + ratio) * one)
         for x, y, sign, part in sides
     ]
     return groups, margins, costs

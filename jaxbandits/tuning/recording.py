@@ -113,10 +113,10 @@ class Recording:
     def _is_faithful(self, task: Task, levels: Array) -> Array:
         """Whether the steps kept are all those at which the task's threshold could stop a run."""
         own, recorded = (_behind_evidence(each.strategy.threshold) for each in (task, self._task))
-        same = (
-            jax.tree.structure(own) == jax.tree.structure(recorded)
-            and jnp.array(jax.tree.leaves(jax.tree.map(jnp.array_equal, own, recorded)), bool).all()
-        )
+        same: Any = len({jax.tree.structure(own), jax.tree.structure(recorded)}) == 1
+        if same:
+            equal = jax.tree.leaves(jax.tree.map(jnp.array_equal, own, recorded))
+            same = jnp.array(equal, bool).all()
         of_total = ignores_split(task, self._times(), levels, self._opens_evenly)
         return of_total & falls_at_most(levels, self._fall) & same
 

@@ -188,7 +188,7 @@ class Study:
     def stacked(self) -> Self:
         """With each single instance as a stack of one."""
         tasks = {
-            name: task._replace(bandit=_as_stack(task.bandit), valid=np.atleast_1d(task.valid))
+            name: task._replace(bandit=_as_stack(task.bandit), valid=task.valid.reshape(-1))
             for name, task in self.tasks.items()
         }
         return dataclasses.replace(self, tasks=tasks)

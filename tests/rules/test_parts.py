@@ -1,5 +1,7 @@
 """The public parts of rules, against NumPy and SciPy."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -150,3 +152,30 @@ def test_a_rule_made_of_parts_nears_the_optimal_allocation():
     assert runs.correct.all() and runs.proven
     # Even shares are 0.17 and 0.33 away.
     assert_allclose(runs.pulls.sum(0) / runs.pulls.sum(), np.array([1, 1, 4]) / 6, atol=0.03)
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        jb.Problem(jb.Gaussian([1, 1e-3, 2]), 3),
+        jb.Problem(jb.Bernoulli(), 3),
+        jb.LinearProblem([[1, 0, 0], [0, 100, 0], [0.6, 80, 0.01]]),
+    ],
+    ids=["gaussian", "bernoulli", "linear"],
+)
+def test_the_evidence_of_a_run_is_the_least_piece_cost(problem):
+    """A run takes a shorter way to it, with arms not yet pulled and means at the ends too."""
+    strategy, rng = jb.Strategy(jb.Uniform()), np.random.default_rng(0)
+    pulls = rng.choice(np.int32([0, 1, 3, 50, 4000]), (200, 3))
+    totals = rng.binomial(pulls, rng.uniform(size=(200, 3))).astype(float)
+
+    @jax.jit
+    @functools.partial(jax.vmap, in_axes=(None, 0, 0))
+    def both(first, pulls, totals):
+        state = first.replace(pulls=pulls, totals=totals)
+        return strategy.decide(state, delta=0.1).evidence, jb.parts.piece_costs(state).costs.min()
+
+    for goal in own.PlainBest(0.1, 1.0), own.PlainBest(0.6, 0.5), own.PlainBest(0.0, 0.0):
+        evidence, least = both(strategy.init(problem, goal), pulls, totals)
+        np.testing.assert_allclose(evidence, least, rtol=1e-4, atol=1e-6)
+    assert (least > 0).any()

@@ -89,7 +89,7 @@ class General:
     def closest_moves(self, state: Statistics, answer: Array) -> tuple[Array, Array]:
         """Each piece's cost so far, and the move to its closest point."""
         contest = self.contest(state.point()[0], state.goal, answer)
-        return contest.alternatives(contest.greedy).project(state.counts)[::2]  # type: ignore[return-value]
+        return contest.alternatives(contest.greedy).project(state.counts)[::2]
 
     def start_following(self, state: Statistics) -> Any:
         """What `optimal_weights` hands from one round to the next."""

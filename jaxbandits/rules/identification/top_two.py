@@ -180,7 +180,7 @@ class TopTwo(SamplingRule):
         settled = owed.at[arm].add(-1)
         return arm, state.replace(memory=jnp.where(owed[arm] == owed.max(), settled, state.memory))
 
-    def _of_pair(self, state: State, key: Array) -> tuple[Array, State]:
+    def _of_pair(self, state: Any, key: Array) -> tuple[Array, State]:
         (lead, challenge), size = _VARIANTS[self.variant], state.num_arms
         leaders, inside = lead(state, key)
         swaps = swaps_against(state, leaders)
