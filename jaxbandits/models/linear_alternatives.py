@@ -66,7 +66,8 @@ class LinearPoint:
         if margins.shape[1] > 1 or self.frame.parameter_set is not None:
             return self.alternatives(goal, answer).closest(weights)[0]
         directions = goal.slopes_along(self.values, answer, self.frame.answers.T).T
-        sizes = jnp.broadcast_to(abs(directions).max(1, keepdims=True), directions.shape)
+        # A direction is a sum of answers, which may each be longer than it is.
+        sizes = jnp.broadcast_to(4 * abs(directions).max(1, keepdims=True), directions.shape)
         norms = jax.vmap(design.squared_norms)(directions, sizes)
         return least_of_rows(margins[:, 0], margins[:, 0] ** 2 / (2 * norms), ~directions.any(1))
 

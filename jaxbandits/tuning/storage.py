@@ -62,8 +62,10 @@ def _calibrated_document(threshold: Calibrated) -> dict[str, Any]:
     }
 
 
-def load_threshold(path: str | os.PathLike[str], *, like: Any = None) -> Any:
-    """Reads a file of `save_threshold`. It checks an `EValue`'s parameters, or the saved levels.
+def load_threshold(path: str | os.PathLike[str], *, like: Any = None) -> Calibrated:
+    """Reads a file of `save_threshold`, and checks that it still gives the levels saved with it.
+
+    The file of an `EValue` gives that instead, once its parameters are checked.
 
     Args:
         path: The file.
@@ -79,7 +81,7 @@ def load_threshold(path: str | os.PathLike[str], *, like: Any = None) -> Any:
         raise ValueError(f"cannot load a threshold from {path}: {error}") from None
 
 
-def _from_document(document: Any, like: Any) -> Calibrated | EValue:
+def _from_document(document: Any, like: Any) -> Any:
     if not isinstance(document, dict) or document.get("format") not in (_FORMAT, _PROVEN_FORMAT):
         raise ValueError(f'its "format" is not "{_FORMAT}"')
     if document["version"] != _VERSION:
