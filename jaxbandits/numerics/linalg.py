@@ -64,18 +64,21 @@ def least_singular_share(rows: Any, given: Any) -> Any:
     xp = namespace(rows)
     # Powers of two scale without rounding.
     rows = xp.ldexp(rows, -xp.frexp(abs(rows).max(axis=-2, keepdims=True))[1])
-    left, singular, rotation = xp.linalg.svd(rows, full_matrices=False)
-    largest, single = singular[..., :1], np.finfo(given).bits == 32
-    if rows.dtype == np.float32:
+    single = np.finfo(given).bits == 32
+    if rows.dtype == np.float64:
+        singular = xp.linalg.svdvals(rows)
+    else:
+        left, singular, rotation = xp.linalg.svd(rows, full_matrices=False)
         # The SVD's own error hides the smallest. Products of 9-bit numbers, and their sums, are
         # exact, which shows what is truly left of the rows in those directions.
         coarse, turn = (xp.round(x * 2**9) / 2**9 for x in (rows, rotation.mT))
         left_over = dot(coarse, turn) + (
             dot(coarse, rotation.mT - turn) + dot(rows - coarse, rotation.mT)
         )
-        clear = singular > 16 * np.finfo(given).eps * largest
+        clear = singular > 16 * np.finfo(given).eps * singular[..., :1]
         left_over -= dot(xp.where(clear[..., None, :], left, 0), dot(left.mT, left_over))
         singular = xp.where(clear, singular, xp.sqrt((left_over**2).sum(-2)))
+    largest = singular[..., :1]
     real = singular > (1 if single else 16) * np.finfo(given).eps * largest
     return xp.where(real, singular / xp.where(real, largest, 1), 1).min(-1)
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.numerics.linalg import dot, weighted_gram
-from jaxbandits.numerics.regions import Region, Shortest, row_sizes
+from jaxbandits.numerics.regions import Region, row_sizes
 
 
 class Minima(NamedTuple):
@@ -25,19 +25,22 @@ class Minima(NamedTuple):
 
 def reachable(region: Region, directions: Array, margins: Array, rounding: Array) -> Array:
     """Whether some δ in the region passes the margins (Z, R) by more than `rounding`, (Z,)."""
-    return _shortest(*_planes(region, directions, margins + rounding)).solved
+    planes = jax.lax.stop_gradient((region, directions, margins + rounding))
+    return _each(type(region).shortest, *planes).solved
 
 
-def _planes(region: Region, directions: Array, margins: Array) -> tuple[Region, Array, Array]:
-    """For each program, its first row as a plane, and the region that its others leave."""
+def _each(
+    function: Callable[..., Any], region: Region, directions: Array, margins: Array, *own: Any
+) -> Any:
+    """For each program, with its first row as a plane and the region that the rest leave."""
+
+    def call(directions: Array, margins: Array, *own: Any) -> Any:
+        # With one row, all programs share the region and the work on it.
+        left = region.beyond(directions[1:], margins[1:]) if len(margins) > 1 else region
+        return function(left, directions[0], margins[0], *own)
+
     sizes = row_sizes(directions)
-    directions, margins = directions / sizes[..., None], margins / sizes
-    regions = jax.vmap(region.beyond)(directions[:, 1:], margins[:, 1:])
-    return regions, directions[:, 0], margins[:, 0]
-
-
-def _shortest(*planes: Any) -> Shortest:
-    return jax.vmap(type(planes[0]).shortest)(*jax.lax.stop_gradient(planes))
+    return jax.vmap(call)(directions / sizes[..., None], margins / sizes, *own)
 
 
 def minimize(
@@ -47,10 +50,10 @@ def minimize(
     whitening, flat = _whitening(*jax.lax.stop_gradient((rows, weights)))
     rows, region = dot(rows, whitening), region.substituted(whitening)
     hessian = weighted_gram(rows, weights) + jnp.diag(flat)
-    planes = _planes(region, dot(directions, whitening), margins)
-    found = _shortest(*planes)
+    planes = region, dot(directions, whitening), margins
+    found = _each(type(region).shortest, *jax.lax.stop_gradient(planes))
     binding = jnp.where(found.solved[:, None], found.binding, -1)
-    programs = jax.vmap(lambda *own: _Program(hessian, *own))(*planes, binding)
+    programs = _each(lambda *own: _Program(hessian, *own), *planes, binding)
     points, multipliers = jax.vmap(_Program.follow)(programs, found.point, found.multipliers)
     # The ridge is taken off twice: once for its own cost, and once for how it bent the solution.
     values = dot(dot(points, rows.T) ** 2, weights) - jnp.where(flat[None, :], points**2, 0).sum(1)

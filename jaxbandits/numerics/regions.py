@@ -63,9 +63,7 @@ class Ellipsoid:
         return type(self)(dot(self.matrix, matrix), self.centre)
 
     def beyond(self, directions: Array, margins: Array) -> Self:
-        if len(directions):
-            raise ValueError("a Ball takes pieces of one row only; use a Box or a Polytope")
-        return self
+        raise ValueError("a Ball takes pieces of one row only; use a Box or a Polytope")
 
     def shortest(self, direction: Array, margin: Array) -> Shortest:
         """Bisects on the ellipsoid's multiplier; given that, the plane has a closed form."""
