@@ -93,11 +93,11 @@ class EValue(Threshold):
         """The evidence against each piece."""
         return summary(state.problem, state, answer).log_e(self.spread(state.dtype))
 
-    def evidence(self, state: Any, answer: Array, glr: Array) -> Array:
+    def own_evidence(self, state: Any, answer: Array, glr: Array) -> Array:
         # An e-value is never above the GLR, which also knows when a goal has no meaning.
         return jnp.clip(self.log_e(state, answer).min(), 0, glr)
 
-    def level(self, *arguments: Any) -> Array:
+    def own_level(self, *arguments: Any) -> Array:
         _, log_inverse_delta, problem, goal = arguments
         return log_inverse_delta + math.log(_count(problem, goal))
 

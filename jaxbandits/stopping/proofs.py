@@ -22,7 +22,7 @@ _COUNTING = {"advance", "first_state"}
 # What defines a problem. The theorems hold for any that passes the checks at the entry points.
 _OF_A_GOAL = {"answer", "margins", "candidates", "count_pieces"}
 _OF_A_FAMILY = {"divergence", "sample", "lowest", "highest", "in_range", "in_support"}
-_OF_A_FAMILY |= {"posterior_sample", "posterior_quantile"}
+_OF_A_FAMILY |= {"variance", "posterior_sample", "posterior_quantile"}
 
 
 def is_proven(strategy: Any, bandit: Any, goal: Any) -> Any:

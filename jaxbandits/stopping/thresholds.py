@@ -26,11 +26,11 @@ class Threshold:
     def for_use(self, use: str) -> Self:
         return self
 
-    def evidence(self, state: Any, answer: Array, glr: Array) -> Array:
-        """What the threshold holds against its `level`, given the answer's GLR."""
+    def own_evidence(self, state: Any, answer: Array, glr: Array) -> Array:
+        """What the threshold holds against its `own_level`, given the answer's GLR."""
         return glr
 
-    def level(self, *arguments: Any) -> Array:
+    def own_level(self, *arguments: Any) -> Array:
         return self(*arguments)  # type: ignore[operator]
 
 
@@ -177,12 +177,12 @@ class LogLog(Threshold):
 
 
 def evidence_under(threshold: Any, state: Any, answer: Array, glr: Array) -> Array:
-    return threshold.evidence(state, answer, glr) if isinstance(threshold, Threshold) else glr
+    return threshold.own_evidence(state, answer, glr) if isinstance(threshold, Threshold) else glr
 
 
 def level_of(threshold: Any) -> Any:
     """The function that the evidence must exceed."""
-    return threshold.level if isinstance(threshold, Threshold) else threshold
+    return threshold.own_level if isinstance(threshold, Threshold) else threshold
 
 
 def ridge_of(threshold: Any) -> Array | None:

@@ -426,11 +426,24 @@ def test_sweeps_replays_and_recordings_agree_with_identify(tmp_path):
     np.testing.assert_array_equal(other.stopping_time, data.stopping_time.sel(shift=0).squeeze())
 
 
+STUDY = """
+runs = 8
+tile_width = 8
+delta = 0.1
+threshold = { type = "EValue", sizes = [10, 100], shift = 1 }
+goal = { type = "Best" }
+algorithms.even = { type = "Uniform" }
+instances.two = { type = "Bandit", family = "Gaussian", means = [1, 0] }
+"""
+
+
 def test_the_commands_take_it(tmp_path, capsys):
     def run(*words):
         assert main([*map(str, words), "--json"]) == 0
         return json.loads(capsys.readouterr().out)
 
+    (study := tmp_path / "study.toml").write_text(STUDY)
+    assert all(row["proven"] for row in run("sweep", study, "--out", tmp_path)["summary"])
     (counts := tmp_path / "counts.csv").write_text("arm,trials,successes\na,30,27\nb,20,2\n")
     advice = run("advise", counts, "--threshold", "e-value")
     expected = decide(jb.Problem(jb.Bernoulli(), 2), jb.Best(), [30, 20], [0.9, 0.1]).evidence
