@@ -210,3 +210,19 @@ def test_only_the_latest_programs_are_kept():
         return len(jax.devices()[0].client.live_executables())
 
     assert alive_after(range(2, 34)) == alive_after(range(34, 54))
+
+
+@jb.pytree
+class Scaled(jb.Family):
+    def divergence(self, mean, other):
+        return ((mean - other) / SETTINGS["std"]) ** 2 / 2
+
+    def sample(self, key, mean):
+        return mean + SETTINGS["std"] * jax.random.normal(key)
+
+
+@pytest.mark.effort("least")
+def test_a_changed_global_reaches_confidence_bounds():
+    for std in 1.0, 3.0:
+        SETTINGS["std"] = std
+        np.testing.assert_allclose(jb.bounds.kl_confidence_bounds(Scaled(), 0.0, 0.5), [-std, std])

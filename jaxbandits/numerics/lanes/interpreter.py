@@ -240,9 +240,10 @@ def one_at_a_time(function: Callable[..., Any]) -> Callable[..., Any]:
 
     No derivative passes through it.
     """
-    looped = jax.custom_batching.sequential_vmap(function)
 
     def run(*arguments: Any) -> Any:
+        # A new function each time, or newer versions of JAX reuse a trace of users' old code.
+        looped = jax.custom_batching.sequential_vmap(lambda *own: function(*own))
         chosen = looped if on_cpu() else function
         return chosen(*jax.lax.stop_gradient(arguments))
 
