@@ -4,6 +4,7 @@ JAX has no public setting that can change these options within a process, so thi
 that gathers them. They are part of the key of a program in the cache on disk.
 """
 
+import contextlib
 import functools
 
 import jax
@@ -49,3 +50,19 @@ def use(effort):
         compiler.get_compile_options = gather
     _current = effort
     jax.clear_caches()
+
+
+@contextlib.contextmanager
+def counted():
+    """A list of the programs that any thread compiles, or fetches from the cache on disk."""
+    names = []
+
+    def note(event, seconds, **details):
+        if event.endswith("backend_compile_duration"):
+            names.append(details.get("fun_name"))
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    try:
+        yield names
+    finally:
+        jax.monitoring.unregister_event_duration_listener(note)

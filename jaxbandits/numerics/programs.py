@@ -50,6 +50,10 @@ class Program:
 
     def __call__(self, *arguments: Any, code: Any = None, **static: Any) -> Any:
         """A caller who knows the users' `code` already, as anything hashable, saves the tracing."""
+        return self.compiled(*arguments, code=code, **static)(*arguments)
+
+    def compiled(self, *arguments: Any, code: Any = None, **static: Any) -> Callable[..., Any]:
+        """The jitted function, for these arguments and any others of their form."""
         leaves, structure = jax.tree.flatten(arguments)
         # JAX can take one class for another of the same form, so the key names them.
         parts = parts_of(structure)
@@ -59,7 +63,7 @@ class Program:
         key: Any = structure, parts, forms, code
         nested = self.options is not None and under_trace(leaves)
         kept = _small if self.small else _large
-        return kept(self, key, tuple(static.items()), nested)(*arguments)
+        return kept(self, key, tuple(static.items()), nested)
 
     def _code(self, arguments: tuple[Any, ...], static: dict[str, Any]) -> str:
         if self.rehearse is not None:

@@ -5,8 +5,6 @@ import contextlib
 import dataclasses
 import functools
 import io
-import math
-import os
 import pickle
 import platform
 import threading
@@ -22,6 +20,7 @@ import jax
 import numpy as np
 
 from jaxbandits.numerics.checks import whole_number
+from jaxbandits.numerics.cores import as_worker, usable_cores
 from jaxbandits.numerics.lanes import ON_VMAP
 from jaxbandits.numerics.ownership import parts_of
 from jaxbandits.simulation.batch import Batch
@@ -103,7 +102,7 @@ class LocalPool:
     def __init__(self, workers: Any) -> None:
         self.platform, self.made_with = _environment()
         if workers is None:
-            workers = max(len(_devices()), _cores() if self.platform == "cpu" else 1)
+            workers = max(len(_devices()), usable_cores() if self.platform == "cpu" else 1)
         self.workers = whole_number("workers", workers, most=4096)
         self.executor = ThreadPoolExecutor(self.workers, "sweep")
 
@@ -111,26 +110,11 @@ class LocalPool:
         return self.workers
 
     def submit(self, job: Job) -> Future[Done]:
-        # The choice of device belongs to the calling thread, so it has to be handed on.
-        chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
-
-        def on_chosen_device() -> Done:
-            with jax.default_device(chosen):
-                return compute(job)
-
-        return self.executor.submit(on_chosen_device)
+        return self.executor.submit(as_worker(compute), job)
 
     def close(self) -> None:
         # A running program cannot be stopped, and Ctrl-C should not wait for it.
         self.executor.shutdown(wait=False, cancel_futures=True)
-
-
-def _cores() -> int:
-    """Those that this process may use, which in a container, under Slurm or `taskset` are fewer."""
-    import proclimits
-
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return math.ceil(min(cores or 1, proclimits.get_cpu_limit() or math.inf))
 
 
 class DaskPool:

@@ -1,0 +1,88 @@
+"""Handing the pieces of a large concrete call to several cores. Traced code never does this."""
+
+import contextlib
+import math
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from typing import Any, TypeVar
+
+import jax
+from jax.extend.backend import get_default_device
+
+from jaxbandits.numerics.lanes import ON_VMAP
+
+P = TypeVar("P")
+T = TypeVar("T")
+
+# Each thread has its own value of these, and a new thread starts from the global one.
+_SETTINGS: tuple[Any, ...] = (
+    ON_VMAP,
+    jax.enable_x64,
+    jax.default_device,
+    jax.default_matmul_precision,
+    jax.default_prng_impl,
+    jax.threefry_partitionable,
+    jax.numpy_dtype_promotion,
+    jax.numpy_rank_promotion,
+    jax.debug_nans,
+    jax.debug_infs,
+    jax.log_compiles,
+    jax.no_tracing,
+)
+_thread = threading.local()
+
+
+def usable_cores() -> int:
+    """Those that this process may use, which in a container, under Slurm or `taskset` are fewer."""
+    import proclimits
+
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return math.ceil(min(cores or 1, proclimits.get_cpu_limit() or math.inf))
+
+
+def device_for(*trees: Any) -> Any:
+    """Where a program on these concrete arguments will run."""
+    placed = (x for x in jax.tree.leaves(trees) if isinstance(x, jax.Array) and x.committed)
+    return next((next(iter(x.devices())) for x in placed), None) or get_default_device()
+
+
+def cores_for(*trees: Any) -> int:
+    """The threads that a call on these concrete arguments may use."""
+    busy = getattr(_thread, "is_worker", False) or jax.config.jax_disable_jit  # type: ignore[attr-defined]
+    return 1 if busy or device_for(*trees).platform != "cpu" else usable_cores()
+
+
+def as_worker(function: Callable[[P], T]) -> Callable[[P], T]:
+    """For a pool's thread: `function` under this thread's JAX settings, and kept to one core."""
+    values = [setting.value for setting in _SETTINGS]
+
+    def work(piece: P) -> T:
+        _thread.is_worker = True
+        with contextlib.ExitStack() as stack:
+            for setting, value in zip(_SETTINGS, values, strict=True):
+                stack.enter_context(setting(value))
+            return function(piece)
+
+    return work
+
+
+def on_cores(function: Callable[[P], T], pieces: Sequence[P], cores: int) -> list[T]:
+    """`function` of each piece, on that many cores. It must wait for what it computes.
+
+    Threads that call one jitted function, such as `Program.compiled` gives, compile it once.
+    """
+    if min(cores, len(pieces)) <= 1:
+        return list(map(function, pieces))
+    pool, work = ThreadPoolExecutor(cores, "jaxbandits"), as_worker(function)
+    try:
+        futures = [pool.submit(work, piece) for piece in pieces]
+        while not all(future.done() for future in futures):
+            # The timeout lets in Ctrl-C on Windows.
+            for future in wait(futures, timeout=1, return_when=FIRST_EXCEPTION).done:
+                future.result()
+        return [future.result() for future in futures]
+    finally:
+        # A running program cannot be stopped, and Ctrl-C should not wait for it.
+        pool.shutdown(wait=False, cancel_futures=True)
