@@ -4,6 +4,7 @@ JAX knows a function by its identity, so it misses a change in a global that the
 And it keeps every program, though each holds hundreds of the 65,530 memory maps that Linux allows.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -13,17 +14,21 @@ import numpy as np
 
 from jaxbandits.numerics.fingerprints import fingerprint
 from jaxbandits.numerics.ownership import has_users_code, parts_of
+from jaxbandits.numerics.platforms import compiling_for, platform_of
 from jaxbandits.numerics.pytrees import under_trace
 
 
-def _compile(program: "Program", key: Any, static: Any, nested: bool) -> Callable[..., Any]:
+def _compile(program: "Program", key: Any, static: Any, platform: str | None) -> Callable[..., Any]:
+    """Without a `platform`, the program may be part of another, which chooses the device."""
+
     # JAX's caches hold a function weakly, so all that it compiles goes when this one does.
     @functools.wraps(program.function)
     def fresh(*arguments: Any) -> Any:
-        return program.function(*arguments, **dict(static))
+        with compiling_for(platform) if platform else contextlib.nullcontext():
+            return program.function(*arguments, **dict(static))
 
     # Only the outermost program may have options.
-    return jax.jit(fresh, compiler_options=None if nested else program.options)
+    return jax.jit(fresh, compiler_options=program.options if platform else None)
 
 
 # The most recently used. Single steps are small, and a loop by hand uses several for each rule.
@@ -61,9 +66,10 @@ class Program:
             code = self._code(arguments, static)
         forms = tuple((np.shape(leaf), getattr(leaf, "dtype", type(leaf))) for leaf in leaves)
         key: Any = structure, parts, forms, code
-        nested = self.options is not None and under_trace(leaves)
+        # A single step is too brief to spend time on asking.
+        unknown = (self.small and self.options is None) or under_trace(leaves)
         kept = _small if self.small else _large
-        return kept(self, key, tuple(static.items()), nested)
+        return kept(self, key, tuple(static.items()), None if unknown else platform_of(leaves))
 
     def _code(self, arguments: tuple[Any, ...], static: dict[str, Any]) -> str:
         if self.rehearse is not None:

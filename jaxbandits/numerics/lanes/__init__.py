@@ -2,5 +2,16 @@
 
 from jaxbandits.numerics.lanes.batching import ON_VMAP, over_lanes, plain_vmap
 from jaxbandits.numerics.lanes.interpreter import one_at_a_time, rarely, select, settle
+from jaxbandits.numerics.platforms import for_each_platform, on_cpu
 
-__all__ = ["ON_VMAP", "one_at_a_time", "over_lanes", "plain_vmap", "rarely", "select", "settle"]
+__all__ = [
+    "ON_VMAP",
+    "for_each_platform",
+    "on_cpu",
+    "one_at_a_time",
+    "over_lanes",
+    "plain_vmap",
+    "rarely",
+    "select",
+    "settle",
+]

@@ -20,7 +20,8 @@ from jax import Array, lax
 from jax.extend.core import JaxprEqn, Literal, primitives
 
 from jaxbandits.numerics.lanes.rules import apply
-from jaxbandits.numerics.lanes.values import Lanes, is_lanes, on_cpu, spread, unwrap
+from jaxbandits.numerics.lanes.values import Lanes, is_lanes, spread, unwrap
+from jaxbandits.numerics.platforms import for_each_platform, on_cpu
 
 _CALLED_PROGRAM = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
 _RARE, _SETTLES = "needed_by_few_lanes", "harmless_once_settled"
@@ -244,10 +245,9 @@ def one_at_a_time(function: Callable[..., Any]) -> Callable[..., Any]:
     def run(*arguments: Any) -> Any:
         # A new function each time, or newer versions of JAX reuse a trace of users' old code.
         looped = jax.custom_batching.sequential_vmap(lambda *own: function(*own))
-        chosen = looped if on_cpu() else function
-        return chosen(*jax.lax.stop_gradient(arguments))
+        return (looped if on_cpu() else function)(*arguments)
 
-    return run
+    return lambda *arguments: for_each_platform(run)(*jax.lax.stop_gradient(arguments))
 
 
 _CONTROL_FLOW = {"scan": _scan, "while": _while, "cond": _cond}

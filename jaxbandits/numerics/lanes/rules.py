@@ -20,12 +20,12 @@ from jaxbandits.numerics.lanes.values import (
     cheap_to_read,
     fold,
     is_lanes,
-    on_cpu,
     shape_of,
     spread,
     stored,
     unwrap,
 )
+from jaxbandits.numerics.platforms import on_cpu
 
 # A product with a shared matrix goes to the matrix routines from this many terms in each sum.
 _MATRIX_PRODUCT_TERMS = 5

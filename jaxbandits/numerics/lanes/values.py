@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.backend import get_default_device
 
 from jaxbandits.numerics.checks import require_room
+from jaxbandits.numerics.platforms import on_cpu, platform_of
 
 # The longest axis that is written out. Longer ones cost more to compile than they save.
 UNROLL = 16
@@ -34,11 +34,6 @@ class Lanes:
     @classmethod
     def tree_unflatten(cls, _: None, children: tuple[Array]) -> Self:
         return cls(*children)
-
-
-def on_cpu() -> bool:
-    """Unlike `jax.default_backend`, this follows `jax.default_device`."""
-    return get_default_device().platform == "cpu"
 
 
 def is_lanes(value: Any) -> bool:
@@ -95,7 +90,8 @@ def fold(combine: Callable[[Any, Any], Any], arrays: Any, axis: int) -> Any:
     """Reduces an axis of a tree of arrays by combining slices, in stages if it is long."""
     first = jax.tree.leaves(arrays)[0]
     size, width = first.shape[axis], first.shape[-1]
-    if on_cpu():  # where XLA holds the whole array in memory to read its slices
+    # A CPU holds the whole array in memory to read its slices. Beside a GPU, its code is unused.
+    if on_cpu() and platform_of() == "cpu":
         remedy = "Lower tile_width, or use fewer arms or answers"
         require_room(f"a tile of {width:,} runs", first.size, first.dtype, remedy)
 
