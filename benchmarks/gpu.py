@@ -56,7 +56,9 @@ def per_second(call: Callable[[], int]) -> float:
 
 def pull_rate(name: str, width: int | None, smoke: bool) -> float:
     simulate, bandit = SIMULATIONS[name]
-    return per_second(lambda: simulate(tile_width_for(bandit.problem, width), smoke))
+    return per_second(
+        lambda: simulate(tile_width_for(bandit.problem, width, jax.default_backend()), smoke)
+    )
 
 
 def on_one_core(smoke: bool) -> dict[str, float]:
@@ -76,7 +78,7 @@ def simulations(smoke: bool) -> None:
         return rate
 
     for name, (_, bandit) in SIMULATIONS.items():
-        default = tile_width_for(bandit.problem, None)
+        default = tile_width_for(bandit.problem, None, jax.default_backend())
         print_row(name, "one CPU core", usual, f"{baseline[name]:.3g}", 1)
         widths = dict.fromkeys([default, *(() if smoke else WIDTHS)])  # the default comes first
         best = max(widths, key=lambda width: measure(name, width, usual))

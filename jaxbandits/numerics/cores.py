@@ -9,9 +9,9 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 import jax
-from jax.extend.backend import get_default_device
 
 from jaxbandits.numerics.lanes import ON_VMAP
+from jaxbandits.numerics.platforms import platform_of
 
 P = TypeVar("P")
 T = TypeVar("T")
@@ -42,16 +42,10 @@ def usable_cores() -> int:
     return math.ceil(min(cores or 1, proclimits.get_cpu_limit() or math.inf))
 
 
-def device_for(*trees: Any) -> Any:
-    """Where a program on these concrete arguments will run."""
-    placed = (x for x in jax.tree.leaves(trees) if isinstance(x, jax.Array) and x.committed)
-    return next((next(iter(x.devices())) for x in placed), None) or get_default_device()
-
-
 def cores_for(*trees: Any) -> int:
     """The threads that a call on these concrete arguments may use."""
     busy = getattr(_thread, "is_worker", False) or jax.config.jax_disable_jit  # type: ignore[attr-defined]
-    return 1 if busy or device_for(*trees).platform != "cpu" else usable_cores()
+    return 1 if busy or platform_of(*trees) != "cpu" else usable_cores()
 
 
 def as_worker(function: Callable[[P], T]) -> Callable[[P], T]:

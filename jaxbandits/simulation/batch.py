@@ -1,6 +1,9 @@
 """Which runs to make, and how: the arguments that every simulation shares."""
 
+import dataclasses
 import functools
+import itertools
+import math
 import warnings
 from collections.abc import Callable
 from typing import Any, Self, TypeVar
@@ -11,9 +14,11 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.numerics.checks import Valid, require, require_scalar, whole_number
-from jaxbandits.numerics.lanes import one_at_a_time
+from jaxbandits.numerics.cores import cores_for, on_cores
+from jaxbandits.numerics.lanes import on_cpu, one_at_a_time
+from jaxbandits.numerics.platforms import platform_of
 from jaxbandits.numerics.programs import Program
-from jaxbandits.numerics.pytrees import is_traced, pytree, static
+from jaxbandits.numerics.pytrees import is_traced, pytree, static, under_trace
 from jaxbandits.simulation import engine
 from jaxbandits.simulation.play import Instance
 
@@ -21,45 +26,123 @@ T = TypeVar("T")
 
 # Counts are int32, and a run's last block may go past its end.
 MOST_PULLS = 2 * 10**9
+# The most that one call of a compiled program holds in results, unless one tile takes more.
+_PIECE_BYTES = 2**25
 
 
 @pytree
 class Batch:
-    """Runs `first_run` to `first_run + runs − 1` on each instance, `width` at a time."""
+    """Runs `first_run` to `first_run + runs − 1` on each instance, `width` at a time.
 
-    key: Array
+    A `piece` makes only a stretch of them, and `runs` is then the room for its results, which
+    have one axis. So one program serves any number of runs.
+    """
+
+    key: Array  # one, or one for each instance
     instance_numbers: Any  # () or (instances,); each number has its own random streams
     first_run: Array
     runs: int = static()
-    width: int = static()
-    wanted: Any = None  # how many of the runs to make, so that one program serves any number
+    widths: tuple[int, int] = static()  # on CPU, and on other devices
+    piece: engine.Jobs | None = None
+    varied: tuple[str, ...] = static(default=())  # what else of the task differs between instances
 
     @classmethod
     def checked(
         cls, key: Any, task: Any, runs: Any, first_run: Any, tile_width: Any
     ) -> tuple[Self, Valid]:
         shape = task.bandit.batch_shape
-        runs = whole_number("runs", runs, most=2**30 // int(np.prod(shape)))
+        size = math.prod(shape)
+        runs = whole_number("runs", runs, most=2**30 // size)
         first_run, valid = checked_count("first_run", first_run, np.uint32, 0, 2**31 - 1)
-        numbers = np.arange(np.prod(shape), dtype=np.uint32).reshape(shape)
-        width = engine.tile_width_for(task.bandit.problem, tile_width)
-        return cls(checked_key(key), numbers, first_run, runs, width), valid
+        numbers = np.arange(size, dtype=np.uint32).reshape(shape)
+        cpu, other = (
+            engine.tile_width_for(task.bandit.problem, tile_width, platform, size * runs)
+            for platform in ("cpu", "gpu")
+        )
+        return cls(checked_key(key), numbers, first_run, runs, (cpu, other)), valid
+
+    @property
+    def width(self) -> int:
+        """For the device that is being compiled for."""
+        return self.widths[0 if on_cpu() else 1]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The first axes of the results."""
+        return (self.runs,) if self.piece else (*self.instance_numbers.shape, self.runs)
+
+    @property
+    def jobs(self) -> engine.Jobs:
+        return self.piece or engine.Jobs(self.runs, 0, math.prod(self.shape))
+
+    def owners(self) -> Array:
+        """The instance of each run, in a row."""
+        places = jnp.arange(math.prod(self.shape), dtype=jnp.int32)
+        return self.jobs.at(places, self.instance_numbers.size)[0]
 
     def instances(self, task: Any) -> engine.Instances:
         """What the runs start from. The task has `instance(key)`, and `axes()` for a stack."""
 
-        def build(task: Any, number: Array) -> Instance:
-            return task.instance(engine.instance_key(self.key, number))
+        def build(task: Any, key: Array, number: Array) -> Instance:
+            return task.instance(engine.instance_key((key[0], key[-1]), number))
 
-        axes = (task.axes(), 0) if self.instance_numbers.ndim else None
-        return engine.Instances.of(build, (task, self.instance_numbers), axes)
+        arguments = task, jax.random.key_data(self.key), self.instance_numbers
+        if not self.instance_numbers.ndim:
+            return engine.Instances.of(build, arguments, None)
+        axes = task.axes(*self.varied), 0 if self.key.ndim else None, 0
+        return engine.Instances.of(build, arguments, axes)
 
     def simulate(self, task: Any, *, one_length: bool = False) -> Any:
-        """The final record of each run, with axes ([instance,] run, ...)."""
+        """The final record of each run, with `shape` for its first axes."""
         simulate = engine.simulate_in_step if one_length else engine.simulate
-        records = simulate(self.instances(task), self.runs, self.first_run, self.width, self.wanted)
-        shape = (*self.instance_numbers.shape, self.runs)
-        return jax.tree.map(lambda leaf: leaf.reshape(*shape, *leaf.shape[1:]), records)
+        room = math.prod(self.shape)
+        records = simulate(self.instances(task), self.jobs, room, self.first_run, self.width)
+        return jax.tree.map(lambda leaf: leaf.reshape(*self.shape, *leaf.shape[1:]), records)
+
+    def cut(self, room: int, first: int, count: int) -> Self:
+        """The piece that makes `count` of this batch's runs."""
+        piece = engine.Jobs(*(np.int32(x) for x in (self.runs, first, count)))
+        return dataclasses.replace(self, runs=room, piece=piece)
+
+
+def room_for(task: Any, width: int) -> int:
+    """The runs that a piece has room for: whole tiles, up to the task's `most_tiles`."""
+    return width * max(min(task.most_tiles, _PIECE_BYTES // (width * task.bytes_per_run)), 1)
+
+
+def in_pieces(program: Program, task: Any, batch: Batch, common: str) -> Any:
+    """`program(task, batch)`, whose result has a value for each run in all fields but `common`.
+
+    A concrete call is cut into pieces, which go to all cores and share one program.
+    """
+    if under_trace(task, batch):
+        return program(task, batch)
+    width = batch.widths[0 if platform_of(task, batch) == "cpu" else 1]
+    # Each piece sets up every instance, so it has room for a run on each.
+    room = max(room_for(task, width), -(-batch.instance_numbers.size // width) * width)
+    total = math.prod(batch.shape)
+    tiles = -(-total // width)
+    cores = cores_for(task, batch) if tiles > 1 else 1
+    count = min(-(-total // (room * cores)) * cores, tiles)
+    ends = [min(tiles * index // count * width, total) for index in range(count + 1)]
+    batch = dataclasses.replace(batch, widths=(width, width))
+    compiled, fields = program.compiled(task, batch.cut(room, 0, 0)), dict[str, Any]()
+
+    def make(part: tuple[int, int]) -> Any:
+        first, end = part
+        result = compiled(task, batch.cut(room, first, end - first))
+        # On the host, since each size of slice would be one more program.
+        for name, field in vars(result).items():
+            if name != common:
+                blank = np.empty((total, *field.shape[1:]), field.dtype)
+                fields.setdefault(name, blank)[first:end] = np.asarray(field)[: end - first]
+        return None if first else result
+
+    result = on_cores(make, list(itertools.pairwise(ends)), cores)[0]
+    sample = getattr(result, common)
+    place = sample.sharding if sample.committed else None
+    shaped = {name: x.reshape(*batch.shape, *x.shape[1:]) for name, x in fields.items()}
+    return dataclasses.replace(result, **jax.device_put(shaped, place))
 
 
 def checked_key(key: Any) -> Array:

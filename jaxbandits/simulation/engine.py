@@ -15,7 +15,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.backend import get_default_device
 
 from jaxbandits.numerics import random
 from jaxbandits.numerics.checks import whole_number
@@ -28,14 +27,17 @@ from jaxbandits.simulation.play import Block, Instance, changing_leaves, play_bl
 RANDOM_STREAMS = 2
 
 
-def instance_key(key: Array, number: Array) -> random.Words:
+def instance_key(key: random.Words, number: Array) -> random.Words:
     """The keys of an instance's two streams, for rewards and for the rule: words of shape (2,)."""
     # `jax.random.split` and `fold_in` use small counters, so these keys are never among theirs.
-    return random.threefry(random.key_words(key), np.array([-1, -2], np.int32), number)
+    return random.threefry(key, np.array([-1, -2], np.int32), number)
 
 
-def tile_width_for(problem: Any, requested: Any, platform: str | None = None) -> int:
-    """The lanes in a tile. It depends on the size of the problem, never on the number of runs."""
+def tile_width_for(problem: Any, requested: Any, platform: str, jobs: float = math.inf) -> int:
+    """The lanes in a tile. On CPU they depend only on the size of the problem.
+
+    Other devices take the narrowest of up to three widths that holds all `jobs` runs at once.
+    """
     if requested is not None:
         return whole_number("tile_width", requested, most=2**24)
     size = problem.step_size
@@ -43,8 +45,9 @@ def tile_width_for(problem: Any, requested: Any, platform: str | None = None) ->
     def power_of_two(budget: int, least: int, most: int) -> int:
         return min(max(2 ** round(math.log2(budget / size)), least), most)
 
-    if (platform or get_default_device().platform) != "cpu":
-        return power_of_two(2**22, 256, 2**15)  # enough lanes to fill the device
+    if platform != "cpu":
+        full = power_of_two(2**22, 256, 2**15)  # enough lanes to fill the device
+        return next((x for x in (max(full // 128, 32), full // 8) if x >= jobs), full)
     # A tile should stay in cache, where rows a large power of two apart would evict each other.
     width = power_of_two(2**15, 32, 512)
     return width + 32 if width >= 128 else width
@@ -115,53 +118,59 @@ class Instances(NamedTuple):
         return runs, finished.array, block
 
 
-def simulate(
-    instances: Instances, runs: int, first_run: Array, width: int, wanted: Array | None = None
-) -> Any:
-    """The final records of `runs` runs on each instance in turn, along one first axis.
+class Jobs(NamedTuple):
+    """A stretch of the list that has `each` runs on each instance in turn. All may be traced."""
 
-    With `wanted`, which may be traced, only that many are sure to be made.
-    """
-    jobs = instances.size * runs
-    end = jobs if wanted is None else wanted
+    each: Any
+    first: Any
+    count: Any
+
+    def at(self, places: Array, instances: int) -> tuple[Array, Array]:
+        """The instance of each job of the stretch, and its place among that instance's runs."""
+        index, run = jnp.divmod(self.first + places, self.each)
+        return jnp.minimum(index, instances - 1), run.astype(jnp.uint32)
+
+
+def simulate(instances: Instances, jobs: Jobs, room: int, first_run: Array, width: int) -> Any:
+    """The final record of each job, along a first axis of length `room`."""
+    end = jobs.count
 
     def load(job: Array) -> tuple[Instance, _Run]:
-        return instances.load(jnp.minimum(job // runs, instances.size - 1))
+        return instances.load(jobs.at(job, instances.size)[0])
 
     def until_some_finish(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         job, finished, lanes, next_job, records = carry
         tile, fresh = load(job)
-        numbers, busy = first_run + (job % runs).astype(jnp.uint32), job < end
+        numbers, busy = first_run + jobs.at(job, instances.size)[1], job < end
         lanes, finished = lax.while_loop(
             lambda carry: ~(carry[1] & busy).any(),
             lambda carry: instances.advance(tile, numbers, carry[0])[:2],
             (select(finished, fresh, lanes), jnp.zeros(width, bool)),
         )
         done = finished & busy
-        records = _saved(records, jnp.where(done, job, jobs), lanes.record)
+        records = _saved(records, jnp.where(done, job, room), lanes.record)
         taken = _running_count(done)
         job = jnp.where(done, next_job + taken - 1, job)
         return job, finished, lanes, next_job + taken[-1], records
 
     job = jnp.arange(width, dtype=jnp.int32)
     _, lanes = load(job)
-    start = job, jnp.zeros(width, bool), lanes, jnp.int32(width), _blank(lanes.record, jobs)
+    start = job, jnp.zeros(width, bool), lanes, jnp.int32(width), _blank(lanes.record, room)
     # Each finished job is replaced by one more, so `next_job` counts them.
     return lax.while_loop(lambda carry: carry[3] - width < end, until_some_finish, start)[-1]
 
 
 def simulate_in_step(
-    instances: Instances, runs: int, first_run: Array, width: int, wanted: Array | None = None
+    instances: Instances, jobs: Jobs, room: int, first_run: Array, width: int
 ) -> Any:
     """`simulate` for runs of one length. Lanes share the time, and all that depends on it alone."""
-    jobs = instances.size * runs
 
     def load(job: Array) -> tuple[Instance, _Run]:
-        return instances.load(jnp.minimum(job // runs, instances.size - 1))
+        return instances.load(jobs.at(job, instances.size)[0])
 
     def whole_tile(number: Array, records: Any) -> Any:
         job = number * width + jnp.arange(width, dtype=jnp.int32)
-        (tile, fresh), numbers = load(job), first_run + (job % runs).astype(jnp.uint32)
+        (tile, fresh), numbers = load(job), first_run + jobs.at(job, instances.size)[1]
 
         def block(carry: tuple[_Run, Array]) -> tuple[_Run, Array]:
             lanes, finished, _ = instances.advance(tile, numbers, carry[0])
@@ -171,8 +180,8 @@ def simulate_in_step(
         lanes, _ = lax.while_loop(lambda carry: ~carry[1], block, start)
         return _saved(records, job, lanes.record)
 
-    tiles = -(-(jobs if wanted is None else wanted) // width)
-    blank = _blank(load(jnp.zeros(width, jnp.int32))[1].record, jobs)
+    tiles = -(-jobs.count // width)
+    blank = _blank(load(jnp.zeros(width, jnp.int32))[1].record, room)
     return lax.fori_loop(jnp.int32(0), jnp.int32(tiles), whole_tile, blank)
 
 
@@ -185,9 +194,9 @@ def _running_count(flags: Array) -> Array:
     return (before + within).reshape(-1)[: len(flags)].astype(jnp.int32)
 
 
-def _blank(record: Any, jobs: int) -> Any:
+def _blank(record: Any, room: int) -> Any:
     return jax.tree.map(
-        lambda x: jnp.zeros((jobs, *x.array.shape[:-1]), x.array.dtype), record, is_leaf=is_lanes
+        lambda x: jnp.zeros((room, *x.array.shape[:-1]), x.array.dtype), record, is_leaf=is_lanes
     )
 
 

@@ -15,12 +15,13 @@ from jaxbandits.families.conformance import require_sound
 from jaxbandits.goals import Goal, log_inverse
 from jaxbandits.models.checks import AnyBandit, checked_with_goal
 from jaxbandits.numerics.ownership import holds_users_code
-from jaxbandits.numerics.pytrees import float_dtype, pytree, unstack
+from jaxbandits.numerics.pytrees import float_dtype, namespace, pytree, unstack
 from jaxbandits.rules.strategy import Strategy, as_strategy
 from jaxbandits.simulation.batch import (
     MOST_PULLS,
     Batch,
     checked_count,
+    in_pieces,
     require_intact,
     simulation,
     warn_of_derivatives,
@@ -67,6 +68,9 @@ class Task(NamedTuple):
     max_pulls: Array
     valid: Array
 
+    # Lanes idle while the last runs of a piece end, for as long as about four tiles take.
+    most_tiles = 128  # type: ignore[misc]
+
     @classmethod
     def checked(
         cls, algorithm: Any, bandit: Any, goal: Any, delta: Any, max_pulls: Any, **options: Any
@@ -82,9 +86,14 @@ class Task(NamedTuple):
         valid &= require_sound(bandit.problem.family, bandit.means)
         return cls(strategy, bandit, goal, level, max_pulls, valid)
 
-    def axes(self) -> Any:
-        """The `in_axes` over a stack."""
-        axes: list[Any] = [self.strategy.instance_axes(), 0, None, None, None, 0]
+    @property
+    def bytes_per_run(self) -> int:
+        return self.log_inverse_delta.size * (10 + 4 * self.bandit.problem.num_arms)
+
+    def axes(self, *varied: str) -> Any:
+        """The `in_axes` over a stack, along which the "strategy" and the "goal" may vary too."""
+        strategy = 0 if "strategy" in varied else self.strategy.instance_axes()
+        axes: list[Any] = [strategy, 0, 0 if "goal" in varied else None, None, None, 0]
         return type(self)(*axes)
 
     def instance(self, key: Any) -> Instance:
@@ -150,8 +159,9 @@ def identify(
     task = Task.checked(algorithm, bandit, goal, delta, max_pulls, **options)
     batch, valid = Batch.checked(key, task, runs, first_run, tile_width)
     task = warn_of_derivatives(task._replace(valid=task.valid & valid), "identify")
-    result = identification_runs(task, batch)
-    require_intact((result.stopping_time >= 0).all(), task.strategy.rule.name)
+    result = in_pieces(identification_runs, task, batch, "proven")
+    times = namespace(result).asarray(result.stopping_time)
+    require_intact(times.min() >= 0, task.strategy.rule.name)
     return result
 
 
@@ -159,7 +169,7 @@ def identify(
 def identification_runs(task: Task, batch: Batch) -> Runs:
     """`identify` on checked arguments."""
     strategy, bandit, goal, levels = task[:4]
-    delta_axis = len(bandit.batch_shape) + 1
+    delta_axis = len(batch.shape)
 
     def outcomes(levels: Array) -> Outcome:
         return batch.simulate(task._replace(log_inverse_delta=levels))
@@ -172,14 +182,17 @@ def identification_runs(task: Task, batch: Batch) -> Runs:
     else:
         outcome = outcomes(levels)
 
-    def summary(values: Array, outcome: Outcome) -> tuple[Array, ...]:
-        (answer, correct), stopped = task.judged(values, outcome.answer), outcome.status == STOPPED
+    def summary(values: Array, goal: Any, outcome: Outcome) -> tuple[Array, ...]:
+        answer, correct = task._replace(goal=goal).judged(values, outcome.answer)
+        stopped = outcome.status == STOPPED
         time = outcome.pulls.sum(dtype=jnp.int32)
         time, answer = (answer_unless_invalid(outcome.status != INVALID, x) for x in (time, answer))
         return time, answer, stopped & correct, stopped, outcome.pulls
 
-    summaries = jax.vmap(jax.vmap(summary, (None, 0)), (None, 0))
-    fields: Any = (jax.vmap(summaries) if bandit.batch_shape else summaries)(bandit.values, outcome)
+    axes: Any = (0, task.axes(*batch.varied).goal) if bandit.batch_shape else (None, None)
+    truth = unstack((bandit.values, goal), batch.owners(), axes)
+    in_a_row = jax.tree.map(lambda x: x.reshape(-1, *x.shape[delta_axis:]), outcome)
+    fields: Any = jax.vmap(jax.vmap(summary, (None, None, 0)), (*axes, 0))(*truth, in_a_row)
+    fields = [x.reshape(*batch.shape, *levels.shape, *x.shape[2:]) for x in fields]
     proven = is_proven(strategy, bandit, goal) & task.valid.all()
-    fields = [field if levels.ndim else field.squeeze(delta_axis) for field in fields]
     return Runs(*[*fields, proven])

@@ -24,6 +24,7 @@ from jaxbandits.rules.strategy import Strategy
 from jaxbandits.simulation.batch import (
     MOST_PULLS,
     Batch,
+    in_pieces,
     require_intact,
     simulation,
     warn_of_derivatives,
@@ -104,6 +105,8 @@ class RegretTask(NamedTuple):
     times: Array
     valid: Array
 
+    most_tiles = 16  # type: ignore[misc]
+
     @classmethod
     def checked(cls, algorithm: Any, bandit: Any, horizon: Any, times: Any) -> "RegretTask":
         if isinstance(algorithm, Strategy):
@@ -117,9 +120,13 @@ class RegretTask(NamedTuple):
         times = checked_times(horizon, times)
         return cls(rule, bandit, times, valid & require_sharp(given, None, times[-1]))
 
-    def axes(self) -> Any:
-        """The `in_axes` over a stack."""
-        axes: list[Any] = [self.rule.instance_axes(), 0, None, 0]
+    @property
+    def bytes_per_run(self) -> int:
+        return 4 * self.bandit.problem.num_arms + 8 * len(self.times)
+
+    def axes(self, *varied: str) -> Any:
+        """The `in_axes` over a stack, along which the "strategy" may vary too."""
+        axes: list[Any] = [0 if "strategy" in varied else self.rule.instance_axes(), 0, None, 0]
         return type(self)(*axes)
 
     def instance(self, key: Any) -> Instance:
@@ -167,18 +174,17 @@ def minimize_regret(
     task = RegretTask.checked(algorithm, bandit, horizon, times)
     batch, valid = Batch.checked(key, task, runs, first_run, tile_width)
     task = warn_of_derivatives(task._replace(valid=task.valid & valid), "minimize_regret")
-    curves, intact = regret_curves(task, batch)
-    require_intact(intact, task.rule.name)
+    curves = in_pieces(regret_curves, task, batch, "times")
+    if not is_traced(curves):
+        require_intact(not np.isnan(np.asarray(curves.regret)[..., -1]).any(), task.rule.name)
     return curves
 
 
 @simulation
-def regret_curves(task: RegretTask, batch: Batch) -> tuple[RegretCurves, Array]:
-    """`minimize_regret` on checked arguments, and whether every run could be made."""
+def regret_curves(task: RegretTask, batch: Batch) -> RegretCurves:
+    """`minimize_regret` on checked arguments."""
     regret, pulls, intact = batch.simulate(task, one_length=True)
-    return RegretCurves(
-        task.times, jnp.where(intact[..., None], regret, jnp.nan), pulls
-    ), intact.all()
+    return RegretCurves(task.times, jnp.where(intact[..., None], regret, jnp.nan), pulls)
 
 
 def checked_times(horizon: Any, times: Any) -> Any:

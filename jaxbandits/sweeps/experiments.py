@@ -90,7 +90,7 @@ class Regret:
         return RegretTask.checked(strategy.sampling, bandit, self.horizon, self.times)
 
     def simulate(self, task: RegretTask, batch: Batch, code: Any, name: str) -> Arrays:
-        curves, _ = regret_curves(task, batch, code=code)
+        curves = regret_curves(task, batch, code=code)
         arrays = {"regret": _wanted(curves.regret, batch), "pulls": _wanted(curves.pulls, batch)}
         require_intact(np.all(~np.isnan(arrays["regret"])), name)
         return arrays
@@ -135,7 +135,7 @@ def checked_experiment(
 
 
 def _wanted(array: Any, batch: Batch) -> np.ndarray:
-    return np.asarray(array)[: batch.wanted].copy()
+    return np.asarray(array)[: batch.jobs.count].copy()
 
 
 def own_precision(bandit: Any) -> Any:

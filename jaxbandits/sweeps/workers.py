@@ -90,7 +90,8 @@ def compute(job: Job) -> Done:
     with own_precision(cell.task.bandit), ON_VMAP(job.on_vmap), _least_busy_device() as device:
         key = jax.random.wrap_key_data(cell.stream.key_data, impl=cell.stream.generator)
         numbers: Any = np.uint32(cell.stream.number), np.uint32(job.runs.start)
-        batch = Batch(key, *numbers, job.capacity, job.width, np.int32(len(job.runs)))  # type: ignore[call-arg]
+        batch = Batch(key, *numbers, len(job.runs), (job.width, job.width))  # type: ignore[call-arg]
+        batch = batch.cut(job.capacity, 0, len(job.runs))
         arrays = cell.experiment.simulate(cell.task, batch, cell.code, f"{cell}: the rule")
     options = {"tile_width": job.width} | ({"plain_vmap": True} if job.on_vmap else {})
     return Done(arrays, _made_with(device) | options, time.perf_counter() - start)

@@ -87,11 +87,11 @@ class _Draws(NamedTuple):
 def _estimate(key: Array, task: Task, each: int, tile_width: int | None) -> list[float]:
     proposals = Proposals.of(task)
     random = generator(stream(key, "pilot"))
-    batch, _ = Batch.checked(key, task, each, 0, tile_width)
+    batch, _ = Batch.checked(key, task, each * _SIZE, 0, tile_width)
 
     def draw(mixture: np.ndarray, part: int) -> tuple[_Draws, np.ndarray]:
         numbers = np.arange(part * _SIZE, (part + 1) * _SIZE, dtype=np.uint32)
-        own = Batch(key, numbers, batch.first_run, each, batch.width)
+        own = Batch(key, numbers, batch.first_run, each, batch.widths)
         draws = jax.device_get(_draw(_TiltedTask(task, mixture), own))
         require_intact((draws.status != INVALID).all(), task.strategy.rule.name)
         pairs = zip(draws.pulls, draws.surpluses, strict=True)

@@ -125,7 +125,7 @@ def _tally(key: Array, task: Task, runs: int, tile_width: int | None) -> Tally:
     for first in range(0, runs, room):
         wanted = min(room, runs - first)
         batch, _ = Batch.checked(key, task, room, first, tile_width)
-        result = identification_runs(task, dataclasses.replace(batch, wanted=np.int32(wanted)))
+        result = identification_runs(task, batch.cut(room, 0, wanted))
         sums += _sums(task, result, np.s_[:wanted])
     return Tally(*sums[:, None])
 

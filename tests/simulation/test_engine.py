@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from compilation import counted
 from jax.extend.core import subjaxprs
 from scipy import stats
 
 import jaxbandits as jb
+from jaxbandits.simulation.engine import tile_width_for
 
 KEY, HARD, GOAL = jax.random.key(0), jb.instances.hard(), jb.Best(0.05)
 OPTIONS = {"delta": 0.1, "runs": 100, "threshold": jb.thresholds.LogLog(), "tile_width": 16}
@@ -60,6 +62,31 @@ def test_new_numbers_do_not_recompile(caplog):
         identify(jax.random.PRNGKey(1), rule, other, jb.Best(1), threshold=threshold)
         identify(delta=1e-3, max_pulls=1e3, first_run=np.int64(5))
     assert "identification_runs" not in caplog.text
+
+
+def coins_regret(**changes):
+    coins = jb.Bandit(jb.Bernoulli(), [[0.5, 0.4, 0.6], [0.2, 0.3, 0.1], [0.9, 0.5, 0.8]])
+    return jb.minimize_regret(KEY, jb.UCB1(), coins, horizon=40, **{"tile_width": 8} | changes)
+
+
+@pytest.mark.parametrize(("simulate", "most"), [(identify, 5000), (coins_regret, 150)])
+def test_runs_and_cores_change_no_run_and_compile_nothing(simulate, most, monkeypatch):
+    # A traced call is made whole, by a program of its own. The most runs take several pieces.
+    whole = np.asarray(jax.jit(lambda: simulate(runs=most))().pulls)
+    simulate(runs=2)
+    with counted() as compilations:
+        for cores, runs in [(1, 1), (1, most), (2, most), (3, 37), (7, most - 1)]:
+            monkeypatch.setattr("jaxbandits.numerics.cores.usable_cores", lambda x=cores: x)
+            pulls = simulate(runs=runs).pulls
+            assert isinstance(pulls, jax.Array)
+            np.testing.assert_array_equal(np.asarray(pulls), whole[..., :runs, :], strict=True)
+    assert not compilations
+
+
+def test_only_an_accelerators_tiles_follow_the_work():
+    for platform, widths in ("cpu", [544] * 5), ("gpu", [256, 256, 4096, 32_768, 32_768]):
+        work = 8, 256, 257, 4097, 10**9
+        assert [tile_width_for(HARD.problem, None, platform, jobs) for jobs in work] == widths
 
 
 def test_runs_that_are_cut_off_say_so():

@@ -93,7 +93,7 @@ from jaxbandits.sweeps import experiments
 used, simulate = set(), experiments.regret_curves
 def watched(*arguments, **named):
     result = simulate(*arguments, **named)
-    used.update(result[0].regret.devices())
+    used.update(result.regret.devices())
     return result
 experiments.regret_curves = watched
 regret(runs=500, store={str(tmp_path)!r})

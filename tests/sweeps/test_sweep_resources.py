@@ -46,7 +46,7 @@ def test_a_dozen_kept_programs_serve_a_sweep_of_many_sizes(monkeypatch):
     compiled, chunks = functools.lru_cache(12)(lambda arms: None), []
 
     def simulate(self, task, batch, *_):
-        arms, runs = task.bandit.num_arms, int(batch.wanted)
+        arms, runs = task.bandit.num_arms, int(batch.jobs.count)
         compiled(arms)
         chunks.append(arms)
         return {"regret": np.zeros((runs, 3)), "pulls": np.ones((runs, arms), np.int32)}
