@@ -3,6 +3,7 @@
 import time
 
 import jax
+from scipy.io import netcdf_file
 
 import jaxbandits as jb
 from jaxbandits.sweeps.store import Store
@@ -47,8 +48,11 @@ def chunks(store):
 
 def stored_runs(store):
     """How many runs have been computed into a store, counting any that were computed twice."""
-    ends = [path.name.split("-")[:2] for path in chunks(store)]
-    return sum(int(stop) - int(start) for start, stop in ends)
+    total = 0
+    for path in chunks(store):
+        with netcdf_file(path, mmap=False) as chunk:
+            total += chunk.dimensions.get("cell", 1) * chunk.dimensions["run"]
+    return total
 
 
 def contents(folder):

@@ -95,10 +95,15 @@ def too_coarse(dtype: Any) -> str:
 
 def needs_float64(subject: Any, goal: Any, pulls: Any = None) -> bool:
     """For concrete input, outside any trace. What is invalid is left to the caller's checks."""
+    return bool(np.any(which_need_float64(subject, goal, pulls)))
+
+
+def which_need_float64(subject: Any, goal: Any, pulls: Any = None) -> Any:
+    """A flag for each instance, or one for all."""
     if float_dtype(subject) == np.float64:
         return False
     try:
-        return bool(np.any(blur(subject, goal, pulls) > _WIDEN))
+        return np.asarray(blur(subject, goal, pulls)) > _WIDEN
     except (ValueError, TypeError, AttributeError):
         return False
 

@@ -1,26 +1,29 @@
 """A sweep's arguments, checked and laid out as cells."""
 
+import contextlib
 import hashlib
 import itertools
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxbandits.allocation.precision import needs_float64
+from jaxbandits.allocation.precision import which_need_float64
 from jaxbandits.goals import require_goal
 from jaxbandits.models.checks import AnyBandit, checked_bandit
 from jaxbandits.numerics.checks import blaming, whole_number
 from jaxbandits.numerics.fingerprints import Fingerprint
 from jaxbandits.numerics.pytrees import float_dtype, given_dtype, is_traced, unstack
+from jaxbandits.rules.rule import as_rule
 from jaxbandits.simulation.batch import checked_key
 from jaxbandits.sweeps.description import describe, digest
 from jaxbandits.sweeps.experiments import Experiment, own_precision
 from jaxbandits.sweeps.grid import at_point, checked_grid, find_targets
 from jaxbandits.sweeps.layout import Layout
 from jaxbandits.sweeps.limits import require_memory, require_within_limits
+from jaxbandits.sweeps.shelves import Shelf, form_of, members, shelved, stacked
 from jaxbandits.sweeps.traces import Programs, Tracer
 
 
@@ -29,12 +32,11 @@ class Stream(NamedTuple):
 
     key_data: Any
     generator: str
-    number: int
+    number: Any
 
     @classmethod
-    def of(cls, key: Any, name: str) -> "Stream":
-        """A name that is a number gets the streams of that place in a stack."""
-        data, generator = np.asarray(jax.random.key_data(key)), str(jax.random.key_impl(key))
+    def of(cls, data: np.ndarray, generator: str, name: str) -> "Stream":
+        """From a key. A name that is a number gets the streams of that place in a stack."""
         if re.fullmatch("0|[1-9][0-9]{0,8}", name):
             return cls(data, generator, int(name))
         # The number alone has 32 bits, which two names in 10,000 would share too often.
@@ -49,9 +51,23 @@ class Cell(NamedTuple):
     task: Any
     stream: Stream
     code: Fingerprint | None  # of the user's own code in the task
+    form: int  # the same for tasks that differ only in their numbers
+    varied: tuple[str, ...]  # the parts of the task in which the grid changes numbers
+    proven: bool
 
-    def __str__(self) -> str:
-        return _in_words(self.labels)
+
+def joined(cells: list[Cell], size: int) -> Cell:
+    """Cells of one algorithm and form as a stack of `size`, with copies of the last to fill it.
+
+    The axes of the grid say which parts of the task get a place for each cell. The cells at hand
+    must not, since what lanes share can round differently.
+    """
+    first = cells[0]
+    fields = [first.experiment.fields.get(x, x) for x in ("bandit", "valid", *first.varied)]
+    parts = {x: stacked([getattr(cell.task, x) for cell in cells], size) for x in fields}
+    data, numbers = stacked([(cell.stream.key_data, cell.stream.number) for cell in cells], size)
+    stream = Stream(data, first.stream.generator, numbers)
+    return first._replace(task=first.task._replace(**parts), stream=stream)
 
 
 class CheckedSweep(NamedTuple):
@@ -82,12 +98,18 @@ class CheckedSweep(NamedTuple):
             with blaming(f"algorithm {name!r}"):
                 strategies[name] = experiment.strategy(algorithm)
         targets = find_targets(grid, strategies, goal)
-        bandits, unrounded, dtype = _single_instances(instances)
+        is_one = isinstance(instances, AnyBandit)
+        given = {"": instances} if is_one else _named("instances", instances)
+        dtype = float_dtype(list(given.values()))
+        bandits, shelves = shelved(given, dtype)
+        sizes: dict[str, int] = {}
+        for names, bandit in shelves:
+            sizes |= dict.fromkeys(names, bandit.problem.num_arms)
         settings = experiment.settings()
         layout = Layout(
             algorithms=list(strategies),
             instances=list(bandits),
-            num_arms=[bandit.problem.num_arms for bandit in bandits.values()],
+            num_arms=[sizes[name] for name in bandits],
             grid=grid,
             goal_axes=[
                 x for x, (part, _) in next(iter(targets.values())).items() if part == "goal"
@@ -104,53 +126,97 @@ class CheckedSweep(NamedTuple):
 
         settings |= {"key": key, "precision": dtype.name, "grid": sorted(grid)}
         configuration = describe({"settings": settings, "instances": bandits})
-        pulls = settings.get("max_pulls", settings.get("horizon"))
-        streams = {name: Stream.of(key, name) for name in bandits}
-        found: dict[str, Cell] = {}
-        order, tracer = [], Tracer()
-        for algorithm, instance, *point in itertools.product(*layout.axes.values()):
-            values = {x: v for x, v in zip(grid, point, strict=True) if x in targets[algorithm]}
-            labels = {"algorithm": algorithm, "instance": instance, **values}
-            order.append(place := digest(describe(labels)))
-            if place not in found:
-                with blaming(_in_words(labels)):
-                    fields = {targets[algorithm][axis]: value for axis, value in values.items()}
-                    strategy, own_goal = at_point(strategies[algorithm], goal, fields)
-                    bandit, _ = checked_bandit(unrounded[instance], dtype)
-                    if needs_float64(unrounded[instance], own_goal, pulls):
-                        bandit, _ = checked_bandit(unrounded[instance], np.float64)
-                    with own_precision(bandit):
-                        task = jax.device_get(experiment.task(strategy, bandit, own_goal))
-                        code = tracer.trace(algorithm, place, task)
-                found[place] = Cell(place, labels, experiment, task, streams[instance], code)
+        source = np.asarray(jax.random.key_data(key)), str(jax.random.key_impl(key))
+        streams = {name: Stream.of(*source, name) for name in bandits}
+        found: dict[Any, Cell] = {}
+        forms: dict[Any, int] = {}
+        tracer = Tracer()
+        for algorithm, own in targets.items():
+            numeric = {part for axis, (part, _) in own.items() if type(grid[axis][0]) is not str}
+            varied = tuple(sorted({x if x == "goal" else "strategy" for x in numeric}))
+            for shelf, *point in itertools.product(shelves, *(grid[axis] for axis in own)):
+                values = dict(zip(own, point, strict=True))
+                labels = {x: {"algorithm": algorithm, "instance": x, **values} for x in shelf.names}
+                with blaming(in_words(labels[shelf.names[0]])):
+                    fields = {own[axis]: value for axis, value in values.items()}
+                    question = experiment, *at_point(strategies[algorithm], goal, fields), dtype
+                for tasks in _checked_tasks(shelf, labels, *question):
+                    places = (digest(describe(labels[name])) for name in tasks)
+                    name, first = next(iter(tasks.items()))
+                    with blaming(in_words(labels[name])), own_precision(first.bandit):
+                        code = tracer.trace(algorithm, places, first)
+                    common = code, forms.setdefault(form_of(first), len(forms)), varied
+                    proofs = experiment.proven(list(tasks.values()))
+                    for (name, task), proven in zip(tasks.items(), proofs, strict=True):
+                        parts = "", labels[name], experiment, task, streams[name]
+                        found[algorithm, name, *point] = Cell(*parts, *common, proven)
 
         # One at a time, so that an algorithm's description does not depend on the others.
         described = {name: describe(x) for name, x in strategies.items()}
         configuration["algorithms"] = recall(described, tracer.programs)
-        named = {place: _named_cell(cell, configuration) for place, cell in found.items()}
-        layout = layout._replace(top=_longest_answer(found.values()))
-        layout.cells.extend(named[place].name for place in order)
+        typical = {cell.form: cell for cell in found.values()}
+        wide = {form: given_dtype(cell.task.bandit) != dtype for form, cell in typical.items()}
+        named = {place: _named_cell(x, configuration, wide[x.form]) for place, x in found.items()}
+        layout = layout._replace(top=_longest_answer(found.values(), typical))
+        for algorithm, instance, *point in itertools.product(*layout.axes.values()):
+            point = [x for axis, x in zip(grid, point, strict=True) if axis in targets[algorithm]]
+            layout.cells.append(named[algorithm, instance, *point].name)
         return cls(configuration, layout, {x.name: x for x in named.values()}, tracer.programs)
 
 
-def _longest_answer(cells: Iterable[Cell]) -> int | None:
+def _checked_tasks(shelf: Shelf, labels: dict[str, Any], *question: Any) -> list[dict[str, Any]]:
+    """The task of each instance by name, in groups of one form."""
+    bandits = [shelf.bandit]
+    if shelf.bandit.batch_shape:
+        # If the stack fails, its members are tried in turn, so that the error names one.
+        with contextlib.suppress(ValueError, TypeError, OverflowError):
+            return list(_tasks(shelf, *question))
+        bandits = list(members(shelf.bandit))
+    found: list[dict[str, Any]] = []
+    for name, bandit in zip(shelf.names, bandits, strict=True):
+        with blaming(in_words(labels[name])):
+            found += _tasks(Shelf([name], bandit), *question)
+    return found
+
+
+def _tasks(
+    shelf: Shelf, experiment: Experiment, strategy: Any, goal: Any, dtype: Any
+) -> Iterator[dict[str, Any]]:
+    as_rule(strategy.sampling).require_stack(())
+    is_stack, names = bool(shelf.bandit.batch_shape), np.array(shelf.names, object)
+    wide = which_need_float64(shelf.bandit, goal, experiment.most_pulls) | np.zeros(
+        len(names), bool
+    )
+    for chosen, precision in (~wide, dtype), (wide, np.float64):
+        if chosen.any():
+            bandit = unstack(shelf.bandit, chosen) if is_stack else shelf.bandit
+            bandit, _ = checked_bandit(bandit, precision)
+            with own_precision(bandit):
+                task = jax.device_get(experiment.task(strategy, bandit, goal))
+            own = task.bandit, task.valid
+            parts = zip(names[chosen], members(own) if is_stack else [own], strict=True)
+            yield {name: task._replace(bandit=x, valid=valid) for name, (x, valid) in parts}
+
+
+def _longest_answer(cells: Iterable[Cell], typical: dict[int, Cell]) -> int | None:
     """Zeros pad the shorter ones, and would pass for arms unless the instance told the length."""
-    lengths = {(x.labels["instance"], x.experiment.answer_length(x.task)) for x in cells}
+    known = {form: cell.experiment.answer_length(cell.task) for form, cell in typical.items()}
+    lengths = {(cell.labels["instance"], known[cell.form]) for cell in cells}
     if len(dict(lengths)) < len(lengths):
         raise ValueError("the grid changes the length of an answer; make a sweep for each length")
     return max(length for _, length in lengths) or None
 
 
-def _named_cell(cell: Cell, configuration: dict[str, Any]) -> Cell:
+def _named_cell(cell: Cell, configuration: dict[str, Any], widened: bool) -> Cell:
     parts = [describe(cell.labels), configuration["settings"]]
     parts += [configuration[f"{axis}s"][cell.labels[axis]] for axis in ("algorithm", "instance")]
-    if jax.tree.leaves(cell.task.bandit)[0].dtype != configuration["settings"]["precision"]:
+    if widened:
         # So that runs made in float64 are never pooled with runs of the rounded instance.
         parts.append(describe(cell.task.bandit))
     return cell._replace(name=digest(parts))
 
 
-def _in_words(labels: Mapping[str, Any]) -> str:
+def in_words(labels: Mapping[str, Any]) -> str:
     return ", ".join(f"{axis} {label!r}" for axis, label in labels.items())
 
 
@@ -163,29 +229,3 @@ def _named(what: str, given: Any) -> Mapping[str, Any]:
         if not isinstance(name, str) or not name or re.search("[\0\ud800-\udfff]", name):
             raise ValueError(f"the names of {what} must be text, got {name!r:.60}")
     return given
-
-
-def _single_instances(instances: Any) -> tuple[dict[str, Any], dict[str, Any], np.dtype]:
-    """Each instance by name, as a store describes it and before any rounding; and their precision.
-
-    A stack's members are numbered.
-    """
-    given = {"": instances} if isinstance(instances, AnyBandit) else _named("instances", instances)
-    dtype = float_dtype(list(given.values()))
-    bandits: dict[str, Any] = {}
-    unrounded: dict[str, Any] = {}
-    for name, bandit in given.items():
-        with blaming(_in_words({"instance": name or "0"})):
-            checked = checked_bandit(bandit, dtype)[0]
-        members = {name or "0": (bandit, bandit)}
-        if checked.batch_shape:
-            both = checked, checked_bandit(bandit, np.result_type(dtype, given_dtype(bandit)))[0]
-            members = {
-                f"{name}[{index}]" if name else str(index): unstack(both, index)
-                for index in range(checked.batch_shape[0])
-            }
-        for repeated in members.keys() & bandits.keys():
-            raise ValueError(f"two instances are named {repeated!r}, counting members of stacks")
-        for member, pair in members.items():
-            bandits[member], unrounded[member] = pair
-    return bandits, unrounded, dtype

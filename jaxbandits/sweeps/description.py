@@ -33,6 +33,20 @@ def describe(value: Any) -> Any:
     return _Describer().value(value)
 
 
+def listed(stack: np.ndarray) -> Any:
+    """The rows of an array, in a form that is described alike and far sooner."""
+    if stack.dtype.kind != "f" or stack[0].size > _MOST_LISTED or not (abs(stack) < 2**53).all():
+        return stack
+    numbers, whole = stack.astype(object), stack == np.rint(stack)
+    numbers[whole] = stack[whole].astype(np.int64).astype(object)
+    return list(map(_Described, numbers.tolist()))
+
+
+@dataclasses.dataclass(slots=True)
+class _Described:
+    description: Any
+
+
 def without_code(description: Any) -> Any:
     """What is left of a description when the text of users' own code is set aside."""
     if isinstance(description, dict):
@@ -74,6 +88,10 @@ class _Describer:
         self.seen: dict[int, Any] = {}  # holding the objects keeps their ids from being reused
 
     def value(self, value: Any) -> Any:
+        if type(value) is _Described:
+            return value.description
+        if type(value) is str:
+            return value
         if isinstance(value, np.ndarray | np.generic | jax.Array):
             return self.array(value)
         if value is None or isinstance(value, str | int):

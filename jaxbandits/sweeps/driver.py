@@ -1,22 +1,25 @@
 """Running a study, from its arguments to its dataset."""
 
+import collections
+import math
 import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from jax import Array
 
 from jaxbandits.goals import Goal
 from jaxbandits.models.checks import AnyBandit
 from jaxbandits.simulation.engine import tile_width_for
-from jaxbandits.sweeps.cells import CheckedSweep
-from jaxbandits.sweeps.experiments import checked_experiment, own_precision
+from jaxbandits.sweeps.cells import Cell, CheckedSweep
+from jaxbandits.sweeps.experiments import checked_experiment
 from jaxbandits.sweeps.layout import Chunk, Results
 from jaxbandits.sweeps.limits import require_disk, require_memory
 from jaxbandits.sweeps.manifest import DECISIVE, Manifest, require_no_mixing
-from jaxbandits.sweeps.schedule import Backlog, work_through
+from jaxbandits.sweeps.schedule import backlogs_of, work_through
 from jaxbandits.sweeps.store import Store
-from jaxbandits.sweeps.workers import DaskPool, Done, Job, LocalPool, Pool
+from jaxbandits.sweeps.workers import DaskPool, Done, LocalPool, Pool
 
 if TYPE_CHECKING:
     from xarray import Dataset
@@ -122,12 +125,16 @@ def _complete(
 ) -> Results:
     """The stored runs, and the others once they are computed."""
     layout, cells = study.layout, study.cells
-    widths = {
-        cell.labels["instance"]: tile_width_for(cell.task.bandit.problem, tile_width, pool.platform)
-        for cell in cells.values()
-    }
+
+    def width_for(cell: Cell, jobs: float) -> int:
+        return tile_width_for(cell.task.bandit.problem, tile_width, pool.platform, jobs)
+
+    full = {form: width_for(x, math.inf) for form, x in {x.form: x for x in cells.values()}.items()}
+    widths = {cell.labels["instance"]: full[cell.form] for cell in cells.values()}
+    cores = 1
     if isinstance(pool, LocalPool) and pool.platform == "cpu":
-        require_memory(layout, lanes=pool.size() * max(widths.values()))
+        cores = pool.size()
+        require_memory(layout, lanes=cores * max(widths.values()))
 
     def manifest(made_with: dict[str, Any]) -> Manifest:
         versions = {name: [value] for name, value in made_with.items()}
@@ -137,41 +144,47 @@ def _complete(
     if store:
         _resume(study, store, results, planned, allow_mixed)
     missing = results.missing()
+    constants = _hardness(study, results.hardness, cores)
 
-    backlogs = []
-    subjects = {
-        x: tuple(cells[x].labels[y] for y in ("instance", *layout.goal_axes)) for x in cells
-    }
-    constants = {subjects[name]: constant for name, constant in results.hardness.items()}
-    for name, gaps in missing.items():
-        cell = cells[name]
-        if subjects[name] not in constants:
-            with own_precision(cell.task.bandit):
-                constants[subjects[name]] = cell.experiment.hardness(cell.task)
-        pulls = cell.experiment.likely_pulls(cell.task, constants[subjects[name]])
-        width = widths[cell.labels["instance"]]
-        backlogs.append(Backlog(cell, gaps, width, layout.bytes_per_run, pulls))
-
-    def keep(job: Job, done: Done) -> None:
-        name = job.cell.name
+    def keep(kept: list[Cell], runs: range, done: Done) -> None:
         # Workers need not be alike.
         if any(done.made_with[field] != pool.made_with[field] for field in DECISIVE):
             actual = manifest(done.made_with)
             require_no_mixing([] if allow_mixed else planned.mismatches(actual))
             if store:
                 store.register(actual, allow_mixed=allow_mixed)
-        chunk = Chunk(name, job.runs, done.arrays, constants[subjects[name]], done.made_with)
+        names, made_with = [x.name for x in kept], done.made_with
+        made_with = made_with | {"tile_width": widths[kept[0].labels["instance"]]}
+        arrays = done.arrays | (
+            {"proven": np.array([x.proven for x in kept])} if layout.delta else {}
+        )
+        chunk = Chunk(names, runs, arrays, np.array([constants[x] for x in names]), made_with)
         if store:
-            store.add(chunk, layout, job.cell.labels)
+            store.add(chunk, layout, [x.labels for x in kept])
         results.add(chunk)
 
-    if backlogs:
+    if missing:
+        work = [(cells[name], gaps, constants[name]) for name, gaps in missing.items()]
+        sizes = collections.Counter(cell.form for cell in cells.values())
+        backlogs = backlogs_of(work, full, lambda x: width_for(x, sizes[x.form] * layout.runs))
         work_through(backlogs, pool, keep, progress)
     # A chunk may claim a proof that has since been withdrawn.
-    for name, places in results.places.items():
-        cell = cells[name]
-        results.proven[tuple(zip(*places, strict=True))] &= cell.experiment.proven(cell.task)
+    results.proven &= np.reshape([cells[x].proven for x in layout.cells], results.proven.shape)
     return results
+
+
+def _hardness(study: CheckedSweep, known: dict[str, float], cores: int) -> dict[str, float]:
+    """Each cell's constant, which is solved once for an instance and a goal, unless it is known."""
+    axes = "instance", *study.layout.goal_axes
+    subjects = {name: tuple(x.labels[axis] for axis in axes) for name, x in study.cells.items()}
+    constants = {subjects[name]: constant for name, constant in known.items()}
+    alike = collections.defaultdict(list)
+    for subject, name in {x: name for name, x in subjects.items() if x not in constants}.items():
+        alike[study.cells[name].form, subject[1:]].append(study.cells[name])
+    for cells in alike.values():
+        found = cells[0].experiment.hardness([cell.task for cell in cells], cores)
+        constants.update(zip((subjects[cell.name] for cell in cells), found.tolist(), strict=True))
+    return {name: constants[subject] for name, subject in subjects.items()}
 
 
 def _resume(

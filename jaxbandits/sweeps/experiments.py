@@ -1,24 +1,27 @@
 """The two things that a sweep can measure, behind one interface."""
 
 import dataclasses
-import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
 
 from jaxbandits.allocation.arguments import answer_form
+from jaxbandits.allocation.precision import which_need_float64
 from jaxbandits.allocation.times import characteristic_time
 from jaxbandits.bounds import lai_robbins_constant
 from jaxbandits.goals import log_inverse
 from jaxbandits.numerics.checks import whole_number
+from jaxbandits.numerics.cores import on_cores
 from jaxbandits.rules.strategy import Strategy, as_strategy
-from jaxbandits.simulation.batch import MOST_PULLS, Batch, require_intact
+from jaxbandits.simulation.batch import MOST_PULLS, Batch
 from jaxbandits.simulation.identification import Task, identification_runs
 from jaxbandits.simulation.regret import RegretTask, checked_times, regret_curves
 from jaxbandits.stopping.proofs import is_proven
+from jaxbandits.sweeps.shelves import stacked
 
-# The arrays of some runs, with axes ([delta,] run, ...).
+# The arrays of some runs, with axes (cell, [delta,] run, ...).
 Arrays = dict[str, np.ndarray]
 
 
@@ -29,9 +32,13 @@ class Identification:
     max_pulls: int
     options: dict[str, Any]
 
-    # The fewest tiles that make an efficient chunk, and the most in one. Lanes idle while a
-    # chunk's last runs end, for as long as about four tiles take.
-    tiles = 32, 128
+    # The fewest tiles that make an efficient chunk, given the lanes that idle at its end.
+    efficient_tiles = 32
+    fields: ClassVar[dict[str, str]] = {}  # the parts that its task knows by another name
+
+    @property
+    def most_pulls(self) -> int:
+        return self.max_pulls
 
     def settings(self) -> dict[str, Any]:
         return {"goal": self.goal, "delta": self.delta, "max_pulls": self.max_pulls}
@@ -42,27 +49,31 @@ class Identification:
     def task(self, strategy: Strategy, bandit: Any, goal: Any) -> Task:
         return Task.checked(strategy, bandit, goal, self.delta, self.max_pulls)
 
-    def simulate(self, task: Task, batch: Batch, code: Any, name: str) -> Arrays:
-        """The runs that the batch wants. One that could not be made is an error."""
+    def simulate(self, task: Task, batch: Batch, code: Any) -> tuple[Arrays, Any]:
+        """The runs of a piece, and for each cell whether all of its runs could be made."""
         fields = vars(identification_runs(task, batch, code=code))
-        proven = np.asarray(fields.pop("proven"))
-        arrays = {field: _wanted(array, batch).swapaxes(0, 1) for field, array in fields.items()}
-        require_intact(np.all(arrays["stopping_time"] >= 0), name)
+        arrays = {x: _wanted(fields[x], batch).swapaxes(1, 2) for x in fields if x != "proven"}
         answer = arrays["answer"].astype(np.int32)
-        answer = answer.reshape(*answer.shape[:2], -1) if answer.ndim > 2 else answer
-        return arrays | {"answer": answer, "proven": proven}
+        answer = answer.reshape(*answer.shape[:3], -1) if answer.ndim > 3 else answer
+        return arrays | {"answer": answer}, (arrays["stopping_time"] >= 0).all((1, 2))
 
-    def hardness(self, task: Task) -> float:
-        """The constant of the asymptotic lower bound, or NaN where none is known."""
-        known = task.goal.has_exact_time
-        return float(characteristic_time(task.bandit, task.goal)) if known else math.nan
+    def hardness(self, tasks: list[Task], cores: int) -> np.ndarray:
+        """The constants of the asymptotic lower bound for one goal, or NaN where none is known."""
+        goal = tasks[0].goal
+        if not goal.has_exact_time:
+            return np.full(len(tasks), np.nan)
+        return _in_stacks(lambda stack: characteristic_time(stack, goal), tasks, goal, cores)
 
-    def likely_pulls(self, task: Task, hardness: float) -> float:
+    def likely_pulls(self, hardness: Any) -> Any:
         """A rough length of a run."""
-        return float(np.fmin(self.max_pulls, 4 * hardness * task.log_inverse_delta.max() + 1))
+        return np.fmin(self.max_pulls, 1 - 4 * hardness * np.log(min(self.delta)))
 
-    def proven(self, task: Task) -> bool:
-        return bool(is_proven(task.strategy, task.bandit, task.goal))
+    def proven(self, tasks: list[Task]) -> list[bool]:
+        """For tasks that differ only in the numbers of their bandits."""
+        flags = (is_proven(task.strategy, task.bandit, task.goal) for task in tasks)
+        # A plain flag was found without looking at any number.
+        first = next(flags)
+        return [first] * len(tasks) if type(first) is bool else [*map(bool, (first, *flags))]
 
     def answer_length(self, task: Task) -> int:
         """The entries of an answer, or 0 if it is a single number."""
@@ -76,7 +87,12 @@ class Regret:
     times: Any
 
     goal = None
-    tiles = 1, 16  # all runs end together, so no lane idles
+    efficient_tiles = 1  # all runs end together, so no lane idles
+    fields: ClassVar[dict[str, str]] = {"strategy": "rule"}
+
+    @property
+    def most_pulls(self) -> int:
+        return self.horizon
 
     def settings(self) -> dict[str, Any]:
         return {"horizon": self.horizon, "times": self.times}
@@ -89,21 +105,21 @@ class Regret:
     def task(self, strategy: Strategy, bandit: Any, goal: None) -> RegretTask:
         return RegretTask.checked(strategy.sampling, bandit, self.horizon, self.times)
 
-    def simulate(self, task: RegretTask, batch: Batch, code: Any, name: str) -> Arrays:
+    def simulate(self, task: RegretTask, batch: Batch, code: Any) -> tuple[Arrays, Any]:
         curves = regret_curves(task, batch, code=code)
         arrays = {"regret": _wanted(curves.regret, batch), "pulls": _wanted(curves.pulls, batch)}
-        require_intact(np.all(~np.isnan(arrays["regret"])), name)
-        return arrays
+        return arrays, ~np.isnan(arrays["regret"]).any((1, 2))
 
-    def hardness(self, task: RegretTask) -> float:
-        known = task.bandit.has_independent_arms
-        return float(lai_robbins_constant(task.bandit)) if known else math.nan
+    def hardness(self, tasks: list[RegretTask], cores: int) -> np.ndarray:
+        if not tasks[0].bandit.has_independent_arms:
+            return np.full(len(tasks), np.nan)
+        return _in_stacks(lai_robbins_constant, tasks, None, cores)
 
-    def likely_pulls(self, task: RegretTask, hardness: float) -> float:
-        return float(self.horizon)
+    def likely_pulls(self, hardness: Any) -> Any:
+        return np.full(np.shape(hardness), float(self.horizon))
 
-    def proven(self, task: RegretTask) -> bool:
-        return False
+    def proven(self, tasks: list[RegretTask]) -> list[bool]:
+        return [False] * len(tasks)
 
     def answer_length(self, task: RegretTask) -> int:
         return 0
@@ -135,7 +151,30 @@ def checked_experiment(
 
 
 def _wanted(array: Any, batch: Batch) -> np.ndarray:
-    return np.asarray(array)[: batch.jobs.count].copy()
+    """With axes (cell, run, ...)."""
+    each, _, count = batch.jobs
+    return np.asarray(array)[:count].reshape(-1, each, *array.shape[1:]).copy()
+
+
+def _in_stacks(
+    function: Callable[[Any], Any], tasks: list[Any], goal: Any, cores: int
+) -> np.ndarray:
+    """`function` of each bandit, in stacks whose size and precision no companion can change."""
+    bandits = [task.bandit for task in tasks]
+    size = min(max(2**11 // bandits[0].problem.step_size, 1), 128)
+    found = np.empty(len(bandits))
+
+    def solve(places: np.ndarray) -> None:
+        stack = stacked([bandits[place] for place in places], size)
+        found[places] = np.asarray(function(stack))[: len(places)]
+
+    with own_precision(bandits[0]):
+        wide = which_need_float64(stacked(bandits), goal) | np.zeros(len(bandits), bool)
+        for places in np.flatnonzero(~wide), np.flatnonzero(wide):
+            pieces = [places[start : start + size] for start in range(0, len(places), size)]
+            on_cores(solve, pieces[:1], 1)  # which compiles
+            on_cores(solve, pieces[1:], cores)
+    return found
 
 
 def own_precision(bandit: Any) -> Any:

@@ -26,12 +26,12 @@ _REGRET = {"regret": (("time",), None), "pulls": (("arm",), "int32")}
 
 
 class Chunk(NamedTuple):
-    """Consecutive runs of one cell."""
+    """The same consecutive runs of some cells."""
 
-    cell: str
+    cells: list[str]
     runs: range
     arrays: Arrays
-    hardness: float
+    hardness: np.ndarray  # of each cell
     made_with: dict[str, Any]
 
 
@@ -116,17 +116,24 @@ class Results:
         }
 
     def add(self, chunk: Chunk) -> None:
+        """Takes what it has a place for."""
         runs = range(chunk.runs.start, min(chunk.runs.stop, self.layout.runs))
+        known = {row: cell for row, cell in enumerate(chunk.cells) if cell in self.places}
+        if not known:
+            return
+        rows, *places = np.array([(row, *x) for row in known for x in self.places[known[row]]]).T
         deltas = (slice(None),) if self.layout.delta else ()
-        for place in self.places[chunk.cell]:
-            for name, array in self.arrays.items():
-                part = chunk.arrays[name][(*deltas, slice(len(runs)))]
-                onward = array[(*place, *deltas, slice(runs.start, None))]
-                onward[tuple(map(slice, part.shape))] = part
-            self.tile_widths[self.layout.instances[place[1]]].add(chunk.made_with["tile_width"])
-            self.proven[place] = chunk.arrays.get("proven", False)
-        self.filled[chunk.cell].append(runs)
-        self.hardness[chunk.cell] = chunk.hardness
+        for name, array in self.arrays.items():
+            part = chunk.arrays[name][(rows, *deltas, slice(len(runs)))]
+            later = map(slice, part.shape[2 + len(deltas) :])
+            array[(*places, *deltas, slice(runs.start, runs.stop), *later)] = part
+        if self.layout.delta:
+            self.proven[tuple(places)] = chunk.arrays["proven"][rows]
+        for instance in set(places[1].tolist()):
+            self.tile_widths[self.layout.instances[instance]].add(chunk.made_with["tile_width"])
+        for row, cell in known.items():
+            self.filled[cell].append(runs)
+            self.hardness[cell] = float(chunk.hardness[row])
         for name, value in chunk.made_with.items():
             self.made_with[name].add(value)
 

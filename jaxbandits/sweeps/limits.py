@@ -53,6 +53,6 @@ def require_memory(layout: Layout, lanes: int = 0) -> None:
 
 def require_disk(layout: Layout, missing: list[int], folder: Path) -> None:
     """For the runs that each cell is `missing`, and the gathered copy of all results."""
-    needed = sum(_BYTES_PER_CELL + runs * (layout.bytes_per_run + 4) for runs in missing)
+    needed = len(missing) * _BYTES_PER_CELL + sum(missing) * (layout.bytes_per_run + 4)
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     _refuse(layout, needed + layout.nbytes, shutil.disk_usage(existing).free, "disk")

@@ -12,7 +12,7 @@ from jaxbandits.sweeps.description import differences, digest, without_code
 from jaxbandits.sweeps.layout import Layout
 from jaxbandits.sweeps.traces import Programs
 
-FORMAT = 1
+FORMAT = 2
 # Results differ unless these agree. So must the tile width, which is each instance's own.
 DECISIVE = ("jax_version", "device", "random_streams")
 
@@ -36,9 +36,9 @@ class Manifest(NamedTuple):
         )
 
     @classmethod
-    def read(cls, path: Path) -> "Manifest":
+    def read(cls, text: bytes, path: Path) -> "Manifest":
         try:
-            content = json.loads(path.read_bytes())
+            content = json.loads(text)
             version, checksum = content["format"], content.pop("checksum", None)
         except (ValueError, TypeError, KeyError):
             version = checksum = content = None

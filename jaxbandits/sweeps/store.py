@@ -38,12 +38,15 @@ class Store:
             raise ValueError(f"store must be a folder on a mounted disk, got {folder!r}")
         self.folder = Path(folder).expanduser()
         self.damaged: list[Path] = []
+        self.known: dict[bytes, Manifest] = {}  # the last seen, since a large one is slow to check
 
     def manifest(self) -> Manifest | None:
         """None for a store that is yet to be made."""
         names = os.listdir(self.folder) if self.folder.exists() else []
         if _MANIFEST in names:
-            return Manifest.read(self.folder / _MANIFEST)
+            text = (path := self.folder / _MANIFEST).read_bytes()
+            self.known = {text: self.known.get(text) or Manifest.read(text, path)}
+            return self.known[text]
         others = {name for name in names if not name.startswith(".")} - {_LOCK, _UNFINISHED}
         if others not in (set(), {_CHUNKS}, {_CHUNKS, _GATHERED}):
             raise ValueError(f"{self.folder} holds other files, and is not the store of a sweep")
@@ -51,8 +54,9 @@ class Store:
 
     def fill(self, results: Results) -> None:
         """Adds the sound chunks that the results have a place for."""
-        for cell in results.filled:
-            for path in sorted((self.folder / _CHUNKS / cell).glob("*.nc")):
+        wanted = {chunk_files.PACKED, *results.filled}
+        for folder in sorted(x for x in (self.folder / _CHUNKS).glob("*") if x.name in wanted):
+            for path in sorted(folder.glob("*.nc")):
                 runs = chunk_files.runs_in(path)
                 if runs is None or runs.start >= results.layout.runs:
                     continue
@@ -82,14 +86,14 @@ class Store:
         stored, manifest = merged()
         if stored != manifest:  # so that a finished store opens on a disk that is read-only
             with self._writing():
-                self._put(self.folder / _MANIFEST, merged()[1].to_bytes())
+                self._declare(merged()[1])
 
-    def add(self, chunk: Chunk, layout: Layout, labels: dict[str, Any]) -> None:
+    def add(self, chunk: Chunk, layout: Layout, labels: list[dict[str, Any]]) -> None:
         name, content = chunk_files.encode(chunk, layout, labels)
         with self._writing():
             while self.damaged:
                 self.damaged.pop().unlink(missing_ok=True)
-            self._put(self.folder / _CHUNKS / chunk.cell / name, content)
+            self._put(self.folder / _CHUNKS / name, content)
 
     def gather(self, data: "Dataset", layout: Layout) -> None:
         """Keeps a copy of the finished study that xarray opens in one call."""
@@ -113,7 +117,7 @@ class Store:
                 if target.exists():
                     target.rename(stale)
                 fresh.rename(target)
-                self._put(self.folder / _MANIFEST, manifest.to_bytes())
+                self._declare(manifest)
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
@@ -134,6 +138,10 @@ class Store:
                 f"cannot write to the store {self.folder}: {error.strerror}. "
                 "Finished chunks are kept, and the same call will resume",
             ) from error
+
+    def _declare(self, manifest: Manifest) -> None:
+        self._put(self.folder / _MANIFEST, text := manifest.to_bytes())
+        self.known = {text: manifest}
 
     def _temporary(self) -> Path:
         return self.folder / _UNFINISHED / uuid.uuid4().hex

@@ -1,13 +1,14 @@
 """What users' code in a study computes, so that a store can tell a change that its text hides."""
 
+from collections.abc import Iterable
 from importlib import metadata
 from typing import Any
 
 import jax
-import numpy as np
 
 from jaxbandits.numerics.fingerprints import Fingerprint, fingerprint
 from jaxbandits.numerics.ownership import holds_users_code
+from jaxbandits.sweeps.shelves import form_of
 
 # For each algorithm, a digest of each cell's program, under the versions that traced it.
 Programs = dict[str, dict[str, str]]
@@ -21,16 +22,16 @@ class Tracer:
         self.traced: dict[Any, Fingerprint] = {}
         self.versions = f"jax {jax.__version__}, jaxbandits {metadata.version('jaxbandits')}"
 
-    def trace(self, algorithm: str, cell: str, task: Any) -> Fingerprint | None:
+    def trace(self, algorithm: str, cells: Iterable[str], task: Any) -> Fingerprint | None:
         if not holds_users_code(task):
             return None
-        leaves, structure = jax.tree.flatten(task)
-        form = algorithm, structure, tuple((np.shape(x), np.asarray(x).dtype) for x in leaves)
+        form = algorithm, form_of(task)
         if form not in self.traced:
             self.traced[form] = fingerprint(type(task).rehearse, task)
         code = self.traced[form]
         if code.complete:
-            self.programs.setdefault(algorithm, {})[f"{cell}, {self.versions}"] = code.digest
+            digests = {f"{cell}, {self.versions}": code.digest for cell in cells}
+            self.programs.setdefault(algorithm, {}).update(digests)
         return code
 
 

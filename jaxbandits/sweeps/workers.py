@@ -23,9 +23,9 @@ from jaxbandits.numerics.checks import whole_number
 from jaxbandits.numerics.cores import as_worker, usable_cores
 from jaxbandits.numerics.lanes import ON_VMAP
 from jaxbandits.numerics.ownership import parts_of
-from jaxbandits.simulation.batch import Batch
+from jaxbandits.simulation.batch import Batch, require_intact
 from jaxbandits.simulation.engine import RANDOM_STREAMS
-from jaxbandits.sweeps.cells import Cell
+from jaxbandits.sweeps.cells import Cell, in_words
 from jaxbandits.sweeps.experiments import Arrays, own_precision
 
 # How long a cluster may have no workers, and none on their way.
@@ -33,9 +33,10 @@ _MOST_DESERTED_SECONDS = 600.0
 
 
 class Job(NamedTuple):
-    cell: Cell
+    cell: Cell  # one, or several `joined`
+    labels: list[dict[str, Any]]  # of each
     runs: range
-    capacity: int  # the runs that the compiled program has room for
+    room: int  # the runs that the compiled program has room for
     width: int
     on_vmap: bool
 
@@ -89,11 +90,13 @@ def compute(job: Job) -> Done:
     cell, start = job.cell, time.perf_counter()
     with own_precision(cell.task.bandit), ON_VMAP(job.on_vmap), _least_busy_device() as device:
         key = jax.random.wrap_key_data(cell.stream.key_data, impl=cell.stream.generator)
-        numbers: Any = np.uint32(cell.stream.number), np.uint32(job.runs.start)
-        batch = Batch(key, *numbers, len(job.runs), (job.width, job.width))  # type: ignore[call-arg]
-        batch = batch.cut(job.capacity, 0, len(job.runs))
-        arrays = cell.experiment.simulate(cell.task, batch, cell.code, f"{cell}: the rule")
-    options = {"tile_width": job.width} | ({"plain_vmap": True} if job.on_vmap else {})
+        numbers: Any = np.uint32(cell.stream.number), np.uint32(job.runs.start), len(job.runs)
+        varied = cell.varied if key.ndim else ()
+        batch = Batch(key, *numbers, widths=(job.width, job.width), varied=varied)  # type: ignore[misc]
+        piece = batch.cut(job.room, 0, len(job.labels) * len(job.runs))
+        arrays, intact = cell.experiment.simulate(cell.task, piece, cell.code)
+    require_intact(intact.all(), f"{in_words(job.labels[intact.argmin()])}: the rule")
+    options = {"plain_vmap": True} if job.on_vmap else {}
     return Done(arrays, _made_with(device) | options, time.perf_counter() - start)
 
 

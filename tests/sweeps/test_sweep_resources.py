@@ -46,14 +46,17 @@ def test_a_dozen_kept_programs_serve_a_sweep_of_many_sizes(monkeypatch):
     compiled, chunks = functools.lru_cache(12)(lambda arms: None), []
 
     def simulate(self, task, batch, *_):
-        arms, runs = task.bandit.num_arms, int(batch.jobs.count)
-        compiled(arms)
+        arms, (runs, _, count) = task.bandit.num_arms, batch.jobs
+        compiled((arms, batch.key.ndim))
         chunks.append(arms)
-        return {"regret": np.zeros((runs, 3)), "pulls": np.ones((runs, arms), np.int32)}
+        shape = count // runs, runs
+        arrays = {"regret": np.zeros((*shape, 3)), "pulls": np.ones((*shape, arms), np.int32)}
+        return arrays, np.ones(shape[0], bool)
 
     monkeypatch.setattr(experiments.Regret, "simulate", simulate)
-    monkeypatch.setattr(experiments.Regret, "hardness", lambda self, task: 1.0)
+    monkeypatch.setattr(experiments.Regret, "hardness", lambda self, tasks, _: np.ones(len(tasks)))
     instances = {str(k): jb.Bandit(jb.Gaussian(), np.arange(k)) for k in range(2, 87)}
     data = regret(instances=instances, grid={"alpha": [1, 2]}, runs=400, workers=1)
-    assert compiled.cache_info().misses == 85 and (data.pulls.sum("arm") == data.num_arms).all()
-    assert chunks[:26] == [*np.repeat(range(2, 14), 2), 2, 2]
+    assert compiled.cache_info().misses == 2 * 85
+    assert (data.pulls.sum("arm") == data.num_arms).all()
+    assert chunks[:19] == [*np.repeat(range(2, 8), 3), 2]

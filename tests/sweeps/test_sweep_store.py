@@ -28,7 +28,7 @@ def test_a_store_gives_the_same_results_and_opens_with_xarray_alone(study, tmp_p
         assert_identical(other, data)
     assert contents(tmp_path) == before
     opened = xarray.load_dataset(tmp_path / "results.zarr")
-    assert_identical(opened, data.assign_attrs(format=1))
+    assert_identical(opened, data.assign_attrs(format=2))
     assert all(opened[name].dtype == data[name].dtype for name in data)
 
 
@@ -145,7 +145,7 @@ def test_a_manifest_that_is_damaged_or_newer_is_refused(store):
     for changed, message in [
         (text[:-5], "damaged"),
         (text.replace('["plain", "careful"]', '["careful", "plain"]'), "damaged"),
-        (json.dumps({"format": 2}), "format 2; upgrade"),
+        (json.dumps({"format": 3}), "format 3; upgrade"),
     ]:
         path.write_text(changed)
         with pytest.raises(ValueError, match=message):

@@ -54,7 +54,9 @@ def test_every_point_of_a_grid_is_what_identify_gives():
             point = data.sel(algorithm="a", instance="0", scale=scale, epsilon=epsilon)
             goal = jb.Best(epsilon)
             assert_same_runs(point, jb.identify(KEY, uniform(scale), THREE, goal, **options))
-            assert point.characteristic_time == jb.characteristic_time(THREE, goal)
+            # A stack is solved with other rounding than one instance.
+            time = jb.characteristic_time(THREE, goal)
+            np.testing.assert_allclose(point.characteristic_time, time, rtol=1e-13)
 
 
 @pytest.mark.slow
@@ -90,7 +92,7 @@ def test_instances_differ_in_size_and_keep_their_streams():
 
 
 def test_names_that_share_a_number_do_not_share_a_stream():
-    streams = [Stream.of(KEY, name) for name in COLLIDING]
+    streams = [Stream.of(np.zeros(2, np.uint32), "threefry2x32", name) for name in COLLIDING]
     assert streams[0].number == streams[1].number
     data = regret(instances=dict.fromkeys(COLLIDING, THREE))
     assert (data.pulls.isel(instance=0) != data.pulls.isel(instance=1)).any()
