@@ -68,9 +68,6 @@ class Task(NamedTuple):
     max_pulls: Array
     valid: Array
 
-    # Lanes idle while the last runs of a piece end, for as long as about four tiles take.
-    most_tiles = 128  # type: ignore[misc]
-
     @classmethod
     def checked(
         cls, algorithm: Any, bandit: Any, goal: Any, delta: Any, max_pulls: Any, **options: Any
@@ -85,6 +82,11 @@ class Task(NamedTuple):
         valid = valid & suits & possible & bounded & require_sharp(*given, max_pulls)
         valid &= require_sound(bandit.problem.family, bandit.means)
         return cls(strategy, bandit, goal, level, max_pulls, valid)
+
+    @property
+    def most_tiles(self) -> int:
+        """In a piece. Lanes idle while its last runs end, for as long as about four tiles take."""
+        return 128
 
     @property
     def bytes_per_run(self) -> int:
@@ -192,7 +194,9 @@ def identification_runs(task: Task, batch: Batch) -> Runs:
     axes: Any = (0, task.axes(*batch.varied).goal) if bandit.batch_shape else (None, None)
     truth = unstack((bandit.values, goal), batch.owners(), axes)
     in_a_row = jax.tree.map(lambda x: x.reshape(-1, *x.shape[delta_axis:]), outcome)
-    fields: Any = jax.vmap(jax.vmap(summary, (None, None, 0)), (*axes, 0))(*truth, in_a_row)
-    fields = [x.reshape(*batch.shape, *levels.shape, *x.shape[2:]) for x in fields]
+    summaries: Any = jax.vmap(jax.vmap(summary, (None, None, 0)), (*axes, 0))
+    fields = [
+        x.reshape(*batch.shape, *levels.shape, *x.shape[2:]) for x in summaries(*truth, in_a_row)
+    ]
     proven = is_proven(strategy, bandit, goal) & task.valid.all()
     return Runs(*[*fields, proven])

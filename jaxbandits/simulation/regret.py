@@ -105,8 +105,6 @@ class RegretTask(NamedTuple):
     times: Array
     valid: Array
 
-    most_tiles = 16  # type: ignore[misc]
-
     @classmethod
     def checked(cls, algorithm: Any, bandit: Any, horizon: Any, times: Any) -> "RegretTask":
         if isinstance(algorithm, Strategy):
@@ -119,6 +117,10 @@ class RegretTask(NamedTuple):
         rule.require_stack(bandit.batch_shape)
         times = checked_times(horizon, times)
         return cls(rule, bandit, times, valid & require_sharp(given, None, times[-1]))
+
+    @property
+    def most_tiles(self) -> int:
+        return 16
 
     @property
     def bytes_per_run(self) -> int:

@@ -32,6 +32,7 @@ def stacked(trees: Sequence[Any], size: int | None = None) -> Any:
 
 
 def members(stack: Any, rows: Callable[[Any], Any] = iter) -> Iterator[Any]:
+    structure: Any
     leaves, structure = jax.tree.flatten(stack)
     return map(structure.unflatten, zip(*map(rows, leaves), strict=True))
 
@@ -42,7 +43,8 @@ def shelved(given: Mapping[str, Any], dtype: Any) -> tuple[dict[str, Any], list[
     A stack's members are numbered.
     """
     bandits: dict[str, Any] = {}
-    shelves, singles = [], collections.defaultdict(dict)
+    singles: dict[Any, dict[str, Any]] = collections.defaultdict(dict)
+    shelves = []
     for name, bandit in given.items():
         with blaming(f"instance {name or '0'!r}"):
             checked = unrounded = checked_bandit(bandit, dtype)[0]
