@@ -98,6 +98,7 @@ def argmax(scores: Array, key: Array, *, salt: int = 0) -> Array:
     return seeded_argmax(scores, scramble(first) + second + np.uint32(salt * 0x632BE5AB % 2**32))
 
 
+@jax.jit  # one trace, so that the batching can tell when two parts of a step ask the same
 def seeded_argmax(scores: Array, seed: Array) -> Array:
     """`argmax` with one word of random bits in place of a key."""
     size = len(scores)
