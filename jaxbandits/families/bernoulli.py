@@ -10,6 +10,7 @@ from jaxbandits.families.swaps import Interval, Side, Swap
 from jaxbandits.families.tilts import BernoulliTilts
 from jaxbandits.numerics import quantiles, random
 from jaxbandits.numerics.cubics import mirrored_ramp_root
+from jaxbandits.numerics.elementary import expm1
 from jaxbandits.numerics.entropy import relative_entropy
 from jaxbandits.numerics.entropy_inverse import binary_decay
 from jaxbandits.numerics.gamma import beta
@@ -41,7 +42,7 @@ class Bernoulli(ClosedForm):
 
     def _invert(self, p: Array, level: Array, upward: bool) -> Array:
         if upward:
-            return p - (1 - p) * jnp.expm1(-binary_decay(p, 1 - p, level))
+            return p - (1 - p) * expm1(-binary_decay(p, 1 - p, level))
         return p * jnp.exp(-binary_decay(1 - p, p, level))
 
     def _swap(self, falling: Side, rising: Side, epsilon: Array) -> Swap:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandits.numerics.elementary import expm1, log1p
 from jaxbandits.numerics.roots import householder_step
 
 
@@ -21,9 +22,9 @@ def binary_decay(p: Array, complement: Array, level: Array) -> Array:
     level = jnp.clip(level, 0, 1000 * complement)
 
     def step(y: Array) -> Array:
-        rise = -complement * jnp.expm1(-y)
+        rise = -complement * expm1(-y)
         q = p + rise
-        excess = complement * y - p * jnp.log1p(rise / p) - level
+        excess = complement * y - p * log1p(rise / p) - level
         per_rise = excess / rise
         second = per_rise * (p / rise) * (complement - rise)
         return householder_step(per_rise * q, second, -second * per_rise * (2 - q))
@@ -50,7 +51,7 @@ def decay(level: Array) -> Array:
     level = jnp.clip(level, 0, 1000)
 
     def step(y: Array) -> Array:
-        slope = -jnp.expm1(-y)
+        slope = -expm1(-y)
         newton_step = (y - slope - level) / slope
         second = newton_step * (1 - slope) / slope
         return householder_step(newton_step, second, -second * newton_step)

@@ -1,7 +1,5 @@
 """Exact Gamma and Beta variates that stay cheap, and accurate in float32, when batched."""
 
-import itertools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,22 +8,16 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbandits.numerics import random
+from jaxbandits.numerics.elementary import fitted, log, polynomial
 from jaxbandits.numerics.lanes import settle
 from jaxbandits.numerics.random import Words
 
 # Rejected draws are retried one at a time within groups of this size.
 _GROUP = 16
 
-
-def _fitted(function: Callable[[Any], Any], degree: int, *interval: float) -> list[float]:
-    series = np.polynomial.Chebyshev.interpolate(function, degree, interval)
-    return np.real(series.convert(kind=np.polynomial.Polynomial).coef).tolist()
-
-
 # Each is within 1e-7 of its function. XLA would compute a sine one number at a time.
-_SINE = _fitted(lambda square: np.pi * np.sinc(np.sqrt(square)), 4, 0, 0.25)
-_COSINE = _fitted(lambda square: np.cos(np.pi * np.sqrt(square)), 4, 0, 0.25)
-_LOG = _fitted(lambda x: np.log1p(x) / x, 8, -0.25, 0.5)
+_SINE = fitted(lambda square: np.pi * np.sinc(np.sqrt(square)), 4, 0, 0.25)
+_COSINE = fitted(lambda square: np.cos(np.pi * np.sqrt(square)), 4, 0, 0.25)
 
 
 def gamma(key: Words, shapes: Array) -> Array:
@@ -86,7 +78,7 @@ def _attempt(
         # A shape of 1 is rejected most often, but it is the exponential law and needs no test.
         # The spare uniform serves the first draw only.
         exponential = (shape == 1) & (place == 0)
-        logarithm = _log(jnp.where(exponential, spare, 1 + y))
+        logarithm = log(jnp.where(exponential, spare, 1 + y))
         # Their test is ln u < 3 centre (ln(1 + y) − y + y²/2 − y³/3), which cancels for small y.
         series = -(y**4) * (1 / 4 - y * (1 / 5 - y * (1 / 6 - y * (1 / 7 - y * (1 / 8)))))
         direct = logarithm - y * (1 - y * (1 / 2 - y * (1 / 3)))
@@ -95,30 +87,12 @@ def _attempt(
         )
         outside |= (y <= -1) & ~exponential
         draws.append(jnp.where(exponential, -logarithm, centre * (1 + y) ** 3))
-    return draws, outside | (_log(test) > log_chance)
+    return draws, outside | (log(test) > log_chance)
 
 
 def _normal_pair(radial: Array, angular: Array) -> tuple[Array, Array]:
     """Two independent normals from two uniforms, by Box and Muller's transform."""
     centred = angular - 0.5
-    sine, cosine = centred * _evaluate(_SINE, centred**2), _evaluate(_COSINE, centred**2)
-    radius = jnp.sqrt(-2 * _log(radial))
+    sine, cosine = centred * polynomial(_SINE, centred**2), polynomial(_COSINE, centred**2)
+    radius = jnp.sqrt(-2 * log(radial))
     return radius * (2 * sine * cosine), radius * (1 - 2 * sine**2)
-
-
-def _log(x: Array) -> Array:
-    """ln x for a positive, finite and normal x. The other cases double the cost of `jnp.log`."""
-    if x.dtype != jnp.float32:
-        return jnp.log(x)
-    least = np.float32(0.75).view(np.int32)
-    bits = lax.bitcast_convert_type(x, jnp.int32) - least
-    excess = lax.bitcast_convert_type((bits & (2**23 - 1)) + least, x.dtype) - 1
-    return (bits >> 23).astype(x.dtype) * math.log(2) + excess * _evaluate(_LOG, excess)
-
-
-def _evaluate(coefficients: Sequence[Any], x: Array) -> Array:
-    """A polynomial by Estrin's scheme, whose steps need not wait for each other as Horner's do."""
-    if len(coefficients) == 1:
-        return coefficients[0]
-    pairs = itertools.zip_longest(coefficients[::2], coefficients[1::2])
-    return _evaluate([low if high is None else low + high * x for low, high in pairs], x * x)
