@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from jaxbandits.numerics.lanes import over_lanes, rarely, settle
+from jaxbandits.numerics.lanes import first_success, over_lanes, rarely, settle
 from jaxbandits.numerics.lanes.values import Lanes, is_lanes
 
 WIDTH = 8
@@ -92,7 +92,7 @@ def test_factorising_on_every_core_at_once_does_not_hang():
 import os, jax, numpy as np
 from concurrent.futures import ThreadPoolExecutor
 from jaxbandits.numerics.lanes.values import Lanes
-from jaxbandits.numerics.lanes import over_lanes
+from jaxbandits.numerics.lanes import first_success, over_lanes
 
 def repeated(x):
     return jax.lax.fori_loop(0, 5, lambda _, x: x / jax.numpy.linalg.svdvals(x)[0], x)
@@ -103,3 +103,19 @@ with ThreadPoolExecutor(os.cpu_count()) as pool:
         assert abs(np.linalg.norm(result, 2, (0, 1)) - 1).max() < 1e-5
 """
     assert subprocess.run([sys.executable, "-c", script], timeout=300).returncode == 0
+
+
+@pytest.mark.parametrize("width", [1, 7, 200])
+def test_each_lane_gets_its_own_first_success(width):
+    rng = np.random.default_rng(width)
+    results = np.where(rng.random((30, width)) < rng.random(width) ** 3, 0, -9)
+    results = np.maximum(results + rng.integers(5, size=results.shape), -1).astype(np.int32)
+    wanted = np.arange(width) % 9 != 4
+
+    def first(results, wanted):
+        return first_success(lambda number: results[number], 25, 5, wanted)
+
+    expected = [next((x for x in column[:25] if x >= 0), -1) for column in results.T]
+    shared = jax.jit(over_lanes(first, width))(Lanes(results), Lanes(wanted)).array
+    np.testing.assert_array_equal(shared, np.where(wanted, expected, -1))
+    np.testing.assert_array_equal(shared, jax.vmap(first, -1)(results, wanted))

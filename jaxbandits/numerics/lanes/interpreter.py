@@ -19,12 +19,14 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn, Literal, primitives
 
+from jaxbandits.numerics.lanes.attempts import FAILED, share_attempts
 from jaxbandits.numerics.lanes.rules import apply
 from jaxbandits.numerics.lanes.values import Lanes, is_lanes, spread, unwrap
 from jaxbandits.numerics.platforms import for_each_platform, on_cpu
 
 _CALLED_PROGRAM = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
 _RARE, _SETTLES = "needed_by_few_lanes", "harmless_once_settled"
+_ATTEMPTS = "independent_attempts"
 
 
 def interpret(program: Any, inputs: list[Any], width: int) -> list[Any]:
@@ -158,6 +160,9 @@ def _while(equation: JaxprEqn, operands: list[Any], width: int) -> list[Any]:
     middle = equation.params["cond_nconsts"]
     end = middle + equation.params["body_nconsts"]
     test_fixed, body_fixed, carry = operands[:middle], operands[middle:end], operands[end:]
+    if _is_marked(test, _ATTEMPTS) and test.jaxpr.outvars[0].aval.ndim == 0:
+        step_with = functools.partial(_specialise, body, width=width)
+        return share_attempts(_specialise(test, [], width), step_with, body_fixed, carry, width)
     flags = _varying_carry(body, body_fixed, carry, [])
     (diverges,) = _varying_outputs(test, [*map(is_lanes, test_fixed), *flags])
     # A loop that has been through `vmap` tests each member of its batch apart.
@@ -234,6 +239,25 @@ def settle(unsettled: Callable[[Any], Array], step: Callable[[Any], Any], start:
     Lanes that are done then need no shielding from the steps that the others take.
     """
     return lax.while_loop(lambda carry: _marked(unsettled, _SETTLES)(carry), step, start)
+
+
+def first_success(attempt: Callable[[Array], Array], count: int, size: int, wanted: Array) -> Array:
+    """The first of `attempt(0)` to `attempt(count − 1)` that is not −1. Else, or if unwanted, −1.
+
+    Results are whole numbers below `size`. Lanes that are done make attempts for the others.
+    """
+
+    def step(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        number, result = carry[0], attempt(carry[0])
+        ranked = jnp.where((result < 0) | (number >= count), FAILED, number * size + result)
+        return number + 1, jnp.minimum(carry[1], ranked)
+
+    if count * size >= FAILED:
+        raise ValueError(f"{count} attempts with {size:,} results each are too many to number")
+    goes_on = _marked(lambda carry: (carry[1] == FAILED) & (carry[0] < count), _ATTEMPTS)
+    start = jnp.int32(0), jnp.where(wanted, FAILED, jnp.int32(0))
+    found = lax.while_loop(lambda carry: goes_on(carry), step, start)[1]
+    return jnp.where(wanted & (found < FAILED), lax.rem(found, jnp.int32(size)), -1)
 
 
 def one_at_a_time(function: Callable[..., Any]) -> Callable[..., Any]:

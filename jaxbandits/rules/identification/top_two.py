@@ -11,6 +11,7 @@ from jaxbandits.allocation.paths import path_for
 from jaxbandits.allocation.paths.swaps import swaps_against
 from jaxbandits.numerics import random
 from jaxbandits.numerics.checks import Valid, require, require_choice, require_number
+from jaxbandits.numerics.lanes import first_success
 from jaxbandits.numerics.pytrees import Numeric, is_traced, option, pytree, static
 from jaxbandits.rules.parts.costs import piece_costs
 from jaxbandits.rules.parts.tracking import force_exploration
@@ -51,17 +52,16 @@ def _penalised(state: State, key: Array, leaders: Array, inside: Array, costs: A
 
 def _redrawn(state: State, key: Array, leaders: Array, inside: Array, costs: Array) -> Array:
     """The weakest leader and strongest rival in the first draw where the rival wins by ε."""
-    otherwise = _cheapest(state, key, leaders, inside, costs)
 
-    def redraw(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        draws = _draws(state, key, carry[0])
+    def redraw(number: Array) -> Array:
+        draws = _draws(state, key, number + 1)
         theirs = jnp.where(inside, -jnp.inf, draws)
-        wins = theirs.max() > draws[leaders].min() + state.goal.epsilon
-        pair = (draws[leaders].argmin() * state.num_arms + theirs.argmax()).astype(jnp.int32)
-        return carry[0] + 1, wins, jnp.where(wins, pair, otherwise)
+        ours = draws[leaders] if len(leaders) > 1 else draws[leaders[0]][None]
+        pair = (ours.argmin() * state.num_arms + theirs.argmax()).astype(jnp.int32)
+        return jnp.where(theirs.max() > ours.min() + state.goal.epsilon, pair, -1)
 
-    start = jnp.int32(1), (state.pulls == 0).any(), otherwise
-    return jax.lax.while_loop(lambda c: ~c[1] & (c[0] <= _MOST_REDRAWS), redraw, start)[2]
+    pair = first_success(redraw, _MOST_REDRAWS, costs.size, (state.pulls > 0).all())
+    return jnp.where(pair < 0, _cheapest(state, key, leaders, inside, costs), pair)
 
 
 _VARIANTS = {
