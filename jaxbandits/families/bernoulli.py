@@ -77,6 +77,10 @@ class Bernoulli(ClosedForm):
             *_shapes(pulls, totals), jnp.broadcast_to(tail, pulls.shape)
         )
 
+    def quantile_range(self, tail: Array, pulls: Array, totals: Array) -> tuple[Array, Array]:
+        """Cheap bounds on an increasing function of `posterior_quantile`."""
+        return quantiles.beta_log_odds_range(*_shapes(pulls, totals), tail)
+
 
 def _shapes(pulls: Array, totals: Array) -> tuple[Array, Array]:
     return 1 + totals, 1 + jnp.maximum(pulls - totals, 0)

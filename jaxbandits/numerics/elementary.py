@@ -1,7 +1,7 @@
 """Logarithms and exponentials from multiplications and additions, for the innermost loops.
 
 In float32 they are within a few roundings, at a third of the cost of XLA's, which divide and
-provide for every special case. Other types get XLA's. Their derivatives are not to be used.
+provide for every special case. Other types get XLA's. `log` has no derivative.
 """
 
 import itertools
@@ -54,10 +54,10 @@ def log1p(x: Array) -> Array:
 
 
 def expm1(x: Array) -> Array:
-    """exp(x) − 1 for x below 88. Above 1 the relative error is that of rounding x."""
+    """exp(x) − 1 for x up to 87, where it stops. Above 1 the error is that of rounding x."""
     if x.dtype != jnp.float32:
         return jnp.expm1(x)
-    x = jnp.where(x < -80, -80, x)
+    x = jnp.where(x < -87, -87, jnp.where(x > 87, 87, x))
     exponent = jnp.floor(x * (1 / math.log(2)) + 0.5)
     rest, scale = x - exponent * math.log(2), _power_of_two(exponent.astype(jnp.int32))
     return scale * (rest * polynomial(_EXP, rest)) + (scale - 1)

@@ -62,7 +62,7 @@ def decay(level: Array) -> Array:
 def _positive(value: Array) -> Array:
     """Raises 0 to a number so small that it changes nothing, but whose fractions are not 0."""
     limits = jnp.finfo(value.dtype)
-    return jnp.maximum(value, limits.tiny / limits.eps)
+    return jnp.where(value < limits.tiny / limits.eps, limits.tiny / limits.eps, value)
 
 
 def _start(scale: Array | float, level: Array, skew: Array | float) -> Array:

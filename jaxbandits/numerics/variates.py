@@ -2,11 +2,11 @@
 
 import math
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandits.numerics import random
+from jaxbandits.numerics.elementary import log, log1p
 from jaxbandits.numerics.entropy import relative_entropy
 from jaxbandits.numerics.random import Words
 
@@ -62,7 +62,10 @@ def _poisson_log_mass(count: Array, mean: Array) -> Array:
 
 def stirling_error(x: Array) -> Array:
     """ln Γ(x) less Stirling's formula (x − 1/2) ln x − x + ln(2π)/2, with no cancellation."""
-    small, r = jnp.minimum(x, 12), 1 / x**2
-    direct = jax.lax.lgamma(small) - (small - 0.5) * jnp.log(small) + small
-    series = (1 / 12 - r * (1 / 360 - r * (1 / 1260 - r * (1 / 1680 - r / 1188)))) / x
-    return jnp.where(x < 12, direct - math.log(2 * math.pi) / 2, series)
+    # The series needs a large x, and Γ(x + 12) = Γ(x) x (x + 1) ... (x + 11).
+    small, inverse = jnp.minimum(x, 12), 1 / jnp.where(x < 12, x + 12, x)
+    rising = math.prod([(small + i) * inverse for i in range(12)])
+    shift = (small - 0.5) * log1p(12 / small) - 12 - log(rising)
+    r = inverse**2
+    series = (1 / 12 - r * (1 / 360 - r * (1 / 1260 - r * (1 / 1680 - r / 1188)))) * inverse
+    return series + jnp.where(x < 12, shift, 0)

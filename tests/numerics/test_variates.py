@@ -8,9 +8,9 @@ import mpmath
 import numpy as np
 import pytest
 from jax.extend.random import threefry_2x32
-from scipy import stats
+from scipy import special, stats
 
-from jaxbandits.numerics import quantiles, random, variates
+from jaxbandits.numerics import elementary, quantiles, random, variates
 from jaxbandits.numerics.gamma import beta, gamma
 from jaxbandits.numerics.lanes import over_lanes
 from jaxbandits.numerics.lanes.values import Lanes
@@ -138,3 +138,35 @@ def test_gamma_quantiles(precision, upper):
     for case in np.flatnonzero((shape > 1e6) & (tail < 1e-3) & (not upper)):
         expected[case] = exact_lower_quantile(shape[case], tail[case], expected[case])
     np.testing.assert_allclose(found, expected, rtol=TOLERANCE[precision])
+
+
+def test_bounds_on_beta_quantiles_hold_and_are_close(precision):
+    shapes = [*range(1, 13), 20, 50, 200, 1e3, 1e4, 1e5, 1e7]
+    tails = [1 / 2, 1 / 3, 1 / 5, 0.05, 1e-2, 1e-3, 1e-5, 1e-9]
+    grid = np.array(list(itertools.product(shapes, shapes, tails)), precision).T
+    a, b, tail = grid.astype(float)
+    low, high = jax.jit(quantiles.beta_log_odds_range)(*grid)
+    at_low, at_high = (stats.beta.cdf(special.expit(-np.float64(x)), b, a) for x in (low, high))
+    assert (at_low >= tail).all() and (at_high <= tail).all()
+    gaps = (high - low) / np.sqrt(1 / a + 1 / b)
+    assert np.quantile(gaps[tail < 0.02], 0.9) < 1e-3
+
+
+@pytest.mark.parametrize("name", ["log", "log1p", "expm1"])
+def test_elementary_functions_are_within_a_few_roundings(name):
+    sizes = np.geomspace(1e-30, 1e30, 20_001)
+    points = {
+        "log": [sizes, np.linspace(0.5, 2, 5000)],
+        "log1p": [sizes, -sizes[sizes < 1], sizes[(sizes > 1e-7) & (sizes < 1)] - 1],
+        "expm1": [-sizes, np.linspace(-3, 1, 5000), [-np.inf, np.nan]],
+    }
+    x = np.concatenate(points[name]).astype(np.float32)
+    found = jax.jit(getattr(elementary, name))(x)
+    np.testing.assert_allclose(found, getattr(np, name)(x.astype(float)), rtol=4e-7)
+
+
+def test_stirling_error(precision):
+    x = np.linspace(1, 40, 400).astype(precision).astype(float)
+    exact = special.gammaln(x) - (x - 0.5) * np.log(x) + x - np.log(2 * np.pi) / 2
+    found = jax.jit(variates.stirling_error)(x.astype(precision))
+    np.testing.assert_allclose(found, exact, rtol=0, atol=4e-6 if precision == "float32" else 1e-13)

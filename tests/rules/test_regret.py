@@ -6,6 +6,8 @@ from scipy import stats
 
 import jaxbandits as jb
 from jaxbandits.numerics import random
+from jaxbandits.numerics.lanes import over_lanes
+from jaxbandits.numerics.lanes.values import Lanes
 from jaxbandits.numerics.random import as_key
 from jaxbandits.simulation.play import reward_from
 from jaxbandits.simulation.regret import checked_times
@@ -138,3 +140,28 @@ def test_counts_and_sums_stay_right_past_two_to_the_24(float32):
     state = rule.init(jb.Problem(jb.Gaussian(), 2))
     state = jax.lax.fori_loop(0, pulls, lambda _, state: rule.update(state, 0, 0.1), state)
     assert state.means[0] == pytest.approx(0.1, rel=1e-6)
+
+
+def test_bayes_ucb_pulls_the_largest_quantile_in_close_races(precision):
+    """Each state has twins, arms of mean 0 and 1, and a rival whose quantile is next to theirs."""
+    rng, size = np.random.default_rng(0), 3000
+    few, many = (np.exp(rng.uniform(0, top, size)).astype(int) for top in (5, 12))
+    tail, wins = 1 / (2 * few + many + 41), rng.integers(few + 1)
+    quantile = stats.beta.isf(tail, 1 + wins, 1 + few - wins)
+    matching = stats.binom.ppf(tail, many + 1, quantile).clip(0, many)
+    pulls = np.stack([few, many, few, np.full(size, 40)], 1)
+    totals = np.stack([wins, matching, wins, 40 * (rng.random(size) < 0.1)], 1)
+    rule = jb.BayesUCB()
+    start = rule.init(jb.Problem(jb.Bernoulli(), 4))
+
+    def choose(pulls, totals, words):
+        state = start.replace(time=pulls.sum(), pulls=pulls, totals=totals)
+        return rule.select(state, as_key(words))[0]
+
+    given = jnp.asarray(pulls.T, jnp.int32), jnp.asarray(totals.T, precision)
+    lanes = jax.tree.map(Lanes, (*given, tuple(x[:size] for x in WORDS)))
+    arms = np.asarray(jax.jit(over_lanes(choose, size))(*lanes).array)
+    exact = stats.beta.isf(tail[:, None], 1 + totals, 1 + pulls - totals)
+    rounding = 1e-6 if precision == "float32" else 1e-12
+    np.testing.assert_allclose(exact[np.arange(size), arms], exact.max(1), rtol=rounding)
+    assert stats.binomtest((arms == 0).sum(), (arms % 2 == 0).sum()).pvalue > LEAST_P_VALUE

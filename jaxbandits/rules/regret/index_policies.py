@@ -11,6 +11,8 @@ from jax import Array
 from jaxbandits.models.independent import Problem
 from jaxbandits.numerics import random
 from jaxbandits.numerics.checks import Valid, require_number
+from jaxbandits.numerics.lanes import rarely
+from jaxbandits.numerics.ownership import holds_users_code
 from jaxbandits.numerics.pytrees import Numeric, pytree
 from jaxbandits.rules.rule import SamplingRule, require_light_tails, transition
 from jaxbandits.rules.state import State
@@ -118,9 +120,24 @@ class BayesUCB(_IndexPolicy):
     """
 
     def indices(self, state: State, counts: Array) -> Array:
-        return state.problem.family.posterior_quantile(
-            1 / jnp.maximum(state.round, 2), counts, state.totals
-        )
+        return state.problem.family.posterior_quantile(_tail(state), counts, state.totals)
+
+    @transition
+    def select(self, state: State, key: Array) -> tuple[Array, State]:
+        """Solves for the quantiles only when bounds on them leave the largest in doubt."""
+        family, exact = state.problem.family, super().select
+        if not hasattr(family, "quantile_range") or holds_users_code(self, family):
+            return exact(state, key)
+        low, high = family.quantile_range(_tail(state), jnp.maximum(state.counts, 1), state.totals)
+        arm = random.argmax(jnp.where(state.pulls == 0, jnp.inf, high), key)
+        # Arms with the same rewards tie in either case, and the key picks the same one.
+        twins = (state.pulls == state.pulls[arm]) & (state.totals == state.totals[arm])
+        clear = (arm >= 0) & ((state.pulls[arm] == 0) | (twins | (high < low[arm])).all())
+        return rarely(~clear, lambda: exact(state, key)[0], arm), state
+
+
+def _tail(state: State) -> Array:
+    return 1 / jnp.maximum(state.round, 2)
 
 
 @pytree
