@@ -130,7 +130,8 @@ def _best_arm_growth() -> dict[str, Job]:
 
 
 GROWTH = {
-    "T_ε, d = 5, K from 20 to 200": lambda: _linear_growth((200, 5, 20), (10, 5, 200)),
+    "T_ε, d = 5, K from 20 to 200": lambda: _linear_growth((200, 5, 20), (50, 5, 200)),
+    "T_ε, d = 5, K from 40 to 400": lambda: _linear_growth((200, 5, 40), (50, 5, 400)),
     "T_ε, K = 50, d from 2 to 20": lambda: _linear_growth((100, 2, 50), (100, 20, 50)),
     "T, best arm, K from 1,000 to 10,000": _best_arm_growth,
 }

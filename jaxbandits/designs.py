@@ -8,7 +8,13 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.allocation.arguments import each_instance, for_each_instance, unless_invalid
-from jaxbandits.allocation.minimax_designs import Design, g_design, require_design_fits, xy_design
+from jaxbandits.allocation.minimax_designs import (
+    Design,
+    designs_at_once,
+    g_design,
+    require_design_fits,
+    xy_design,
+)
 from jaxbandits.allocation.precision import warn_unless_sharp, widening
 from jaxbandits.goals import Best
 from jaxbandits.models.checks import checked_with_goal
@@ -43,7 +49,7 @@ def xy_optimal(arms: Numeric, answers: Numeric = None, *, active: Numeric = None
 
     Args:
         arms: (K, d), or (instances, K, d).
-        answers: (Z, d). None means the arms. Time and memory grow as Z² K.
+        answers: (Z, d). None means the arms. Time and memory grow as Z².
         active: (Z,) booleans, which may be traced: the answers to compare. None means all.
     """
     return _solve(LinearProblem(arms, answers), "xy_optimal", pairs=True, active=active)
@@ -112,7 +118,8 @@ def _design(problem: LinearProblem, active: Array | None, valid: Array) -> Desig
         weights, variance, gap = (unless_invalid(valid, number) for number in numbers)
         return Design(weights, variance, gap, found.converged & valid)
 
-    return each_instance(design, problem, active, valid)
+    at_once = designs_at_once(problem, pairs=active is not None)
+    return each_instance(design, problem, active, valid, at_once=at_once)
 
 
 @jax.jit

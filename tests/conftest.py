@@ -37,6 +37,7 @@ BRIEF = {
     "test_linear_derivatives",
     "test_parameter_sets",
     "test_stopping",
+    "test_working_set",
 }
 
 

@@ -93,5 +93,13 @@ def answer_unless_invalid(valid: Array, answer: Array) -> Array:
     return answer & valid if answer.dtype == bool else jnp.where(valid, answer, -1)
 
 
-def each_instance(function: Callable[..., Any], bandit: Any, *others: Any) -> Any:
-    return (jax.vmap(function) if bandit.batch_shape else function)(bandit, *others)
+def each_instance(
+    function: Callable[..., Any], bandit: Any, *others: Any, at_once: int | None = None
+) -> Any:
+    """Over a stack if there is one, with all its instances together or so many `at_once`."""
+    if not bandit.batch_shape:
+        return function(bandit, *others)
+    if at_once is None or at_once > bandit.batch_shape[0]:
+        return jax.vmap(function)(bandit, *others)
+    batch = at_once if at_once > 1 else None
+    return jax.lax.map(lambda own: function(*own), (bandit, *others), batch_size=batch)

@@ -9,7 +9,6 @@ import math
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.backend import get_default_device
 
 from jaxbandits.models.frame import Frame
 from jaxbandits.models.linear import LinearProblem
@@ -18,13 +17,18 @@ from jaxbandits.numerics.checks import require_room
 from jaxbandits.numerics.lanes import one_at_a_time
 from jaxbandits.numerics.maximin import Bracket, Concave
 from jaxbandits.numerics.maximin_solver import (
+    Method,
     aim_within,
     default_tolerance,
     differentiable,
+    is_large,
     maximize,
     unless_settled,
 )
 from jaxbandits.numerics.pytrees import pytree
+from jaxbandits.numerics.working_set import room
+
+_BYTES_AT_ONCE = 16 * 10**9
 
 
 @pytree
@@ -46,17 +50,30 @@ class Design:
 
 
 def require_design_fits(
-    name: str, problem: LinearProblem, *, pairs: bool, stack: bool = True
+    name: str, problem: LinearProblem, *, pairs: bool, stack: bool = True, method: Method = None
 ) -> None:
     """For the directions between `pairs` of answers or else the arms, and a `stack` or one."""
+    directions, count = _footprint(problem, pairs, method)
+    count += (math.prod(problem.batch_shape) if stack else 1) * directions * problem.arms.shape[-1]
+    what = f"{name} on {problem.num_arms:,} arms and {directions:,} directions"
+    require_room(what, count, problem.arms.dtype, "Use fewer arms or answers, or a smaller stack")
+
+
+def designs_at_once(problem: LinearProblem, *, pairs: bool) -> int:
+    """How many of a stack fit in memory together, on whichever device solves them."""
+    size = _footprint(problem, pairs, None)[1] * problem.arms.dtype.itemsize
+    return max(_BYTES_AT_ONCE // size, 1)
+
+
+def _footprint(problem: LinearProblem, pairs: bool, method: Method) -> tuple[int, int]:
+    """The directions of one design, and the numbers that its solver holds, as XLA lays them out."""
     arms, (answers, size) = problem.num_arms, problem.answers.shape[-2:]
     directions = math.comb(answers, 2) if pairs else arms
-    instances = math.prod(problem.batch_shape) if stack else 1
-    at_once = 1 if get_default_device().platform == "cpu" else instances
-    # As XLA lays it out: six tables of directions by arms, and two of arms by arms.
-    count = at_once * (6 * directions + 2 * arms) * arms + instances * directions * size
-    what = f"{name} on {arms:,} arms and {directions:,} directions"
-    require_room(what, count, problem.arms.dtype, "Use fewer arms or answers, or a smaller stack")
+    if method is None and is_large(arms, directions, size):
+        # Copies of the features, and the tables of a working set.
+        return directions, 12 * (directions + arms) * (size + 2) + 8 * room(arms, size)[1] ** 2
+    # Six tables of directions by arms, and two of arms by arms.
+    return directions, (6 * directions + 2 * arms) * arms
 
 
 def g_design(frame: Frame) -> Design:
@@ -64,26 +81,25 @@ def g_design(frame: Frame) -> Design:
     return _design(frame, frame.arms, jnp.ones(len(frame.arms), bool))
 
 
-def xy_design(frame: Frame, active: Array) -> Design:
+def xy_design(frame: Frame, active: Array, method: Method = None) -> Design:
     """For the differences between active answers. The variance includes the noise's."""
     count = len(frame.answers)
     first, second = np.triu_indices(count, 1 if count > 1 else 0)
     counted = active[first] & active[second] & frame.rivals[first, second]
-    return _design(frame, frame.answers[first] - frame.answers[second], counted)
+    return _design(frame, frame.answers[first] - frame.answers[second], counted, method)
 
 
-def _design(frame: Frame, directions: Array, counted: Array) -> Design:
+def _design(frame: Frame, directions: Array, counted: Array, method: Method = None) -> Design:
     size, dtype = len(frame.arms), frame.arms.dtype
     functions, unit = Precisions.scaled(frame.arms, directions, counted, frame.spanned)
     trivial, tolerance = ~functions.counted.any(), default_tolerance(dtype)
 
     def search(functions: Concave, cutoff: Array) -> Bracket:
-        return maximize(
-            functions, jnp.full(size, 1 / size, dtype), aim_within(tolerance, dtype), cutoff
-        )
+        even = jnp.full(size, 1 / size, dtype)
+        return maximize(functions, even, aim_within(tolerance, dtype), cutoff, method=method)
 
     found = one_at_a_time(search)(functions, jnp.where(trivial, jnp.inf, 0 * unit))
-    value, weights = differentiable(unless_settled(trivial, functions), found)
-    gap = jnp.where(trivial, 0, jnp.maximum(1 - found.lower / found.upper, 0))
+    value, weights = differentiable(unless_settled(trivial, functions), found, method)
+    gap = jnp.where(trivial, 0, jnp.maximum(found.gap, 0))
     variance = jnp.where(trivial, 0, unit**-2 / value)
     return Design(jnp.where(trivial, 1 / size, weights), variance, gap, gap <= tolerance)

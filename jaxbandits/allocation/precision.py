@@ -77,9 +77,14 @@ def require_sharp(subject: Any, goal: Any, pulls: Any = None) -> Valid:
 
 def warn_unless_sharp(subject: Any, goal: Any) -> Any:
     """A flag for each instance, for results that have one of their own to clear."""
-    sharp = ~(blur(subject, goal) > _TRUST)
+    return warn_if_blurred(blur(subject, goal), float_dtype(subject), stacklevel=6)
+
+
+def warn_if_blurred(shares: Any, dtype: Any, *, stacklevel: int) -> Any:
+    """The same flags, from a `blur` that is at hand."""
+    sharp = ~(shares > _TRUST)
     if not is_traced(sharp) and not sharp.all():
-        warnings.warn(too_coarse(float_dtype(subject)), stacklevel=5)
+        warnings.warn(too_coarse(dtype), stacklevel=stacklevel)
     return sharp
 
 

@@ -14,6 +14,7 @@ from jaxbandits.allocation.contest import Contest
 from jaxbandits.numerics.lanes import one_at_a_time
 from jaxbandits.numerics.maximin import Bracket, Concave, Floored
 from jaxbandits.numerics.maximin_solver import (
+    Method,
     differentiable,
     maximize,
     unless_settled,
@@ -30,6 +31,7 @@ class Request:
     answer: Array | None = None  # the only one to try
     start: Array | None = None  # positive shares
     polish: bool = static(default=True)
+    method: Method = static(default=None)
 
 
 class Solution(NamedTuple):
@@ -63,7 +65,7 @@ def solve(contest: Contest, request: Request) -> Solution:
     floor = request.floor
     _, answer, bracket, speed, speed_limit = one_at_a_time(_search)(contest, request)
     maximin = maximin_of(contest, answer, floor)
-    value, weights = differentiable(maximin.functions, bracket)
+    value, weights = differentiable(maximin.functions, bracket, request.method)
     settled = maximin.hopeless | maximin.certain
     weights = jnp.where(settled, 1 / len(weights), weights)
     if isinstance(maximin.functions, Floored):
@@ -78,7 +80,7 @@ def maximin_of(contest: Contest, answer: Array, floor: Array | None) -> Maximin:
     hopeless, certain = alternatives.pieces.reached.any(), ~alternatives.pieces.counted.any()
     functions, unit = alternatives.functions()
     if floor is not None:
-        functions = Floored(functions, floor)
+        functions = Floored.evenly(functions, floor, contest.point.num_arms)
     return Maximin(unless_settled(hopeless | certain, functions), unit, hopeless, certain)
 
 
@@ -93,7 +95,9 @@ def _search(contest: Contest, request: Request) -> _Progress:
         # An answer must win by more than the error of the solve, so that ties go to the first.
         to_beat = jnp.maximum(progress.speed, 0) * (1 + aim / 2)
         cutoff = jnp.where(hopeless | certain, jnp.inf, (to_beat / unit) ** 2)
-        bracket = maximize(functions, start, aim, cutoff, polish=request.polish)
+        bracket = maximize(
+            functions, start, aim, cutoff, method=request.method, polish=request.polish
+        )
         speeds = unit * jnp.sqrt(jnp.stack([bracket.lower, bracket.upper]))
         speed, speed_limit = jnp.select([hopeless, certain], [0, jnp.inf], speeds)
         kept = progress.answer, progress.bracket, progress.speed

@@ -1,10 +1,12 @@
 """How many pulls a goal needs, how to share them, and what would make an answer wrong."""
 
+import dataclasses
 import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxbandits.allocation.arguments import (
@@ -17,14 +19,21 @@ from jaxbandits.allocation.arguments import (
     unless_invalid,
 )
 from jaxbandits.allocation.paths import path_for
-from jaxbandits.allocation.paths.general import rehearse
-from jaxbandits.allocation.precision import narrowed, warn_unless_sharp, widening
+from jaxbandits.allocation.paths.general import General, rehearse
+from jaxbandits.allocation.precision import (
+    blur,
+    narrowed,
+    warn_if_blurred,
+    warn_unless_sharp,
+    widening,
+)
 from jaxbandits.allocation.search import Request
+from jaxbandits.allocation.stacks import in_pieces, piece_size
 from jaxbandits.families.conformance import require_sound
 from jaxbandits.goals import Goal
 from jaxbandits.models.checks import AnyBandit, checked_with_goal
-from jaxbandits.numerics.checks import Valid, require, require_choice, require_scalar
-from jaxbandits.numerics.maximin_solver import aim_within, default_tolerance
+from jaxbandits.numerics.checks import Valid, require, require_choice, require_room, require_scalar
+from jaxbandits.numerics.maximin_solver import METHODS, Method, aim_within, default_tolerance
 from jaxbandits.numerics.ownership import holds_users_code
 from jaxbandits.numerics.programs import Program
 from jaxbandits.numerics.pytrees import Numeric, float_dtype, pytree, real_array
@@ -73,6 +82,7 @@ def optimal_allocation(
     bandit: AnyBandit,
     goal: Goal,
     *,
+    method: Method = None,
     polish: bool = True,
     floor: Numeric = None,
     tolerance: Numeric = None,
@@ -87,8 +97,10 @@ def optimal_allocation(
     Args:
         bandit: A `LinearBandit` or a `Bandit`, or a stack of them.
         goal: What to identify.
+        method: "projected_gradient" finds the few arms and rivals that matter, finishes on those,
+            and certifies on all. "newton" works on all at once. None chooses by size.
         polish: Whether Newton steps finish the projected gradient. `Best` and `TopM` on
-            independent arms always take Newton steps.
+            independent arms ignore it unless that method is named.
         floor: The least share of each arm, at most 1/K.
         tolerance: The largest gap that counts as converged. The default is 1e-6, or 1e-3 in
             float32 or without `polish`.
@@ -103,7 +115,11 @@ def optimal_allocation(
         assert abs(best.time - 28.06) < 0.05 and best.answer == 2  # not the best arm
     """
     require_choice("polish", polish, (True, False))
-    bandit, goal, valid, sharp = _checked(bandit, goal)
+    require_choice("method", method, (None, *METHODS))
+    if method == "newton" and not polish:
+        raise ValueError("polish=False leaves out the Newton steps, so method cannot be 'newton'")
+    blurred = functools.partial(blur, bandit, goal)
+    bandit, goal, valid = _valid(bandit, goal)
     dtype = float_dtype(bandit)
     floor, floor_valid = checked_floor(floor, bandit.problem.num_arms, dtype)
     tolerance = default_tolerance(dtype, polish=polish) if tolerance is None else tolerance
@@ -116,19 +132,33 @@ def optimal_allocation(
         checked_start(start, bandit),
     )
     valid = valid & answer_valid & start_valid
-    return _allocate(bandit, goal, floor, tolerance, (answer, start, valid, sharp), polish=polish)
+    stack, shared = (bandit, (answer, start, valid)), (goal, floor, tolerance)
+    path = _path(bandit, goal, method)
+    size = piece_size(bandit, stack, shared) if path.shares_cores(bandit.problem) else None
+    if size is None:
+        sharp = warn_if_blurred(blurred(), dtype, stacklevel=4)
+        return _allocate(*stack, *shared, sharp, method=method, polish=polish)
+    # Swaps of arms call no LAPACK, and are quickest all together.
+    options = {"method": method, "polish": polish, "in_turn": not path.swaps_arms}
+    compile_for = functools.partial(_allocate.compiled, **options)
+    best, shares = in_pieces(compile_for, stack, (*shared, np.True_), size, blurred)
+    converged = best.converged & warn_if_blurred(shares, dtype, stacklevel=4)
+    return jax.device_put(dataclasses.replace(best, converged=converged))
 
 
 def characteristic_time(
     bandit: AnyBandit,
     goal: Goal,
     *,
+    method: Method = None,
     polish: bool = True,
     floor: Numeric = None,
     tolerance: Numeric = None,
 ) -> Array:
     """The time of `optimal_allocation`, or NaN where that did not converge."""
-    best = optimal_allocation(bandit, goal, polish=polish, floor=floor, tolerance=tolerance)
+    best = optimal_allocation(
+        bandit, goal, method=method, polish=polish, floor=floor, tolerance=tolerance
+    )
     return unless_invalid(best.converged, best.time)
 
 
@@ -163,30 +193,54 @@ def allocation_time(
     return _achieved(bandit, goal, answer, weights, valid & sharp & answer_valid & weights_valid)
 
 
+def _valid(bandit: Any, goal: Any) -> tuple[Any, Any, Valid]:
+    bandit, goal, valid = checked_with_goal(bandit, goal)
+    if holds_users_code(family := bandit.problem.family):
+        valid = valid & require_sound(family, bandit.means, draws=False)
+    return bandit, goal, valid
+
+
 def _checked(bandit: Any, goal: Any) -> tuple[Any, Any, Valid, Valid]:
     """The last flag is whether the precision is enough."""
-    checked, checked_goal, valid = checked_with_goal(bandit, goal)
-    if holds_users_code(family := checked.problem.family):
-        valid = valid & require_sound(family, checked.means, draws=False)
-    return checked, checked_goal, valid, warn_unless_sharp(bandit, goal)
+    return *_valid(bandit, goal), warn_unless_sharp(bandit, goal)
+
+
+def _path(bandit: Any, goal: Any, method: Method) -> General:
+    """The solver for swaps of arms has only Newton's method."""
+    path, count = path_for(bandit.problem, goal), bandit.problem.num_arms
+    if not path.swaps_arms or method != "projected_gradient":
+        return path
+    what, pairs = f"Projected gradient on {count:,} independent arms", goal.size * count
+    require_room(what, 16 * pairs * count, float_dtype(bandit), "Leave method at its default")
+    return General()
 
 
 _compiled = functools.partial(Program, rehearse=rehearse)
 
 
-@_compiled
+@functools.partial(Program, rehearse=lambda bandit, own, goal, *_: rehearse(bandit, goal))
 def _allocate(
-    bandit: Any, goal: Any, floor: Any, tolerance: Array, own: Any, *, polish: bool
+    bandit: Any,
+    own: Any,
+    goal: Any,
+    floor: Any,
+    tolerance: Array,
+    sharp: Array,
+    *,
+    method: Method,
+    polish: bool,
+    in_turn: bool = False,
 ) -> Allocation:
-    def allocate(bandit: Any, answer: Any, start: Any, valid: Array, sharp: Array) -> Allocation:
+    def allocate(bandit: Any, answer: Any, start: Any, valid: Array) -> Allocation:
         aim = aim_within(tolerance, tolerance.dtype, polish=polish)
-        request = Request(aim, floor, answer, start, polish)
-        time, weights, answer, gap = path_for(bandit.problem, goal).solve(bandit, goal, request)
+        request = Request(aim, floor, answer, start, polish, method)
+        time, weights, answer, gap = _path(bandit, goal, method).solve(bandit, goal, request)
         time, weights, gap = (unless_invalid(valid, value) for value in (time, weights, gap))
-        converged = (gap <= tolerance) & ~jnp.isnan(time) & sharp
+        converged = (gap <= tolerance) & ~jnp.isnan(time)
         return Allocation(time, weights, answer_unless_invalid(valid, answer), gap, converged)
 
-    return each_instance(allocate, bandit, *own)
+    best = each_instance(allocate, bandit, *own, at_once=1 if in_turn else None)
+    return dataclasses.replace(best, converged=best.converged & sharp)
 
 
 @_compiled

@@ -13,23 +13,30 @@ from jaxbandits.cli.goals import add_goal_options, goal_from, model_facts, model
 from jaxbandits.cli.sheet import printable
 from jaxbandits.cli.text import cell, facts, table
 from jaxbandits.goals import Goal
+from jaxbandits.numerics.maximin_solver import METHODS
 
 _MOST_ARMS_SHOWN = 40
 # Past these sizes a solve would take many minutes, or more memory than a laptop has.
-_MOST_LINEAR_ROWS = 1_000
+_MOST_LINEAR_ROWS = 100_000
+_MOST_ROWS_AT_ONCE = 1_000
+_MOST_FEATURES = 50
 _MOST_PAIRS = 1_000_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_bandit_options(parser)
     add_goal_options(parser)
+    parser.add_argument(
+        "--method", choices=METHODS, help="the solver (default: whichever suits the size)"
+    )
 
 
 def run(arguments: argparse.Namespace) -> tuple[Any, str]:
     named = bandit_from(arguments)
     goal = _goal(arguments, named)
     with jax.enable_x64(True):
-        best = jax.device_get(optimal_allocation(named.bandit, goal, floor=arguments.floor))
+        options = {"method": arguments.method, "floor": arguments.floor}
+        best = jax.device_get(optimal_allocation(named.bandit, goal, **options))
     if not best.converged:
         raise ValueError(
             f"the solver stopped at a gap of {best.gap:.1g}; are the numbers of very unlike sizes?"
@@ -53,15 +60,33 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
 
 def _goal(arguments: argparse.Namespace, named: NamedBandit) -> Goal:
     count = len(named.arm_names)
-    rows = max(count, len(named.answer_names))
-    if arguments.arms is not None and rows > _MOST_LINEAR_ROWS:
-        raise ValueError(f"{rows:,} arms or answers are over the limit of {_MOST_LINEAR_ROWS:,}")
+    if arguments.arms is not None:
+        _require_linear_fits(named, arguments.method)
     goal, top = goal_from(arguments, count), arguments.top
     if top is not None and top * (count - top) > _MOST_PAIRS:
         raise ValueError(
             f"--top {top} of {count:,} arms is over the limit of {_MOST_PAIRS:,} pairs"
         )
+    by_gradient = arguments.arms is None and arguments.method == "projected_gradient"
+    if by_gradient and (top or 1) * count > _MOST_ROWS_AT_ONCE:
+        raise ValueError(
+            f"--method projected_gradient on {count:,} independent arms is over the limit of "
+            f"{_MOST_ROWS_AT_ONCE // (top or 1):,}; leave it out"
+        )
     return goal
+
+
+def _require_linear_fits(named: NamedBandit, method: str | None) -> None:
+    """Newton steps work on all the rows, or on as many as so many features can need."""
+    rows = max(len(named.arm_names), len(named.answer_names))
+    size = np.shape(named.bandit.problem.arms)[1]
+    most, reason = _MOST_LINEAR_ROWS, ""
+    if method == "newton":
+        most, reason = _MOST_ROWS_AT_ONCE, " for --method newton"
+    elif size > _MOST_FEATURES:
+        most, reason = _MOST_ROWS_AT_ONCE, f" for more than {_MOST_FEATURES} features"
+    if rows > most:
+        raise ValueError(f"{rows:,} arms or answers are over the limit of {most:,}{reason}")
 
 
 def _notes(time: float, goal: Goal) -> list[str]:

@@ -27,6 +27,11 @@ class Pieces(NamedTuple):
         """The pieces that hold the point, or touch it."""
         return self.counted & (self.margins <= 0).all(-1)
 
+    @property
+    def flattened(self) -> Array:
+        """All the numbers of each piece, (P, R (n + 1))."""
+        return jnp.concatenate([self.rows.reshape(len(self.rows), -1), self.margins], 1)
+
     def without_constants(self) -> "Pieces":
         """A row of zeros always holds, and gets the margin 0, or else empties its piece."""
         constant = ~self.rows.any(-1)

@@ -230,6 +230,14 @@ class ArmAlternatives:
     def counted(self) -> Array:
         return self.pieces.counted
 
+    @property
+    def traits(self) -> tuple[None, Array]:
+        return None, self.pieces.flattened
+
+    def only(self, kept: Array) -> Self:
+        pieces = jax.tree.map(lambda part: part[kept], self.pieces)
+        return type(self)(self.family, self.means, pieces, self.rough)
+
     def functions(self) -> tuple[Self, Array]:
         return self, jnp.ones_like(self.means[0])
 

@@ -1,5 +1,6 @@
 """Each piece's cost where it takes a QP, as functions to maximise."""
 
+import dataclasses
 from typing import Self
 
 import jax.numpy as jnp
@@ -8,7 +9,7 @@ from jax import Array
 from jaxbandits.goals import Pieces
 from jaxbandits.numerics import quadratic
 from jaxbandits.numerics.linalg import dot
-from jaxbandits.numerics.maximin import Expansion
+from jaxbandits.numerics.maximin import Concave, Expansion, Pooled
 from jaxbandits.numerics.pytrees import pytree
 from jaxbandits.numerics.regions import Region, row_sizes
 
@@ -36,6 +37,17 @@ class Confined:
         functions = cls(arms / arm_size, region, directions, margins / length, counted)
         return functions, arm_size * length, length
 
+    @property
+    def traits(self) -> tuple[Array, Array]:
+        return self.arms, Pieces(self.directions, self.margins, self.counted).flattened
+
+    def only(self, kept: Array) -> Self:
+        own = self.directions[kept], self.margins[kept], self.counted[kept]
+        return type(self)(self.arms, self.region, *own)
+
+    def pooled(self, kept: Array, pool: Array) -> Concave:
+        return Pooled.of(lambda arms: dataclasses.replace(self, arms=arms), self.arms, kept, pool)
+
     def minima(self, weights: Array) -> quadratic.Minima:
         return quadratic.minimize(self.arms, weights, self.region, self.directions, self.margins)
 
@@ -50,4 +62,10 @@ class Confined:
 
         # A point that is no alternative must not lend itself to a certificate.
         slopes = jnp.where((minima.solved | ~self.counted)[:, None], shifts**2 / 2, jnp.nan)
-        return Expansion(minima.values, slopes, curvature)
+
+        def prices(mixture: Array) -> Array:
+            shares = jnp.where(minima.solved | ~self.counted, mixture / 2, jnp.nan)
+            moments = dot(minima.points.T * shares[None, :], minima.points)
+            return (dot(self.arms, moments) * self.arms).sum(1)
+
+        return Expansion(minima.values, slopes, curvature, prices)

@@ -51,7 +51,7 @@ class Frame:
         return cls(
             arms=features / problem.noise_std,
             answers=dot(goal.centred(answers), measured),
-            originals=(answers[:, None] == answers[None, :]).all(-1).argmax(1).astype(jnp.int32),
+            originals=_originals(jax.lax.stop_gradient(answers)),
             basis=span.basis,
             inverse_basis=span.inverse,
             spanned=span.spanned,
@@ -74,6 +74,18 @@ class Frame:
     def design(self, weights: Array) -> InverseForm:
         """The inverse of V = Σ weights[a] a a'."""
         return inverse_form(weighted_gram(self.arms, weights))
+
+
+def _originals(rows: Array) -> Array:
+    """The index of the first row that is equal to each."""
+    count, size = rows.shape
+    if count <= max(64, 4 * size):
+        return (rows[:, None] == rows[None, :]).all(-1).argmax(1).astype(jnp.int32)
+    # Among many rows, a stable sort puts copies right after their original.
+    index = jnp.arange(count, dtype=jnp.int32)
+    order = jnp.lexsort(rows.T).astype(jnp.int32)
+    differs = (rows[order] != rows[jnp.roll(order, 1)]).any(1)
+    return index.at[order].set(order[jax.lax.cummax(jnp.where(differs, index, 0))])
 
 
 def _with_long_free_axes(span: Span) -> Span:

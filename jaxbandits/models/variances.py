@@ -1,5 +1,6 @@
 """The precision with which a design measures given directions, as functions to maximise."""
 
+import dataclasses
 from typing import Self
 
 import jax
@@ -7,12 +8,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.numerics.linalg import dot, inverse_form
-from jaxbandits.numerics.maximin import Expansion
+from jaxbandits.numerics.maximin import Concave, Expansion, Pooled
 from jaxbandits.numerics.pytrees import pytree, static
 from jaxbandits.numerics.regions import row_sizes
 
 # Up to this dimension, a batch is faster with the elimination written out than with LAPACK.
 _UNROLLED_SIZE = 6
+# A table of slopes with this many times the entries of the arms and directions is worth avoiding.
+_LARGE_TABLE = 6
 
 
 @pytree
@@ -42,6 +45,18 @@ class Precisions:
         directions = jnp.where(kept, directions / jnp.where(kept, divisors[:, None], 1), 1)
         return cls(arms / arm_size, directions, sizes > 0, spanned, batched), arm_size / longest
 
+    @property
+    def traits(self) -> tuple[Array, Array]:
+        return self.arms, self.directions
+
+    def only(self, kept: Array) -> Self:
+        return dataclasses.replace(
+            self, directions=self.directions[kept], counted=self.counted[kept]
+        )
+
+    def pooled(self, kept: Array, pool: Array) -> Concave:
+        return Pooled.of(lambda arms: dataclasses.replace(self, arms=arms), self.arms, kept, pool)
+
     def _whitened(self, rows: Array, weights: Array) -> Array:
         """`rows` in coordinates where V is the identity. NaN if V is singular within rounding."""
         gram = dot(self.arms.T * weights[None, :], self.arms) + jnp.diag(~self.spanned)
@@ -53,8 +68,14 @@ class Precisions:
         return jax.lax.linalg.triangular_solve(factor, rows, lower=True, transpose_a=True)
 
     def expand(self, weights: Array) -> Expansion:
-        rows = self._whitened(jnp.concatenate([self.arms, self.directions]), weights)
-        arms, directions = rows[: len(weights)], rows[len(weights) :]
+        size, (count, dimension) = len(weights), self.directions.shape
+        large = not self.batched and size * count > _LARGE_TABLE * (size + count) * dimension
+        if large:
+            whitening = self._whitened(jnp.eye(dimension, dtype=weights.dtype), weights)
+            arms, directions = dot(self.arms, whitening), dot(self.directions, whitening)
+        else:
+            rows = self._whitened(jnp.concatenate([self.arms, self.directions]), weights)
+            arms, directions = rows[:size], rows[size:]
         values = 1 / (directions**2).sum(-1)
         # The least change of parameter that moves <θ, y_x> by 1, and what it does to each mean.
         moves = directions * values[:, None]
@@ -65,4 +86,9 @@ class Precisions:
             coupling = dot(shifts.T * mixture[None, :], shifts) * dot(arms, arms.T)
             return 2 * (coupling - dot(slopes.T * (mixture / values)[None, :], slopes))
 
-        return Expansion(values, slopes, curvature)
+        def prices(mixture: Array) -> Array:
+            # Whitened arms are huge where V is nearly singular, and the sum would cancel.
+            plain = dot(moves, whitening.T)
+            return (dot(self.arms, dot(plain.T * mixture[None, :], plain)) * self.arms).sum(1)
+
+        return Expansion(values, slopes, curvature, prices if large else None)

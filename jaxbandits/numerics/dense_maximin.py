@@ -35,8 +35,13 @@ class _Search(NamedTuple):
     steps: Array
 
 
-def newton_ascent(functions: Concave, start: Bracket, tolerance: Array, cutoff: Array) -> Bracket:
-    """Tightens `start` to a relative `tolerance`, unless the maximum proves at most `cutoff`."""
+def newton_ascent(
+    functions: Concave, start: Bracket, tolerance: Array, cutoff: Array, ridge: float = 2
+) -> Bracket:
+    """Tightens `start` to a relative `tolerance`, unless the maximum proves at most `cutoff`.
+
+    The diagonal of each step's matrix is raised by `ridge` roundings.
+    """
     size, counted = len(start.weights), functions.counted
 
     def step(search: _Search) -> _Search:
@@ -44,14 +49,14 @@ def newton_ascent(functions: Concave, start: Bracket, tolerance: Array, cutoff: 
         local = functions.expand(weights)
         iterate = choose(search.steps == 0, _centred(weights, local, counted), search.iterate)
         here = Bracket.at(functions, weights, iterate.dual[size:], local)
-        bracket, gap = search.bracket.tightened(here), 1 - here.lower / here.upper
+        bracket, gap = search.bracket.tightened(here), here.gap
         # Where the curvature jumps, as it does between the faces of a set, full steps can cycle.
-        record = gap < 1 - search.bracket.lower / search.bracket.upper
+        record = gap < search.bracket.gap
         trust = search.trust * jnp.select([record, gap < search.gap], [1.5, 1.03], 0.7)
         trust = jnp.minimum(trust, 1)
         iterate = jax.lax.cond(
             bracket.is_open(tolerance, cutoff),
-            lambda: _advance(iterate, local, counted, gap * weights.sum(), trust),
+            lambda: _advance(iterate, local, counted, gap * weights.sum(), trust, ridge),
             lambda: iterate,
         )
         return _Search(iterate, bracket, gap, trust, search.steps + 1)
@@ -78,7 +83,7 @@ def _centred(weights: Array, local: Expansion, counted: Array) -> _Iterate:
 
 
 def _advance(
-    iterate: _Iterate, local: Expansion, counted: Array, gap: Array, trust: Array
+    iterate: _Iterate, local: Expansion, counted: Array, gap: Array, trust: Array, ridge: float
 ) -> _Iterate:
     primal, dual, level = iterate
     values, slopes = local.values / level, local.slopes / level
@@ -89,7 +94,7 @@ def _advance(
     ratios = dual / primal
     matrix = curvature + dot(slopes.T * ratios[None, size:], slopes)
     # Copies of an arm leave the matrix singular up to rounding, which would fail the factoring.
-    raised = matrix * (1 + 2 * jnp.finfo(matrix.dtype).eps) + ratios[None, :size]
+    raised = matrix * (1 + ridge * jnp.finfo(matrix.dtype).eps) + ratios[None, :size]
     matrix = jnp.where(jnp.eye(size, dtype=bool), raised, matrix)
     factor = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
 

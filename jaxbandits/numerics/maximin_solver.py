@@ -1,6 +1,7 @@
 """Solving a maximin problem, and differentiating its solution without the iterations."""
 
-from typing import Any
+import functools
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +12,17 @@ from jaxbandits.numerics.linalg import dot
 from jaxbandits.numerics.maximin import Bracket, Concave, envelope
 from jaxbandits.numerics.projected_gradient import gradient_ascent
 from jaxbandits.numerics.pytrees import choose
+from jaxbandits.numerics.working_set import WorkingSet, dimension_of, finish, room, violations
+
+# None chooses by size.
+Method = Literal["projected_gradient", "newton"] | None
+METHODS = "projected_gradient", "newton"
 
 _MOST_GRADIENT_STEPS = 20_000
 # With fewer weights a Newton step is so cheap that gradient steps only add to the compilation.
 _LEAST_SIZE_FOR_GRADIENT_START = 64
+# Gradient steps have found what matters by this gap, or after so many.
+_ROUGH_GAP, _ROUGH_STEPS = 0.03, 40
 
 
 def default_tolerance(dtype: Any, *, polish: bool = True) -> float:
@@ -27,14 +35,37 @@ def aim_within(tolerance: Array | float, dtype: Any, *, polish: bool = True) -> 
     return jnp.asarray(tolerance / margin, dtype)
 
 
+def is_large(size: int, count: int, dimension: int | None) -> bool:
+    """Whether a working set beats Newton steps on all `size` weights and `count` functions."""
+    _, places = room(size, dimension)
+    part = min(size, places) ** 2 * (min(size, places) + min(count, places))
+    return size >= _LEAST_SIZE_FOR_GRADIENT_START and size**2 * (size + count) > 12 * part
+
+
+def _in_parts(functions: Concave, size: int, method: Method) -> bool:
+    if method is None:
+        return is_large(size, len(functions.counted), dimension_of(functions))
+    return method == "projected_gradient"
+
+
 def maximize(
-    functions: Concave, start: Array, aim: Array, cutoff: Array, *, polish: bool = True
+    functions: Concave,
+    start: Array,
+    aim: Array,
+    cutoff: Array,
+    *,
+    method: Method = None,
+    polish: bool = True,
 ) -> Bracket:
     """Brackets the maximum to a relative `aim`, or shows it below `cutoff`, from some weights."""
     size = len(start)
     bracket = Bracket.unknown(size, len(functions.counted), aim.dtype)._replace(weights=start)
     if not polish:
         return gradient_ascent(functions, bracket, aim, cutoff, _MOST_GRADIENT_STEPS)
+    if _in_parts(functions, size, method):
+        rough = jnp.maximum(aim, _ROUGH_GAP)
+        bracket = gradient_ascent(functions, bracket, rough, cutoff, _ROUGH_STEPS)
+        return finish(functions, bracket, aim, cutoff)
     if size >= _LEAST_SIZE_FOR_GRADIENT_START:
         bracket = gradient_ascent(functions, bracket, aim, cutoff, size // 8)
     return newton_ascent(functions, bracket, aim, cutoff)
@@ -45,13 +76,16 @@ def unless_settled(settled: Array, functions: Concave) -> Concave:
     return choose(settled, jax.lax.stop_gradient(functions), functions)
 
 
-def differentiable(functions: Concave, found: Bracket) -> tuple[Array, Array]:
+def differentiable(
+    functions: Concave, found: Bracket, method: Method = None
+) -> tuple[Array, Array]:
     """The maximum and the weights in `found`, with derivatives of any order in `functions`.
 
     With the level fixed at the maximum, the weights n minimise Σ n subject to h(n) ≥ level, and
     the mixture holds the multipliers. Their optimality conditions give the derivatives.
     """
-    weights, mixture = _stationary(functions, found)
+    in_parts = _in_parts(functions, len(found.weights), method)
+    weights, mixture = _stationary(in_parts, functions, found)
     total = 1 - envelope(_priced, functions, (weights, mixture / found.lower))
     return found.lower / total, weights / weights.sum()
 
@@ -61,35 +95,41 @@ def _priced(functions: Concave, optimum: tuple[Array, Array]) -> Array:
     return dot(multipliers, functions.expand(weights).values)
 
 
-@jax.custom_jvp
-def _stationary(functions: Concave, found: Bracket) -> tuple[Array, Array]:
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _stationary(in_parts: bool, functions: Concave, found: Bracket) -> tuple[Array, Array]:
     return found.weights, found.mixture
 
 
 @_stationary.defjvp
-def _stationary_jvp(primals: Any, tangents: Any) -> Any:
+def _stationary_jvp(in_parts: bool, primals: Any, tangents: Any) -> Any:
     functions, found = primals
-    weights, mixture = _stationary(functions, found)
+    weights, mixture = point = _stationary(in_parts, functions, found)
 
-    def conditions(functions: Concave) -> tuple[Array, tuple[Array, Array]]:
-        values, slopes, curvature = functions.expand(weights)
-        levels = jnp.concatenate([dot(mixture, slopes), values])
-        return levels / found.lower, (slopes / found.lower, curvature(mixture) / found.lower)
+    def conditions(functions: Concave) -> tuple[Array, Array]:
+        local = functions.expand(weights)
+        return local.prices(mixture) / found.lower, local.values / found.lower
 
-    levels, change, (slopes, curvature) = jax.jvp(
-        conditions, (functions,), tangents[:1], has_aux=True
-    )
+    (prices, values), changes = jax.jvp(conditions, (functions,), tangents[:1])
+    members = WorkingSet(None, None, weights, len(mixture))
+    if in_parts:
+        members = WorkingSet.around(functions, point, violations(point, prices, values))
+    levels, change = (jnp.concatenate(members.pull_back(*x)) for x in ((prices, values), changes))
+    weights, mixture = members.gather(*point)
+    # Functions that are left out, such as copies, keep their share and so still add curvature.
+    local = members._replace(functions=None).restrict(functions).expand(weights)
+    slopes = members.among_functions(local.slopes) / found.lower
+    curvature = local.curvature(point[1]) / found.lower
     size = len(weights)
     # An unused weight has a price below 1, and a function that does not bind a value above 1.
     # Against their tiny weight or multiplier, that slack is what holds each in place.
     unused, excess = jnp.maximum(1 - levels[:size], 0), jnp.maximum(levels[size:] - 1, 0)
     shares = jnp.concatenate([weights, mixture / (1 + excess)])
     scales = jax.lax.stop_gradient(jnp.sqrt(shares))
-    point = jnp.concatenate([weights, mixture])
-    holds = jnp.concatenate([unused, -excess]) * (scales**2 / jnp.where(point > 0, point, 1))
+    both = jnp.concatenate([weights, mixture])
+    holds = jnp.concatenate([unused, -excess]) * (scales**2 / jnp.where(both > 0, both, 1))
     matrix = jnp.block([[curvature, -slopes.T], [-slopes, jnp.zeros_like(dot(slopes, slopes.T))]])
     matrix = scales[:, None] * matrix * scales[None, :] + jnp.diag(holds)
     # Where the solution is not unique the matrix is singular, and the least move is taken.
     noise = max(1e-7, 100 * float(jnp.finfo(matrix.dtype).eps))
     move = scales * dot(jnp.linalg.pinv(matrix, rtol=noise, hermitian=True), scales * change)
-    return (weights, mixture), (move[:size], move[size:])
+    return point, members.scatter(move[:size], move[size:])

@@ -24,15 +24,8 @@ _LEAST_PRIOR = 1e-6
 
 class _Iterate(NamedTuple):
     weights: Array
-    logs: Array  # ln h_x, (Z,)
-    log_slopes: Array  # their gradients, (Z, K)
-
-    def smoothed(self, prior: Array) -> tuple[Array, Array, Array]:
-        """The soft minimum of the logarithms, its gradient, and the mixture behind both."""
-        scores = jnp.log(prior) - self.logs / _TEMPERATURE
-        total = jax.nn.logsumexp(scores)
-        mixture = jnp.exp(scores - total)
-        return -_TEMPERATURE * total, dot(mixture, self.log_slopes), mixture
+    value: Array  # the soft minimum of the ln h_x
+    gradient: Array  # (K,)
 
 
 class _Search(NamedTuple):
@@ -54,27 +47,32 @@ def gradient_ascent(
     reserve = jnp.clip(tolerance, 1e-6, 1e-2) / 10
     least = reserve / len(weights)
 
-    def visit(weights: Array, prior: Array) -> tuple[_Iterate, Bracket]:
-        local = functions.expand(weights)
-        values = jnp.where(counted, local.values, 1)
-        iterate = _Iterate(weights, jnp.log(values), local.slopes / values[:, None])
-        return iterate, Bracket.at(functions, weights, iterate.smoothed(prior)[2] / values, local)
-
     def step(search: _Search) -> _Search:
         old, prior, rate, allowance, bracket, steps = search
-        value, gradient, _ = old.smoothed(prior)
-        moved = old.weights + rate * (gradient - gradient.max())
-        projected = projection_simplex(moved - least, 1 - reserve).astype(moved.dtype)
-        new, bounds = visit(least + projected, prior)
-        new_value, new_gradient, mixture = new.smoothed(prior)
-        accepted = new_value >= value - allowance
-        earned = jnp.where(steps == 0, 0, allowance + new_value - value)
-        secant = _secant_rate(new.weights - old.weights, gradient - new_gradient, 2 * rate)
-        bias = dot(mixture, new.logs) - jnp.where(counted, new.logs, jnp.inf).min()
-        settled = accepted & (new_gradient.max() - 1 < bias)
+        moved = old.weights + rate * (old.gradient - old.gradient.max())
+        weights = least + _onto_simplex(moved - least, 1 - reserve, old.weights > least)
+        local = functions.expand(weights)
+        values = jnp.where(counted, local.values, 1)
+        logs = jnp.log(values)
+        # Powers of at most 1, so that the sum cannot overflow.
+        lowest = jnp.where(counted, logs, jnp.inf).min()
+        powers = jnp.where(counted, jnp.exp((lowest - logs) / _TEMPERATURE), 0)
+
+        def smoothed(prior: Array) -> tuple[_Iterate, Array]:
+            total = dot(prior, powers)
+            mixture, value = prior * powers / total, lowest - _TEMPERATURE * jnp.log(total)
+            return _Iterate(weights, value, local.prices(mixture / values)), mixture
+
+        new, mixture = smoothed(prior)
+        accepted = new.value >= old.value - allowance
+        earned = jnp.where(steps == 0, 0, allowance + new.value - old.value)
+        secant = _secant_rate(weights - old.weights, old.gradient - new.gradient, 2 * rate)
+        settled = accepted & (new.gradient.max() - 1 < dot(mixture, logs) - lowest)
+        prior = jnp.where(settled, mixture + _LEAST_PRIOR * even, prior)
+        bounds = Bracket.at(functions, weights, mixture / values, local, new.gradient)
         return _Search(
-            iterate=choose(accepted, new, old),
-            prior=jnp.where(settled, mixture + _LEAST_PRIOR * even, prior),
+            iterate=choose(accepted, smoothed(prior)[0], old),
+            prior=prior,
             rate=jnp.where(steps == 0, rate, jnp.where(accepted, secant, rate / 4)),
             allowance=jnp.where(accepted, 0.8 * earned, allowance),
             bracket=bracket.tightened(bounds),
@@ -85,10 +83,32 @@ def gradient_ascent(
         return search.bracket.is_open(tolerance, cutoff) & (search.steps < most_steps)
 
     # With no slope and an infinite allowance, the first step stays where it is and is accepted.
-    flat = _Iterate(weights, 0 * even, jnp.zeros((len(even), len(weights)), even.dtype))
+    flat = _Iterate(weights, jnp.zeros_like(weights[0]), jnp.zeros_like(weights))
     rate = jnp.asarray(0.1 / len(weights), weights.dtype)
     first = _Search(flat, even, rate, jnp.inf * rate, start, jnp.int32(0))
     return jax.lax.while_loop(unfinished, step, first).bracket
+
+
+def _onto_simplex(point: Array, total: Array, guess: Array) -> Array:
+    """The nearest weights that sum to `total`, given a `guess` at which of them are positive."""
+
+    def by_elimination() -> Array:
+        """Michelot's method. The shift that suits any set of entries is at most the true one."""
+
+        def shift_for(kept: Array) -> Array:
+            return (jnp.where(kept, point, 0).sum() - total) / kept.sum(dtype=point.dtype)
+
+        shift, _ = jax.lax.while_loop(
+            lambda shifts: shifts[1] > shifts[0],
+            lambda shifts: (shifts[1], shift_for(point > shifts[1])),
+            (jnp.full_like(total, -jnp.inf), jnp.maximum(shift_for(guess), point.max() - total)),
+        )
+        return jnp.maximum(point - shift, 0)
+
+    # A CPU is slow to sort, and other devices wait for the host at each turn of a loop.
+    return jax.lax.platform_dependent(
+        cpu=by_elimination, default=lambda: projection_simplex(point, total).astype(point.dtype)
+    )
 
 
 def _secant_rate(move: Array, change: Array, otherwise: Array) -> Array:

@@ -145,9 +145,9 @@ def simulating(rule, **options):
 @pytest.mark.parametrize(
     ("call", "shape", "message"),
     [
-        (designs.xy_optimal, (2000, 5), "xy_optimal on 2,000 arms.* 96 GB"),
+        (designs.xy_optimal, (20_000, 5), "xy_optimal on 20,000 arms.* 71 GB"),
         (designs.xy_optimal, (100_000, 300, 5), "smaller stack"),
-        (designs.g_optimal, (40_000, 2), "g_optimal on 40,000 arms.* 51 GB"),
+        (designs.g_optimal, (40_000, 250), "g_optimal on 40,000 arms.* 51 GB"),
         (simulating(jb.RAGE()), (2000, 5), "RAGE on 2,000 arms.* 96 GB"),
         (simulating(jb.XYStatic()), (3000, 2), "XYStatic on 3,000 arms.* 54 GB"),
         (simulating(jb.XYAdaptive()), (3000, 2), "XYAdaptive on 3,000 arms.* 54 GB"),
@@ -160,6 +160,6 @@ def test_a_size_beyond_memory_is_refused(call, shape, message):
 
 
 def test_sizes_that_fit_are_not_refused():
-    # A CPU solves a stack one instance at a time.
-    assert traced(designs.xy_optimal, 20, 1000, 5).weights.shape == (20, 1000)
+    # A stack that would not fit at once is solved in parts.
+    assert traced(designs.xy_optimal, 200, 1000, 5).weights.shape == (200, 1000)
     assert traced(simulating(jb.XYStatic(), tile_width=1), 800, 2).pulls.shape == (1, 800)

@@ -84,3 +84,34 @@ def test_a_mistake_gives_one_line(allocate, line, cause):
 def test_pandas_is_imported_only_to_read_a_file():
     code = "import sys, jaxbandits.cli.main; sys.exit('pandas' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, timeout=120)
+
+
+def features(count, size):
+    rows = np.random.default_rng(0).normal(size=(count, size))
+    return rows, "\n".join(",".join(map(repr, row)) for row in rows.tolist())
+
+
+@pytest.mark.slow
+def test_five_thousand_arms(allocate):
+    rows, text = features(5000, 20)
+    line = f"--arms arms.csv --theta 1{' 0' * 19} --epsilon 0.1 --method projected_gradient --json"
+    status, result, _ = allocate(line, arms=text)
+    assert status == 0 and result["gap"] <= 1e-6
+    directions = rows[result["answer_index"]] - rows
+    inverse = np.linalg.inv(rows.T * result["weights"] @ rows)
+    times = 2 * (directions @ inverse * directions).sum(1) / (directions[:, 0] + 0.1) ** 2
+    assert result["time"] == pytest.approx(times.max(), rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("shape", "flags", "message"),
+    [
+        ((100_001, 2), "", "over the limit of 100,000"),
+        ((1001, 2), "--method newton", "limit of 1,000 for --method newton"),
+        ((1001, 51), "", "limit of 1,000 for more than 50 features"),
+    ],
+)
+def test_a_linear_bandit_past_the_limits_is_refused(allocate, shape, flags, message):
+    line = f"--arms arms.csv --theta{' 1' * shape[1]} {flags}"
+    status, _, error = allocate(line, arms=features(*shape)[1])
+    assert status != 0 and message in error

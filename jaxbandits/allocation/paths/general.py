@@ -47,6 +47,10 @@ class General:
 
     # Allocations.
 
+    def shares_cores(self, problem: Any) -> bool:
+        """Whether threads may `solve` side by side. Batches of LAPACK in each could hang them."""
+        return self.swaps_arms
+
     def solve(self, bandit: Any, goal: Any, request: Request) -> Solution:
         return search.solve(self.contest(bandit.point(goal), goal, request.answer), request)
 

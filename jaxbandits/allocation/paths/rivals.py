@@ -46,7 +46,9 @@ class RivalContest(Contest):
             16 * jnp.finfo(values.dtype).eps * dot(abs(point.answers), abs(point.theta)).max()
         )
         kept = self.goal.margin(values, values.max()) >= -rounding
-        return jnp.where(kept | (values == values.max()), values, -jnp.inf)
+        # A copy would be solved to the end, only to tie with its original.
+        original = point.frame.originals == jnp.arange(len(values))
+        return jnp.where((kept | (values == values.max())) & original, values, -jnp.inf)
 
     def answer(self, index: Array) -> Array:
         return (self.answers[0] if len(self.answers) == 1 else index).astype(jnp.int32)
@@ -73,6 +75,9 @@ class Rivals(General):
     def contest(self, point: Any, goal: Any, answer: Array | None = None) -> RivalContest:
         everyone = goal.candidates(point.answers[:, 0])
         return RivalContest(point, goal, everyone if answer is None else answer[None])
+
+    def shares_cores(self, problem: Any) -> bool:
+        return problem.parameter_set is None
 
     def races(self, bandit: Any, goal: Any) -> tuple[Any, Any, Any]:
         xp, answers, theta = namespace(bandit, goal), bandit.answers, bandit.theta[..., None]

@@ -54,7 +54,7 @@ class RAGE(SamplingRule):
     has_own_widths = True
 
     def check(self, problem: Any, goal: Any) -> Valid:
-        require_design_fits(self.name, problem, pairs=True, stack=False)
+        require_design_fits(self.name, problem, pairs=True, stack=False, method="newton")
         return True
 
     def check_stopping(self, stopping: str, goal: Any, threshold: Any) -> None:
@@ -99,7 +99,8 @@ def _level(state: State) -> Array:
 
 
 def _plan(state: State) -> Array:
-    design = xy_design(state.frame, state.memory.survivors.active)
+    # Optimal designs are often not unique, so another method would change seeded runs.
+    design = xy_design(state.frame, state.memory.survivors.active, "newton")
     needed = jnp.ceil(2.2 * 4**state.memory.number * design.variance * _level(state))
     least = 20 * support(design.weights).sum(dtype=state.dtype)
     return apportion(design.weights, jnp.clip(needed, least, _LONGEST_PHASE).astype(jnp.int32))

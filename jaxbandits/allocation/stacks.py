@@ -1,0 +1,48 @@
+"""Solving a large concrete stack in pieces, on several cores."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxbandits.numerics.cores import cores_for, on_cores
+from jaxbandits.numerics.platforms import platform_of
+from jaxbandits.numerics.pytrees import under_trace, unstack
+
+# A piece holds about this many numbers of features or means, which take some milliseconds.
+_PIECE_NUMBERS = 2_000
+
+
+def piece_size(bandit: Any, *others: Any) -> int | None:
+    """The instances in a piece, or None for a call that stays whole.
+
+    It does not depend on the number of cores, so neither do the results.
+    """
+    if not bandit.batch_shape or under_trace(bandit, others):
+        return None
+    size = max(_PIECE_NUMBERS // bandit.problem.step_size, 1)
+    large = bandit.batch_shape[0] >= 8 * size
+    return size if large and platform_of(bandit, others) == "cpu" else None
+
+
+def in_pieces(
+    compile_for: Callable[..., Any], stack: Any, shared: Any, size: int, beside: Callable[[], Any]
+) -> tuple[Any, Any]:
+    """What `compile_for(*piece, *shared)` gives on the whole `stack`, and the result of `beside`.
+
+    That is host work, which would otherwise keep the other cores waiting.
+    """
+    cores, stack = cores_for(stack, shared), jax.device_get(stack)
+    count = len(jax.tree.leaves(stack)[0])
+    # The last piece is filled with repeats, so that one program serves all.
+    pieces = np.minimum(np.arange(0, count, size)[:, None] + np.arange(size), count - 1)
+    program = compile_for(*unstack(stack, pieces[0]), *shared)
+
+    def solve(piece: np.ndarray) -> Any:
+        return jax.device_get(program(*unstack(stack, piece), *shared))
+
+    jobs: list[Callable[[], Any]] = [beside, *(functools.partial(solve, x) for x in pieces)]
+    other, *parts = on_cores(lambda job: job(), jobs, cores)
+    return jax.tree.map(lambda *own: np.concatenate(own)[:count], *parts), other
