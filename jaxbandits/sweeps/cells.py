@@ -18,7 +18,7 @@ from jaxbandits.numerics.fingerprints import Fingerprint
 from jaxbandits.numerics.pytrees import float_dtype, given_dtype, is_traced, unstack
 from jaxbandits.rules.rule import as_rule
 from jaxbandits.simulation.batch import checked_key
-from jaxbandits.sweeps.description import describe, digest
+from jaxbandits.sweeps.description import Settled, describe, digest
 from jaxbandits.sweeps.experiments import Experiment, own_precision
 from jaxbandits.sweeps.grid import at_point, checked_grid, find_targets
 from jaxbandits.sweeps.layout import Layout
@@ -126,6 +126,8 @@ class CheckedSweep(NamedTuple):
 
         settings |= {"key": key, "precision": dtype.name, "grid": sorted(grid)}
         configuration = describe({"settings": settings, "instances": bandits})
+        configuration["settings"] = Settled(configuration["settings"])
+        configuration["instances"] = {x: Settled(y) for x, y in configuration["instances"].items()}
         source = np.asarray(jax.random.key_data(key)), str(jax.random.key_impl(key))
         streams = {name: Stream.of(*source, name) for name in bandits}
         found: dict[Any, Cell] = {}
@@ -213,7 +215,7 @@ def _named_cell(cell: Cell, configuration: dict[str, Any], widened: bool) -> Cel
     if widened:
         # So that runs made in float64 are never pooled with runs of the rounded instance.
         parts.append(describe(cell.task.bandit))
-    return cell._replace(name=digest(parts))
+    return cell._replace(name=digest(parts, depth=1))
 
 
 def in_words(labels: Mapping[str, Any]) -> str:

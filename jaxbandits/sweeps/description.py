@@ -25,8 +25,28 @@ _MAKERS = {"jax", "optax"}  # of closures
 _MOST_LISTED = 1_000
 
 
-def digest(description: Any) -> str:
-    return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()[:24]
+class Settled(dict[str, Any]):
+    """A description that will not change, so that its numbers are turned into text only once."""
+
+    @functools.cached_property
+    def text(self) -> str:
+        return json.dumps(self, sort_keys=True)
+
+
+def as_json(value: Any, depth: int = 0) -> str:
+    """`json.dumps` with sorted keys, which finds what is `Settled` up to `depth` levels down."""
+    if isinstance(value, Settled):
+        return value.text
+    if depth and isinstance(value, dict):
+        pairs = (f"{json.dumps(name)}: {as_json(value[name], depth - 1)}" for name in sorted(value))
+        return "{" + ", ".join(pairs) + "}"
+    if depth and isinstance(value, list):
+        return "[" + ", ".join(as_json(item, depth - 1) for item in value) + "]"
+    return json.dumps(value, sort_keys=True)
+
+
+def digest(description: Any, depth: int = 0) -> str:
+    return hashlib.sha256(as_json(description, depth).encode()).hexdigest()[:24]
 
 
 def describe(value: Any) -> Any:

@@ -1,7 +1,6 @@
 """The axes of a sweep's results, and the arrays that its chunks are gathered into."""
 
 import itertools
-import json
 import math
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from jaxbandits.sweeps.description import as_json
 from jaxbandits.sweeps.experiments import Arrays
 
 if TYPE_CHECKING:
@@ -180,7 +180,7 @@ class Results:
         }
         attributes |= {
             "precision": layout.precision,
-            "configuration": json.dumps(configuration, sort_keys=True),
+            "configuration": as_json(configuration, depth=2),
         }
         data = xarray.Dataset(variables, coordinates, attributes)
         data = data.transpose("algorithm", "instance", "delta", ..., missing_dims="ignore")

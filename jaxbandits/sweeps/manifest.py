@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from jaxbandits.sweeps import traces
 from jaxbandits.sweeps.cells import CheckedSweep
-from jaxbandits.sweeps.description import differences, digest, without_code
+from jaxbandits.sweeps.description import as_json, differences, digest, without_code
 from jaxbandits.sweeps.layout import Layout
 from jaxbandits.sweeps.traces import Programs
 
@@ -53,7 +53,10 @@ class Manifest(NamedTuple):
 
     def to_bytes(self) -> bytes:
         content = {"format": FORMAT, **self._asdict(), "layout": self.layout._asdict()}
-        return json.dumps(content | {"checksum": digest(content)}).encode()
+        content["checksum"] = digest(content, depth=3)
+        # The rest keeps the order of its keys, which is that of the grid's axes.
+        configuration = as_json(content.pop("configuration"), depth=2)
+        return f'{json.dumps(content)[:-1]}, "configuration": {configuration}}}'.encode()
 
     def require_same_configuration(self, call: "Manifest", folder: Path) -> None:
         stored, given = self.configuration, call.configuration
