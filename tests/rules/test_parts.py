@@ -182,3 +182,12 @@ def test_the_evidence_of_a_run_is_the_least_piece_cost(problem):
         blurred &= isinstance(problem, jb.LinearProblem)
         np.testing.assert_allclose(evidence, np.where(blurred, 0, least), rtol=1e-4, atol=1e-6)
     assert (least > 0).any()
+
+
+def test_top_two_solves_no_swap_that_the_stopping_rule_has_solved():
+    def roots(rule):
+        bandit = jb.Bandit(jb.Bernoulli(), [0.5, 0.4, 0.3])
+        program = jax.jit(lambda key: jb.identify(key, rule, bandit, jb.Best(0.1), delta=0.1).pulls)
+        return program.lower(jax.random.key(0)).as_text().count("stablehlo.sqrt")
+
+    assert roots(jb.TopTwo()) == roots(jb.Uniform()) > 0

@@ -9,15 +9,15 @@ from jax import Array
 
 from jaxbandits.allocation.paths import swap_solver
 from jaxbandits.allocation.paths.general import General
-from jaxbandits.allocation.paths.halfspaces import search_answers
 from jaxbandits.allocation.paths.leaders import Leaders, members
 from jaxbandits.allocation.paths.swap_pursuit import SwapPursuit
 from jaxbandits.allocation.search import Request, Solution
 from jaxbandits.families.swaps import Side, Swap, swap
 from jaxbandits.models.statistics import Statistics
 from jaxbandits.numerics import random
+from jaxbandits.numerics.lanes import settle
 from jaxbandits.numerics.ownership import holds_users_code
-from jaxbandits.numerics.pytrees import namespace, pytree
+from jaxbandits.numerics.pytrees import choose, namespace, pytree
 
 # Keeps the choice of an answer among ties apart from the sampling rule's, which shares the key.
 _ANSWER_SALT = 7
@@ -33,10 +33,44 @@ def swaps_against(state: Statistics, arms: Array) -> Swap:
 
 def _swap(falling: Side, rising: Side, epsilon: Array) -> Swap:
     # One trace serves the sampling and the stopping rule, but it would outlive a user's change.
-    return (swap if holds_users_code(falling) else _traced_swap)(falling, rising, epsilon)
+    return (_stored_swap if holds_users_code(falling) else _traced_swap)(falling, rising, epsilon)
 
 
-_traced_swap = jax.jit(swap)
+def _stored_swap(falling: Side, rising: Side, epsilon: Array) -> Swap:
+    """XLA would work the costs out again for each of their readers."""
+    found = swap(falling, rising, epsilon)
+    cost_a, cost_b = jax.lax.optimization_barrier((found.cost_a, found.cost_b))
+    return found._replace(cost_a=cost_a, cost_b=cost_b)
+
+
+_traced_swap = jax.jit(_stored_swap)
+
+
+def _furthest(state: Statistics, first: tuple[Array, Array], rival: Array) -> tuple[Array, Array]:
+    """The arm with the most evidence, and that evidence, from those of the greedy arm.
+
+    Two rounds get ceilings from the greedy arm and its cheapest `rival`, which rule most arms out.
+    Later ones try the highest ceiling. One loop does both, since a swap is slow to compile.
+    """
+    arms, greedy = jnp.arange(state.num_arms, dtype=jnp.int32), first[0]
+    own = jax.tree.map(jnp.asarray, Side(state.problem.family, state.counts, state.means))
+
+    def advance(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        rounds, answer, largest, highest, ceilings = carry
+        bounding, candidate = rounds < 2, ceilings.argmax().astype(jnp.int32)
+        arm = jnp.where(bounding, jnp.where(rounds == 0, greedy, rival), candidate)
+        one = jax.tree.map(lambda x: jnp.broadcast_to(x[arm], x.shape), own)
+        sides = choose(bounding, (own, one), (one, own))
+        costs = jnp.where(arms == arm, jnp.inf, _swap(*sides, state.goal.epsilon).cost)
+        value, tried = costs.min(), jnp.where(arms == arm, 0, jnp.inf)
+        better = ~bounding & (highest > jnp.maximum(largest, 0)) & ~(value <= largest)
+        ceilings = jnp.minimum(ceilings, jnp.where(bounding, costs, tried))
+        best = jnp.where(better, arm, answer), jnp.where(better, value, largest)
+        return rounds + 1, *best, ceilings.max(), ceilings
+
+    ceilings = jnp.where(arms == greedy, 0, jnp.inf).astype(state.dtype)
+    start = jnp.int32(0), *first, ceilings.max(), ceilings
+    return settle(lambda c: (c[0] < 2) | (c[3] > jnp.maximum(c[2], 0)), advance, start)[1:3]
 
 
 @pytree
@@ -86,26 +120,14 @@ class BestArm(General):
         return inside.argmax()
 
     def glr(self, state: Statistics, recommend: str, key: Array, ridge: Any) -> tuple[Array, Array]:
-        arms = jnp.arange(state.num_arms, dtype=jnp.int32)
-
-        def costs(arm: Array) -> Array:
-            return jnp.where(arms == arm, jnp.inf, swaps_against(state, arm).cost)
-
-        greedy, _ = self.leaders(state, key)
-        against_greedy = costs(greedy)
+        greedy, inside = self.leaders(state, key)
+        against_greedy = jnp.where(inside, jnp.inf, swaps_against(state, greedy).cost)
         first = greedy, against_greedy.min()
         if recommend == "greedy":
             return first
 
         def search() -> tuple[Array, Array]:
-            # Two rivals rule most other arms out: the greedy arm, and its own cheapest rival.
-            own = Side(state.problem.family, state.counts, state.means)
-            rival = against_greedy.argmin().astype(jnp.int32)
-            theirs = jax.tree.map(lambda x: jnp.stack([x[greedy], x[rival]])[:, None], own)
-            by_greedy, by_rival = _swap(own, theirs, state.goal.epsilon).cost
-            ceilings = jnp.where(arms == rival, by_greedy, jnp.minimum(by_greedy, by_rival))
-            ceilings = jnp.where(arms == greedy, 0, ceilings)
-            return search_answers(lambda arm: costs(arm).min(), first, ceilings)
+            return _furthest(state, first, against_greedy.argmin().astype(jnp.int32))
 
         return jax.lax.cond(state.goal.epsilon > 0, search, lambda: first)
 
