@@ -64,7 +64,7 @@ def stirling_error(x: Array) -> Array:
     """ln Γ(x) less Stirling's formula (x − 1/2) ln x − x + ln(2π)/2, with no cancellation."""
     # The series needs a large x, and Γ(x + 12) = Γ(x) x (x + 1) ... (x + 11).
     small, inverse = jnp.minimum(x, 12), 1 / jnp.where(x < 12, x + 12, x)
-    rising = math.prod([(small + i) * inverse for i in range(12)])
+    rising = math.prod([(small + i) * inverse for i in range(1, 12)], start=small * inverse)
     shift = (small - 0.5) * log1p(12 / small) - 12 - log(rising)
     r = inverse**2
     series = (1 / 12 - r * (1 / 360 - r * (1 / 1260 - r * (1 / 1680 - r / 1188)))) * inverse
