@@ -17,9 +17,10 @@ from jaxbandits.sweeps.description import describe, digest
 pytestmark = [pytest.mark.effort("default"), pytest.mark.usefixtures("float32")]
 
 KEY, LEBAI = jax.random.key(0), jb.Strategy(jb.LeBAI(), threshold=jb.thresholds.LogLog())
-_DRAWS = np.random.default_rng(0).normal(size=(40, 7, 3)).astype(np.float32)
+_DRAWS = np.random.default_rng(0).normal(size=(40, 21, 5)).astype(np.float32)
+_DRAWS /= np.linalg.norm(_DRAWS, axis=-1, keepdims=True)
 MANY = jb.LinearBandit(_DRAWS[:, 1:], _DRAWS[:, 0])
-OPTIONS = {"goal": jb.Best(0.2), "delta": [0.01], "max_pulls": 400, "tile_width": 8}
+OPTIONS = {"goal": jb.Best(0.2), "delta": [0.01], "max_pulls": 1500, "tile_width": 8}
 
 
 def linear(**changes):
@@ -31,7 +32,8 @@ def test_a_cell_does_not_depend_on_its_companions_the_workers_or_the_number_of_r
     whole = linear(runs=11, workers=1)
     assert len(np.unique(whole.stopping_time)) > 50
     with counted() as compilations:
-        for names, runs, workers in [(["7"], 11, 1), (["39", "2", "7"], 9, 3), (["5"], 1, 2)]:
+        alone = [([name], 11, 1) for name in "0123456789"]
+        for names, runs, workers in [*alone, (["39", "2", "7"], 9, 3), (["5"], 1, 2)]:
             part = linear(instances={x: MANY[int(x)] for x in names}, runs=runs, workers=workers)
             assert_equal(part, whole.sel(instance=names).isel(run=slice(runs)))
         assert_identical(linear(runs=11, workers=5), whole)
@@ -99,6 +101,6 @@ def test_members_of_a_stack_are_described_as_they_are_alone():
 
 
 def test_an_error_names_the_member_at_fault():
-    instances = {"fine": MANY[0], "flat": dataclasses.replace(MANY[1], theta=np.zeros(3, "f4"))}
+    instances = {"fine": MANY[0], "flat": dataclasses.replace(MANY[1], theta=np.zeros(5, "f4"))}
     with pytest.raises(ValueError, match="instance 'flat': a multiplicative epsilon"):
         linear(instances=instances, goal=jb.Best(0.1, kind="multiplicative"))
