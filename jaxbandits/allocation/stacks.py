@@ -1,6 +1,7 @@
 """Solving a large concrete stack in pieces, on several cores."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,8 +12,8 @@ from jaxbandits.numerics.cores import cores_for, on_cores
 from jaxbandits.numerics.platforms import platform_of
 from jaxbandits.numerics.pytrees import under_trace, unstack
 
-# A piece holds about this many numbers of features or means, which take some milliseconds.
-_PIECE_NUMBERS = 2_000
+# A piece holds up to so many features or means. That is some tens of times the cost of a call.
+_PIECE_NUMBERS = 16_000
 
 
 def piece_size(bandit: Any, *others: Any) -> int | None:
@@ -22,9 +23,12 @@ def piece_size(bandit: Any, *others: Any) -> int | None:
     """
     if not bandit.batch_shape or under_trace(bandit, others):
         return None
-    size = max(_PIECE_NUMBERS // bandit.problem.step_size, 1)
-    large = bandit.batch_shape[0] >= 8 * size
-    return size if large and platform_of(bandit, others) == "cpu" else None
+    count = bandit.batch_shape[0]
+    needed = count * bandit.problem.step_size / _PIECE_NUMBERS
+    if count == 1 or needed < 2 or platform_of(bandit, others) != "cpu":
+        return None
+    # A multiple of four pieces shares out evenly on small machines.
+    return math.ceil(count / (4 * math.ceil(needed / 4)))
 
 
 def in_pieces(

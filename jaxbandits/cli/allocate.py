@@ -19,7 +19,7 @@ _MOST_ARMS_SHOWN = 40
 # Past these sizes a solve would take many minutes, or more memory than a laptop has.
 _MOST_LINEAR_ROWS = 100_000
 _MOST_ROWS_AT_ONCE = 1_000
-_MOST_FEATURES = 50
+_MOST_FEATURES = 40  # with these a working set is about as large as that
 _MOST_PAIRS = 1_000_000
 
 

@@ -199,6 +199,7 @@ def test_a_stack_in_pieces_is_the_same_on_any_number_of_cores(monkeypatch):
     # Rounding spoils this one's margins, which the host finds beside the pieces.
     bandits[5] = dataclasses.replace(bandits[5], arms=bandits[5].arms + 1e14)
     calls, found = [], []
+    monkeypatch.setattr(stacks, "_PIECE_NUMBERS", 3000)
     monkeypatch.setattr(stacks, "cores_for", lambda *_: calls.append(1) or len(calls))
     for _ in range(2):
         with pytest.warns(UserWarning, match="too coarse") as caught:

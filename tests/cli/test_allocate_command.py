@@ -108,7 +108,7 @@ def test_five_thousand_arms(allocate):
     [
         ((100_001, 2), "", "over the limit of 100,000"),
         ((1001, 2), "--method newton", "limit of 1,000 for --method newton"),
-        ((1001, 51), "", "limit of 1,000 for more than 50 features"),
+        ((1001, 41), "", "limit of 1,000 for more than 40 features"),
     ],
 )
 def test_a_linear_bandit_past_the_limits_is_refused(allocate, shape, flags, message):
