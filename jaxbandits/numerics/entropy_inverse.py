@@ -2,14 +2,14 @@
 
 Each start is right to second order as the level goes to 0 and to first order as it grows, and is
 within a few percent between. One step then reaches the precision of float32, and two that of
-float64. Nothing here loops, so it all fuses into the caller's kernel. Differentiate the results
-implicitly.
+float64. Nothing here loops. Differentiate the results implicitly.
 """
 
 from collections.abc import Callable
 
 import jax.numpy as jnp
 from jax import Array
+from jax.lax import optimization_barrier
 
 from jaxbandits.numerics.elementary import expm1, log1p
 from jaxbandits.numerics.roots import householder_step
@@ -22,15 +22,16 @@ def binary_decay(p: Array, complement: Array, level: Array) -> Array:
     level = jnp.clip(level, 0, 1000 * complement)
 
     def step(y: Array) -> Array:
-        rise = -complement * expm1(-y)
+        rise = optimization_barrier(-complement * expm1(-y))
         q = p + rise
         excess = complement * y - p * log1p(rise / p) - level
-        per_rise = excess / rise
+        per_rise = optimization_barrier(excess / rise)
         second = per_rise * (p / rise) * (complement - rise)
         return householder_step(per_rise * q, second, -second * per_rise * (2 - q))
 
-    start = _start(p, level / complement, (1 + complement) / 3)
-    return _refined(step, start, p)
+    # One long chain of dependent operations would keep the processor waiting, so it is cut up.
+    start = optimization_barrier(_start(p, level / complement, (1 + complement) / 3))
+    return optimization_barrier(_refined(step, start, p))
 
 
 def growth(p: Array, level: Array) -> Array:
