@@ -1,5 +1,8 @@
 """Small linear algebra that copes with singular matrices and badly scaled columns."""
 
+import functools
+import itertools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +13,9 @@ from jax.lax import optimization_barrier as barrier
 
 from jaxbandits.numerics.pytrees import namespace
 
-_UNROLLED_SIZE = 12
+# Formulas are written out up to the first dimension, and those of every pull up to the second.
+_UNROLLED_SIZE, _LONGEST_UNROLLED = 12, 24
+_FUSED_TERMS, _MOST_PRODUCTS = 50, 2**18
 # From this size, computing one triangle of a symmetric matrix repays the copy to the other.
 _HALVED_SIZE = 6
 
@@ -20,6 +25,15 @@ def dot(left: Any, right: Any) -> Any:
     if namespace(left, right) is not jnp and not isinstance(left, Array):
         return left @ right
     return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
+
+
+@jax.jit
+def short_dot(matrix: Array, vector: Array) -> Array:
+    """`dot(matrix, vector)`, written out if it is short, which among lanes is twice as quick."""
+    if len(vector) > _LONGEST_UNROLLED:
+        return dot(matrix, vector)
+    vector = barrier(vector)
+    return barrier(sum(matrix[:, j] * vector[j] for j in range(len(vector))))
 
 
 class Span(NamedTuple):
@@ -86,7 +100,7 @@ def least_singular_share(rows: Any, given: Any) -> Any:
 def weighted_gram(rows: Array, weights: Array) -> Array:
     """The sum of `weights[i] * outer(rows[i], rows[i])`."""
     count, size = rows.shape
-    if size > _UNROLLED_SIZE:
+    if size > _UNROLLED_SIZE and count * size**2 > _MOST_PRODUCTS:
         return dot(rows.T, weights[:, None] * rows)
     # The outer products do not depend on the weights, so a loop can compute them once.
     if size < _HALVED_SIZE:
@@ -118,8 +132,10 @@ class InverseForm(NamedTuple):
         """A solution x of V x = `vector`, for a vector in the range of V."""
         return dot(self.scales * self.coordinates(vector), self.transform)
 
-    def squared_norms(self, vectors: Array, magnitudes: Array | None = None) -> Array:
-        """y' V^-1 y for each y in `vectors` (..., d).
+    def squared_norms(
+        self, vectors: Array, magnitudes: Array | None = None, origin: Array | None = None
+    ) -> Array:
+        """y' V^-1 y for each y in `vectors` (..., d), less the `origin` (d,) if there is one.
 
         Given the `magnitudes` (d,) of the entries from which they were computed, it is infinite
         for a y that is outside the range of V by more than rounding.
@@ -127,9 +143,9 @@ class InverseForm(NamedTuple):
         limits = None
         if magnitudes is not None:
             limits = barrier(jnp.where(self.scales == 0, self.rounding(magnitudes), jnp.inf))
-        if len(self.scales) <= _UNROLLED_SIZE:
-            return _unrolled_norms(self, vectors, limits)
-        coordinates = self.coordinates(vectors)
+        if len(self.scales) <= _LONGEST_UNROLLED:
+            return _unrolled_norms(self, vectors, limits, origin)
+        coordinates = self.coordinates(vectors if origin is None else vectors - origin[None, :])
         terms = coordinates**2 * jnp.broadcast_to(self.scales, coordinates.shape)
         if limits is not None:
             terms = jnp.where(
@@ -143,23 +159,37 @@ class InverseForm(NamedTuple):
 
 
 @jax.jit
-def _unrolled_norms(form: InverseForm, vectors: Array, limits: Array | None) -> Array:
+def _unrolled_norms(
+    form: InverseForm, vectors: Array, limits: Array | None, origin: Array | None
+) -> Array:
     """Uses only the triangle of the transform, and writes no coordinate to memory."""
-    entries = [vectors[..., j] for j in range(len(form.scales))]
-    norms, outside = jnp.zeros_like(entries[0]), jnp.array(False)
-    for i, entry in enumerate(entries):
-        coordinate = sum((form.transform[i, j] * entries[j] for j in range(i)), entry)
-        norms += coordinate**2 * form.scales[i]
-        if limits is not None:
-            outside |= abs(coordinate) > limits[i]
-    return jnp.where(outside, jnp.inf, norms)
+
+    def with_rows(rows: range, norms: Array) -> Array:
+        entries = [vectors[..., j] - (0 if origin is None else origin[j]) for j in range(rows.stop)]
+        outside = jnp.array(False)
+        for i in rows:
+            coordinate = sum((form.transform[i, j] * entries[j] for j in range(i)), entries[i])
+            norms += coordinate**2 * form.scales[i]
+            if limits is not None:
+                outside |= abs(coordinate) > limits[i]
+        return jnp.where(outside, jnp.inf, norms)
+
+    size, norms = len(form.scales), jnp.zeros_like(vectors[..., 0])
+    if size <= _UNROLLED_SIZE:
+        return with_rows(range(size), norms)
+    # LLVM does not vectorise so long a formula, and only a loop keeps XLA from fusing its parts.
+    count = math.ceil(size**2 / 2 / _FUSED_TERMS)
+    edges = [round(size * math.sqrt(part / count)) for part in range(count + 1)]
+    parts = [functools.partial(with_rows, range(*ends)) for ends in itertools.pairwise(edges)]
+    return jax.lax.fori_loop(0, count, lambda part, x: jax.lax.switch(part, parts, x), norms)
 
 
-@jax.jit
-def inverse_form(matrix: Array) -> InverseForm:
+@functools.partial(jax.jit, static_argnames="often")
+def inverse_form(matrix: Array, *, often: bool = False) -> InverseForm:
     """Factors a positive semi-definite matrix by elimination, skipping pivots lost in rounding.
 
     The transform takes the place of the entries that have been eliminated, left of the diagonal.
+    A matrix that is factored `often` repays the compiling of more code.
     """
     size = len(matrix)
     index = np.arange(size)
@@ -174,7 +204,7 @@ def inverse_form(matrix: Array) -> InverseForm:
         kept = jnp.where((index == j)[None, :], 0, rows)
         return kept - multipliers[:, None] * jnp.where(index == j, 1, row)[None, :]
 
-    if size <= _UNROLLED_SIZE:
+    if size <= (_LONGEST_UNROLLED if often else _UNROLLED_SIZE):
         rest = matrix
         rows: list[Array] = []
         scales: list[Array] = []
@@ -191,8 +221,11 @@ def inverse_form(matrix: Array) -> InverseForm:
             row = packed[j]
             noise = (jnp.where(index < j, row**2, index == j) * jnp.diagonal(matrix)).sum()
             own = scale_of(row[j], noise)
-            below = eliminated(packed, row, row * own, j)
-            return jnp.where((index > j)[:, None], below, packed), scale + (index == j) * own
+            # Selections inside the update of the whole matrix would keep it from being vectorised.
+            multipliers = barrier(jnp.where(index > j, row * own, 0))
+            row = barrier(jnp.where(index == j, 1, row))
+            kept = barrier(((index <= j)[:, None] | (index != j)).astype(row.dtype))
+            return kept * packed - multipliers[:, None] * row[None, :], scale + (index == j) * own
 
         packed, scale = jax.lax.fori_loop(0, size, step, (matrix, jnp.zeros_like(matrix[0])))
     transform = jnp.where(index[:, None] > index, packed, np.eye(size, dtype=matrix.dtype))

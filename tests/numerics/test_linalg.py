@@ -28,3 +28,16 @@ def test_norms_and_solutions_in_lanes_of_every_rank(size):
         expected[lane:] += 0 if lane >= size else np.inf
         np.testing.assert_allclose(norms.array[:, lane], expected, rtol=1e-7)
         np.testing.assert_allclose(gram @ solutions.array[:, lane], own @ rows, atol=1e-7)
+
+
+@pytest.mark.parametrize("size", [3, 14, 25])
+def test_norms_from_an_origin_under_a_matrix_that_is_factored_often(size):
+    rows = np.random.default_rng(size).normal(size=(2 * size, size))
+
+    @jax.jit
+    def measure(rows):
+        form = inverse_form(rows.T @ rows, often=True)
+        return form.squared_norms(rows, abs(rows).max(0), rows[0])
+
+    expected = (((rows - rows[0]) @ np.linalg.pinv(rows)) ** 2).sum(1)
+    np.testing.assert_allclose(measure(rows), expected, rtol=1e-10)

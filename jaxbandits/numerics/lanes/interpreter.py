@@ -205,7 +205,9 @@ def _cond(equation: JaxprEqn, operands: list[Any], width: int) -> Sequence[Any]:
     results = [Lanes(jnp.zeros((*v.aval.shape, width), v.aval.dtype)) for v in equation.outvars]  # type: ignore[attr-defined]
     for number, branch in enumerate(branches):
         chosen = index.array == number
-        if not branch.jaxpr.eqns:
+        if not branch.jaxpr.eqns and number == 0:
+            results = results_of(branch)  # the later branches replace their own lanes
+        elif not branch.jaxpr.eqns:
             results = in_all_lanes(branch, chosen, results)
         elif _is_marked(branch, _RARE) and on_cpu():
             some = functools.partial(in_one_lane, branch)

@@ -158,17 +158,13 @@ def _joint_reduction(equation: JaxprEqn, operands: list[Any], width: int) -> Any
 def _first_extreme(beats: Callable[[Array, Array], Array]) -> Callable[..., Array]:
     def rule(equation: JaxprEqn, operands: list[Any], width: int) -> Array:
         array, (axis,) = operands[0].array, equation.params["axes"]
-        in_order = array.shape[axis] <= UNROLL
 
         def combine(a: Any, b: Any) -> Any:
             second = beats(b[0], a[0]) | ((b[0] != b[0]) & (a[0] == a[0]))
-            if not in_order:
-                tied = (a[0] == b[0]) | ((a[0] != a[0]) & (b[0] != b[0]))
-                second |= tied & (b[1] < a[1])
             return lax.select(second, b[0], a[0]), lax.select(second, b[1], a[1])
 
         index = lax.broadcasted_iota(equation.params["index_dtype"], array.shape, axis)
-        return fold(combine, (array, index), axis)[1]
+        return fold(combine, (array, index), axis, in_order=True)[1]
 
     return rule
 

@@ -62,15 +62,17 @@ def stored(array: Array) -> Array:
 
     The barrier does that in newer versions, but jaxlib 0.10 drops it before fusion. It never copies
     a division, though. This one is by 1, which the later compiler (LLVM) removes, so it is free.
+    On a GPU each stored value would cost a kernel, so there the compiler chooses.
     """
+    if not on_cpu():
+        return array
     if array.dtype == bool:
         return stored(array.astype(jnp.int32)) != 0
     if not jnp.issubdtype(array.dtype, jnp.floating) and not jnp.issubdtype(
         array.dtype, jnp.integer
     ):
         return array
-    array = _divide_by_one(array)
-    return lax.optimization_barrier(array) if on_cpu() else array
+    return lax.optimization_barrier(_divide_by_one(array))
 
 
 @functools.partial(jax.jit, inline=True)
@@ -86,8 +88,13 @@ def cheap_to_read(value: Any) -> Any:
     )
 
 
-def fold(combine: Callable[[Any, Any], Any], arrays: Any, axis: int) -> Any:
-    """Reduces an axis of a tree of arrays by combining slices, in stages if it is long."""
+def fold(
+    combine: Callable[[Any, Any], Any], arrays: Any, axis: int, *, in_order: bool = False
+) -> Any:
+    """Reduces an axis of a tree of arrays by combining slices, in stages if it is long.
+
+    With `in_order`, the first argument of `combine` always stands for the earlier entries.
+    """
     first = jax.tree.leaves(arrays)[0]
     size, width = first.shape[axis], first.shape[-1]
     # A CPU holds the whole array in memory to read its slices. Beside a GPU, its code is unused.
@@ -95,17 +102,22 @@ def fold(combine: Callable[[Any, Any], Any], arrays: Any, axis: int) -> Any:
         remedy = "Lower tile_width, or use fewer arms or answers"
         require_room(f"a tile of {width:,} runs", first.size, first.dtype, remedy)
 
-    def part(start: int, stop: int) -> Any:
-        return jax.tree.map(lambda x: lax.slice_in_dim(x, start, stop, axis=axis), arrays)
+    def part(start: int, stop: int, stride: int = 1) -> Any:
+        return jax.tree.map(lambda x: lax.slice_in_dim(x, start, stop, stride, axis), arrays)
 
     if size <= UNROLL:
         result = functools.reduce(combine, [part(i, i + 1) for i in range(size)])
         return jax.tree.map(lambda x: stored(lax.squeeze(x, (axis,))), result)
     # Equal parts leave no remainder to reduce on its own.
     length = size // min(range(UNROLL // 3, UNROLL + 1), key=lambda n: (size % n > 0, abs(n - 9)))
-    whole = size - size % length
-    partial = functools.reduce(combine, [part(i, i + length) for i in range(0, whole, length)])
-    result = fold(combine, jax.tree.map(stored, partial), axis)
+    count, whole = size // length, size - size % length
+    bounds = [
+        (i, whole, count) if in_order else (i * length, (i + 1) * length) for i in range(count)
+    ]
+    partial = functools.reduce(combine, [part(*bound) for bound in bounds])
+    result = fold(combine, jax.tree.map(stored, partial), axis, in_order=in_order)
     if whole == size:
         return result
-    return jax.tree.map(stored, combine(result, fold(combine, part(whole, size), axis)))
+    return jax.tree.map(
+        stored, combine(result, fold(combine, part(whole, size), axis, in_order=in_order))
+    )
