@@ -82,6 +82,9 @@ LOOPS: dict[str, Case] = {
     "LεBAI, d = 10, K = 50": lambda: lebai_beside(
         "rank-one updates", "general_loop", on_the_sphere(50, 10), 1000, 300
     ),
+    "LεBAI, d = 20, K = 200": lambda: lebai_beside(
+        "rank-one updates", "general_loop", on_the_sphere(200, 20), 1000, 150
+    ),
     "UCB1": lambda: policy_beside(
         jb.UCB1(), {"plain": ("ucb", 2000), "cached terms": ("cached_ucb", 2000)}
     ),

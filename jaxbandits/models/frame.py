@@ -71,9 +71,9 @@ class Frame:
         within = Span(self.basis, self.inverse_basis, self.spanned).contains(vectors, abs(vectors))
         return jnp.where(within[:, None] & ~self.spanned[None, :], 0, dot(vectors, self.basis))
 
-    def design(self, weights: Array) -> InverseForm:
+    def design(self, weights: Array, *, often: bool = False) -> InverseForm:
         """The inverse of V = Σ weights[a] a a'."""
-        return inverse_form(weighted_gram(self.arms, weights))
+        return inverse_form(weighted_gram(self.arms, weights), often=often)
 
 
 def _originals(rows: Array) -> Array:

@@ -15,6 +15,9 @@ from jaxbandits.numerics.checks import Valid, whole_number
 from jaxbandits.numerics.linalg import dot
 from jaxbandits.numerics.pytrees import Numeric, lists_to_arrays, pytree, real_array, static
 
+# Up to this many means, comparing all pairs is quicker than a sort.
+_MOST_COMPARED = 64
+
 
 @pytree
 class Problem:
@@ -68,6 +71,9 @@ class Problem:
 
     def may_matter(self, means: Array, distances: Array) -> Array:
         """Whether each mean's error can reach a close race: if another is within `distances`."""
+        if len(means) <= _MOST_COMPARED:
+            close = abs(means[:, None] - means[None, :]) < distances[:, None]
+            return (close & ~jnp.eye(len(means), dtype=bool)).any(1)
         order = jnp.argsort(means)
         gaps = jnp.diff(means[order], prepend=-jnp.inf, append=jnp.inf)
         return jnp.minimum(gaps[1:], gaps[:-1])[jnp.argsort(order)] < distances

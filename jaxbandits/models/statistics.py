@@ -9,6 +9,8 @@ from jax import Array
 
 from jaxbandits.models.alternatives import Point
 from jaxbandits.models.fit import Fit
+from jaxbandits.models.running_fit import RunningFit
+from jaxbandits.numerics.lanes import rarely
 from jaxbandits.numerics.pytrees import pytree
 from jaxbandits.numerics.sums import add_at
 
@@ -22,8 +24,12 @@ class Statistics:
     totals: Array
     lost: Array  # what rounding has dropped from `totals`, to be added with the next reward
     frame: Any  # whatever the model works out before the first pull
+    # Only within a block of the engine.
+    running: RunningFit | None = dataclasses.field(default=None, kw_only=True)
 
     def replace(self, **changes: Any) -> Self:
+        if "pulls" in changes or "totals" in changes:
+            changes["running"] = None
         return dataclasses.replace(self, **changes)
 
     def add(self, arm: Array, reward: Array) -> Self:
@@ -31,7 +37,18 @@ class Statistics:
         pulled = jnp.arange(self.num_arms, dtype=jnp.int32) == arm
         totals, lost = add_at(self.totals, self.lost, arm, reward)
         pulls = self.pulls + pulled.astype(jnp.int32)
-        return self.replace(time=self.time + 1, pulls=pulls, totals=totals, lost=lost)
+        after = self.replace(time=self.time + 1, pulls=pulls, totals=totals, lost=lost)
+        if self.running is None:
+            return after
+        running, unsafe = self.running.add(
+            self.frame, self.goal, arm, reward / self.problem.noise_std
+        )
+        return after.replace(running=rarely(unsafe, after.factored, running))
+
+    def factored(self) -> RunningFit:
+        """Least squares from the counts alone, in the form that `add` keeps up."""
+        fit = self.replace(running=None).fit()
+        return RunningFit.of(self.frame, self.goal, fit.design, fit.parameter)
 
     @property
     def num_arms(self) -> int:
@@ -72,7 +89,12 @@ class Statistics:
 
     def fit(self, ridge: Array | None = None) -> Fit:
         """Least squares on a linear problem, with the penalty `ridge` |θ|² if one is given."""
-        return Fit.of(self.frame, self.counts, self.totals, self.problem.noise_std, ridge)
+        fit = Fit.of(self.frame, self.counts, self.totals, self.problem.noise_std, ridge)
+        if self.running is None or ridge is not None:
+            return fit
+        return fit._replace(
+            parameter=self.running.parameter, values=self.running.values, running=self.running
+        )
 
     def rounding(self) -> Array:
         """The largest rounding error of a mean that matters, in its standard errors."""

@@ -153,6 +153,14 @@ class Strategy:
         confidence, furthest = (self.threshold, log_inverse_delta), self.recommend == "furthest"
         return self.rule.first_state(problem, goal, dtype, *confidence, furthest=furthest)
 
+    def running_fit(self, state: State) -> Any:
+        """What the engine keeps up through a block of steps from this state, if anything."""
+        # A user's rule may edit a copy of the counts, and expect the estimate to follow.
+        plain = self.stopping == "glr" and not holds_users_code(self.rule)
+        if plain and ridge_of(self.threshold) is None and state.path.gains_by_running_fit(state):
+            return state.factored()
+        return None
+
     def assess(self, state: State, key: Array) -> Assessment:
         if self.stopping == "glr":
             answer, glr = state.path.glr(state, str(self.recommend), key, ridge_of(self.threshold))

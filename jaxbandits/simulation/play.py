@@ -13,11 +13,14 @@ from jax import Array, lax
 from jaxbandits.families import Family
 from jaxbandits.numerics import random
 from jaxbandits.numerics.ownership import holds_users_code
+from jaxbandits.numerics.platforms import on_cpu
 from jaxbandits.rules.state import State
 
 # Runs start on block boundaries, so work that a rule does every 32 pulls falls due in all lanes
 # at once, and is skipped at every other step.
 BLOCK_LENGTH = 32
+# Four copies of a larger step take a GPU's compiler minutes.
+_MOST_UNROLLED = 32
 
 
 class Player(Protocol):
@@ -25,6 +28,8 @@ class Player(Protocol):
 
     @property
     def rule(self) -> Any: ...
+
+    def running_fit(self, state: State) -> Any: ...
 
     def assess(self, state: State, key: Array) -> Any: ...
 
@@ -127,14 +132,18 @@ def play_block(
             structure, [next(source) if changes else leaf for leaf, changes in pairs]
         )
 
-    def step(moving: list[Array], draws: Any) -> tuple[list[Array], Any]:
-        now, words, noise = draws
-        state = assemble(moving).replace(time=now)
+    def step(carry: tuple[list[Array], Any], draws: Any) -> tuple[Any, Any]:
+        (moving, running), (now, words, noise) = carry, draws
+        state = assemble(moving).replace(time=now, running=running)
         state, noted = _step(instance, state, random.as_key(words), noise)
-        pairs = zip(jax.tree.leaves(state), changing, strict=True)
-        return [leaf for leaf, changes in pairs if changes], noted
+        pairs = zip(jax.tree.leaves(state.replace(running=None)), changing, strict=True)
+        return ([leaf for leaf, changes in pairs if changes], state.running), noted
 
     times = time + jnp.arange(BLOCK_LENGTH, dtype=jnp.int32)
     draws = _draws(instance, number, times)
-    moving, (assessments, arms) = lax.scan(step, moving, (times, *draws))
+    # On a GPU, steps in turn write to each other's buffers, which spares copying the state.
+    unroll = 1 if on_cpu() or instance.state.problem.step_size > _MOST_UNROLLED else 4
+    # Each block starts from the counts, so the rounding of rank-one updates cannot build up.
+    start = moving, instance.player.running_fit(assemble(moving))
+    (moving, _), (assessments, arms) = lax.scan(step, start, (times, *draws), unroll=unroll)
     return moving, Block(times, assessments, arms, *draws)

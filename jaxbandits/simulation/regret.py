@@ -93,6 +93,9 @@ class _RegretRecorder:
 class _Policy(NamedTuple):
     rule: SamplingRule
 
+    def running_fit(self, state: State) -> None:
+        return None
+
     def assess(self, state: State, key: Array) -> None:
         return None
 

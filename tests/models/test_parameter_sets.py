@@ -56,7 +56,9 @@ def closest_to_estimate(problem, weights, estimate, answer):
     frame = Frame.of(problem, GOAL)
     parameter = frame.inverse_basis @ estimate
     divergence, alternative = closest(
-        Fit(frame, weights, frame.design(weights), parameter), GOAL, answer
+        Fit(frame, weights, frame.design(weights), parameter, frame.answers @ parameter),
+        GOAL,
+        answer,
     )
     return divergence, frame.basis @ alternative
 

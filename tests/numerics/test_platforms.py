@@ -2,7 +2,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbandits.numerics.platforms import for_each_platform, on_cpu
+import jaxbandits as jb
+from jaxbandits.numerics.platforms import compiling_for, for_each_platform, on_cpu
 from jaxbandits.numerics.programs import Program
 
 
@@ -18,3 +19,13 @@ def test_a_concrete_call_is_traced_for_its_own_device_alone():
     seen = []
     Program(for_each_platform(lambda x: seen.append(on_cpu())))(np.ones(3))
     assert seen == [jax.default_backend() == "cpu"]
+
+
+def test_the_code_for_a_gpu_makes_the_same_runs_on_any_device():
+    def pulls(platform):
+        given = jb.LeBAI(), jb.instances.hard(), jb.Best(0.2)
+        with compiling_for(platform):
+            runs = jax.jit(lambda key: jb.identify(key, *given, delta=0.1, runs=12, tile_width=8))
+            return runs(jax.random.key(0)).pulls
+
+    np.testing.assert_array_equal(pulls("gpu"), pulls("cpu"))

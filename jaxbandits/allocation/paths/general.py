@@ -79,6 +79,10 @@ class General:
         contest = self.contest(state.point()[0], state.goal)
         return dataclasses.replace(self, furthest=self.furthest.advance(contest))
 
+    def gains_by_running_fit(self, state: Statistics) -> bool:
+        """Whether `glr` is quicker with rank-one updates than with a factorisation at each step."""
+        return False
+
     def glr(self, state: Statistics, recommend: str, key: Array, ridge: Any) -> tuple[Array, Array]:
         """The recommended answer and its evidence: the cost of its cheapest piece so far."""
         point, weights = state.point(ridge)

@@ -14,7 +14,11 @@ from jaxbandits.models.fit import Fit
 from jaxbandits.models.linear_alternatives import LinearAlternatives, LinearPoint
 from jaxbandits.models.statistics import Statistics
 from jaxbandits.numerics.linalg import dot
+from jaxbandits.numerics.platforms import on_cpu
 from jaxbandits.numerics.pytrees import namespace, pytree
+
+# Below this, factoring V at each step is as quick as rank-one updates, and compiles sooner.
+_RUNNING_DIMENSION = 13
 
 
 @pytree
@@ -87,36 +91,43 @@ class Rivals(General):
         margins = goal.margin(dot(directions, theta)[..., 0], 0)
         return margins, *bandit.noise_toward(directions, abs(best) + abs(answers))
 
+    def gains_by_running_fit(self, state: Statistics) -> bool:
+        # A GPU would wait for the host at each step, to learn if some run needs a factorisation.
+        answers, size = state.frame.answers.shape
+        large = size >= _RUNNING_DIMENSION and answers >= 2 * size
+        return large and state.frame.parameter_set is None and on_cpu()
+
     def glr(self, state: Statistics, recommend: str, key: Array, ridge: Any) -> tuple[Array, Array]:
         fit, goal = state.fit(ridge), state.goal
         if recommend == "instant_furthest":
-            answer, evidence = instant_furthest(fit, goal)
-        else:
-            answer = fit.values.argmax() if recommend == "greedy" else self.furthest.answer  # type: ignore[union-attr]
-            evidence, _ = closest(fit, goal, answer)
+            return instant_furthest(fit, goal)
+        answer = fit.values.argmax() if recommend == "greedy" else self.furthest.answer  # type: ignore[union-attr]
+        evidence, _ = closest(fit, goal, answer)
         return answer, jnp.where(goal.is_posed(fit.values), evidence, 0)
 
     def closest_moves(self, state: Statistics, answer: Array) -> tuple[Array, Array]:
         fit = state.fit()
         if fit.frame.parameter_set is not None:
             return super().closest_moves(state, answer)
-        return halfspaces.closest_moves(fit.frame, state.goal, fit.design, fit.values, answer)
+        return halfspaces.closest_moves(fit, state.goal, answer)
 
 
 def closest(fit: Fit, goal: Best, answer: Array) -> tuple[Array, Array]:
     """The least divergence at which `answer` is wrong, and the parameter that attains it."""
     if fit.frame.parameter_set is None:
-        return halfspaces.closest(fit.frame, goal, fit.design, fit.parameter, answer)
+        return halfspaces.closest(fit, goal, answer)
     return _closest_in_set(fit, goal, answer)
 
 
+@jax.jit
 def instant_furthest(fit: Fit, goal: Best) -> tuple[Array, Array]:
     """The correct answer whose closest alternative is furthest, and its divergence."""
     if fit.frame.parameter_set is None:
-        answer, evidence = halfspaces.instant_furthest(fit.frame, goal, fit.design, fit.parameter)
+        answer, evidence = halfspaces.instant_furthest(fit, goal)
     else:
         answer, evidence = _instant_furthest_in_set(fit, goal)
-    return jnp.where(goal.is_posed(fit.values), answer, fit.values.argmax()), evidence
+    posed = goal.is_posed(fit.values)
+    return jnp.where(posed, answer, fit.values.argmax()), jnp.where(posed, evidence, 0)
 
 
 @jax.jit

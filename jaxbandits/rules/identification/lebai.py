@@ -10,7 +10,7 @@ from jaxbandits.goals import Best
 from jaxbandits.models.fit import Fit
 from jaxbandits.models.linear import LinearProblem
 from jaxbandits.numerics.checks import Valid, require_choice, require_number
-from jaxbandits.numerics.linalg import dot
+from jaxbandits.numerics.linalg import short_dot
 from jaxbandits.numerics.pytrees import Numeric, option, pytree, static
 from jaxbandits.rules.parts.game import Game
 from jaxbandits.rules.rule import SamplingRule, transition
@@ -75,7 +75,7 @@ class LeBAI(SamplingRule):
         )
         weights = 1 / (t * state.num_arms) + (1 - 1 / t) * game.learner.weights
         _, alternative = closest(fit.under(weights), goal, target)
-        distances = abs(dot(fit.frame.arms, fit.parameter - alternative))
+        distances = abs(short_dot(fit.frame.arms, fit.parameter - alternative))
         gains = (1 - 1 / t) * (distances + jnp.sqrt(self._bonuses(state, fit))) ** 2
         game = game.play(state, weights, gains)
         return game.tracker.next_arm(key), state.replace(memory=game)
