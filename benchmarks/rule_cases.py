@@ -18,6 +18,14 @@ HARD, TEN = jb.instances.hard(), jb.instances.ten_bernoulli()
 FOUR = jb.Bandit(jb.Bernoulli(), [0.5, 0.45, 0.43, 0.4])
 GOAL, THRESHOLD = jb.Best(0.05, kind="multiplicative"), jb.thresholds.LogLog(2, 4, 2)
 HORIZON = 5000
+_STARS = [[1, 1, 4, 6, 8], [4, 1, 1, 4, 10], [2, 2, 4, 6, 6], [2, 4, 8, 4, 2]]
+MODELS = {
+    "unknown variance": jb.Bandit(jb.Gaussian(known=False), FOUR.means),
+    "ratings": jb.RatingsBandit([1, 2, 3, 4, 5], np.array(_STARS) / 20),
+    "logistic": jb.LogisticBandit(HARD.arms, HARD.theta),
+    "uneven noise": jb.LinearBandit(HARD.arms, HARD.theta, noise_std=[1, 2, 0.5, 1]),
+    "costs": jb.Bandit(jb.Bernoulli(), FOUR.means, costs=[1, 2, 3, 4]),
+}
 
 
 def on_the_sphere(num_arms: int, dimension: int) -> jb.LinearBandit:
@@ -76,6 +84,30 @@ def kl_lucb_beside() -> dict[str, Job]:
     return {"ours": identify(jb.KLLUCB(), TEN, jb.Best(0.05), 1000, delta=0.1), "bisection": theirs}
 
 
+def goal_beside(strategy: Any, bandit: Any, goal: Any, loop: str, *given: Any) -> dict[str, Job]:
+    def theirs() -> tuple[int, float]:
+        import goal_loops
+
+        return summary(getattr(goal_loops, loop)(*given, 0.01, 5000, np.random.default_rng(0)))
+
+    ours = identify(strategy, bandit, goal, 10_000, delta=0.01, threshold=jb.thresholds.LogLog())
+    return {"ours": ours, "cached terms": theirs}
+
+
+def thresholding_beside() -> dict[str, Job]:
+    means = np.linspace(-0.9, 0.9, 10)
+    given = jb.TopTwo(), jb.Bandit(jb.Gaussian(), means), jb.AboveLevel(0.0)
+    return goal_beside(*given, "thresholding_loop", means, 0.0)
+
+
+def linear_top_m_beside() -> dict[str, Job]:
+    """On the instance of Réda, Kaufmann and Delahaye-Duriez, with unit noise."""
+    arms = np.array([[0, 0, 1], [0.75**0.5, 0, 0.5], [1, 0, 0], [1, 1, 0]])
+    bandit = jb.LinearBandit(arms, [2.0, 0, 0])
+    given = jb.Strategy(jb.LinGapE(), stopping="gap"), bandit, jb.TopM(2)
+    return goal_beside(*given, "m_lingape_loop", arms, bandit.theta, 2)
+
+
 # A scalar loop's cost is proportional to its runs, so the slow ones make fewer.
 LOOPS: dict[str, Case] = {
     "LεBAI, hard instance": lambda: lebai_beside("for d = 2", "plane_loop", HARD, 20_000, 10_000),
@@ -95,6 +127,8 @@ LOOPS: dict[str, Case] = {
         jb.Thompson(), {"plain": ("thompson", 300), "cached terms": ("cached_thompson", 500)}
     ),
     "KL-LUCB": kl_lucb_beside,
+    "Thresholding by TopTwo, K = 10": thresholding_beside,
+    "m-LinGapE, d = 3, K = 4": linear_top_m_beside,
 }
 
 
@@ -109,6 +143,12 @@ def plain_vmap(player: Any, bandit: Any, goal: Any, steps: int, runs: int = 256)
             arm, state = player.select(state, choice)
             mean = jnp.asarray(bandit.means)[arm]
             if isinstance(bandit, jb.LinearBandit):
+                spread = jnp.broadcast_to(bandit.noise_std, len(bandit.arms))[arm]
+                reward = mean + spread * jax.random.normal(noise)
+            elif isinstance(bandit, jb.RatingsBandit):
+                chances = jnp.asarray(bandit.probabilities)[arm]
+                reward = jax.random.choice(noise, jnp.asarray(bandit.ratings), p=chances)
+            elif isinstance(getattr(bandit, "family", None), jb.Gaussian):
                 reward = mean + jax.random.normal(noise)
             else:
                 reward = jax.random.bernoulli(noise, mean).astype(mean.dtype)
@@ -128,10 +168,10 @@ def linear_rule(rule: Any, bandit: Any = HARD, runs: int = 5000) -> dict[str, Jo
     return {"ours": ours, "plain": plain_vmap(strategy, bandit, GOAL, 400)}
 
 
-def four_arm_rule(rule: Any, pulls: int = 2000) -> dict[str, Job]:
+def four_arm_rule(rule: Any, pulls: int = 2000, bandit: Any = FOUR) -> dict[str, Job]:
     strategy = jb.Strategy(rule, threshold=jb.thresholds.LogLog())
-    ours = identify(strategy, FOUR, jb.Best(), 1000, delta=0.01, max_pulls=pulls)
-    return {"ours": ours, "plain": plain_vmap(strategy, FOUR, jb.Best(), pulls // 5)}
+    ours = identify(strategy, bandit, jb.Best(), 1000, delta=0.01, max_pulls=pulls)
+    return {"ours": ours, "plain": plain_vmap(strategy, bandit, jb.Best(), pulls // 5)}
 
 
 def policy(rule: Any, bandit: Any = TEN, horizon: int = 2000) -> dict[str, Job]:
@@ -153,6 +193,9 @@ def _rules() -> dict[str, Case]:
         cases[f"{rule.name}, four arms"] = case(four_arm_rule, rule)
     for variant, pulls in {"TCI": 2000, "T3C": 2000, "TTTS": 200}.items():
         cases[f"TopTwo {variant}"] = case(four_arm_rule, jb.TopTwo(variant=variant), pulls)
+    cases["FrankWolfe, four arms"] = case(four_arm_rule, jb.FrankWolfe())
+    for name, bandit in MODELS.items():
+        cases[f"TopTwo TCI, {name}"] = case(four_arm_rule, jb.TopTwo(variant="TCI"), 500, bandit)
     for rule in jb.UCB1(), jb.MOSS(), jb.KLUCB(), jb.KLUCBPlus(), jb.IMED(), jb.Thompson():
         cases[rule.name] = case(policy, rule)
     cases["BayesUCB"] = case(policy, jb.BayesUCB(), horizon=200)

@@ -44,10 +44,10 @@ rule, threshold = jb.TopTwo(), jb.thresholds.LogLog()"""
 
 # A title, its names, and the code that its examples need. A module stands for all its names.
 SECTIONS = [
-    ("Bandits", "Bandit LinearBandit Problem LinearProblem stack", ""),
+    ("Bandits", "Bandit LinearBandit LogisticBandit RatingsBandit Problem LinearProblem stack", ""),
     ("Reward families", "Bernoulli Gaussian Poisson Exponential Family check_family", ""),
     ("Parameter sets", "Box Polytope Ball", ""),
-    ("Goals", "Best TopM Goal check_goal", ""),
+    ("Goals", "Best TopM AboveLevel AllGood BeatsControl Goal check_goal", ""),
     ("Ready-made instances", "instances", ""),
     ("Allocations", "optimal_allocation characteristic_time allocation_time", ""),
     ("Alternatives", "closest_alternative", ""),
@@ -55,7 +55,7 @@ SECTIONS = [
     ("Bounds", "bounds", ""),
     ("Identification", "identify replay Strategy", LINEAR),
     ("Linear rules", "LeBAI LinGame DKM LinGapE XYStatic XYAdaptive RAGE", LINEAR),
-    ("Rules for any bandit", "TrackAndStop TopTwo Uniform FixedAllocation", INDEPENDENT),
+    ("Rules for any bandit", "TrackAndStop TopTwo FrankWolfe Uniform FixedAllocation", INDEPENDENT),
     ("Rules for independent arms", "KLLUCB LUCB KLRacing Racing", INDEPENDENT),
     ("Thresholds", "thresholds", ""),
     ("Regret", "minimize_regret UCB1 MOSS KLUCB KLUCBPlus IMED BayesUCB Thompson", INDEPENDENT),
@@ -75,6 +75,8 @@ MEMBERS = {
     "Family": "divergence sample posterior_sample posterior_quantile",
     "Goal": "answer margins candidates count_pieces",
     "LinearBandit": "problem means values",
+    "LogisticBandit": "problem means values",
+    "RatingsBandit": "problem means",
     "Recording": "evaluate",
     "SamplingRule": "init select update start observe check assess",
     "State": "round counts means estimate level",

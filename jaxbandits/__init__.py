@@ -10,14 +10,17 @@ from jaxbandits.allocation.times import (
 )
 from jaxbandits.families import Bernoulli, Exponential, Family, Gaussian, Poisson
 from jaxbandits.families.conformance import check_family
-from jaxbandits.goals import Best, Goal, TopM
+from jaxbandits.goals import AboveLevel, AllGood, BeatsControl, Best, Goal, TopM
 from jaxbandits.models.independent import Bandit, Problem
 from jaxbandits.models.linear import LinearBandit, LinearProblem
+from jaxbandits.models.logistic import LogisticBandit
 from jaxbandits.models.parameter_sets import Ball, Box, Polytope
+from jaxbandits.models.ratings import RatingsBandit
 from jaxbandits.numerics.lanes import plain_vmap
 from jaxbandits.numerics.pytrees import pytree, static
 from jaxbandits.numerics.random import argmax
 from jaxbandits.rules.identification.fixed import FixedAllocation, Uniform
+from jaxbandits.rules.identification.frank_wolfe import FrankWolfe
 from jaxbandits.rules.identification.games import DKM, LinGame
 from jaxbandits.rules.identification.intervals import KLLUCB, LUCB, KLRacing, Racing
 from jaxbandits.rules.identification.lebai import LeBAI
@@ -55,15 +58,19 @@ __all__ = [
     "MOSS",
     "RAGE",
     "UCB1",
+    "AboveLevel",
+    "AllGood",
     "Ball",
     "Bandit",
     "BayesUCB",
+    "BeatsControl",
     "Bernoulli",
     "Best",
     "Box",
     "Exponential",
     "Family",
     "FixedAllocation",
+    "FrankWolfe",
     "Gaussian",
     "Goal",
     "KLRacing",
@@ -75,10 +82,12 @@ __all__ = [
     "LinUCB",
     "LinearBandit",
     "LinearProblem",
+    "LogisticBandit",
     "Poisson",
     "Polytope",
     "Problem",
     "Racing",
+    "RatingsBandit",
     "SamplingRule",
     "State",
     "Strategy",

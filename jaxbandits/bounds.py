@@ -23,7 +23,6 @@ from jaxbandits.families import Family, require_family
 from jaxbandits.goals import TopM, log_inverse
 from jaxbandits.models.checks import checked_bandit
 from jaxbandits.models.independent import Bandit
-from jaxbandits.models.linear import LinearBandit
 from jaxbandits.numerics.checks import Valid, require, require_scalar, whole_number
 from jaxbandits.numerics.programs import Program
 from jaxbandits.numerics.pytrees import Numeric, float_dtype, namespace, real_array
@@ -154,9 +153,13 @@ def _checked_numbers(family: Family, **numbers: Numeric) -> tuple[Family, list[A
 
 def _checked_bandit(bandit: Any, *size: Any) -> tuple[Bandit, Valid]:
     """With the `size` of the top, if the measure has one."""
-    if isinstance(bandit, LinearBandit):
-        raise TypeError("bandit must be a Bandit with independent arms, got LinearBandit")
     checked, valid = checked_bandit(bandit)
+    if not isinstance(bandit, Bandit):
+        raise TypeError(
+            f"bandit must be a Bandit with independent arms, got {type(bandit).__name__}"
+        )
+    if not checked.has_regret_bound:
+        raise ValueError("this bound needs a known variance; use jb.characteristic_time")
     if size and checked.num_arms == 1:
         raise ValueError("bandit has one arm, so there is no top m to tell from the rest")
     m = whole_number("m", *size, most=checked.num_arms - 1) if size else 1

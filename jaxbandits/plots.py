@@ -64,6 +64,10 @@ def _series(data: Any, but: str | None = None) -> Mapping[str, Any]:
     return series
 
 
+def _measure(results: Any) -> str:
+    return "cost" if _is_sweep(results) and "cost" in results else "pulls"
+
+
 def _shared(values: Any) -> Any:
     """The one finite value that all the results have, if there is one."""
     values = np.unique(values)
@@ -122,10 +126,11 @@ def stopping_times(
 ) -> "Axes":
     """A box of stopping times for each result, with whiskers at 5% and 95%, and the mean.
 
-    A label counts the runs that were cut off. `lower_bound` is in pulls, such as T ln(1/δ).
+    A label counts the runs that were cut off. `lower_bound` is in pulls, such as T ln(1/δ). A sweep
+    with costs shows those in place of pulls.
     """
-    has_bounds, results = _is_sweep(results), _series(results)
-    times, ax = _field(results, "stopping_time", 1), _axes(ax)
+    has_bounds, measure, results = _is_sweep(results), _measure(results), _series(results)
+    times, ax = _field(results, "cost" if measure == "cost" else "stopping_time", 1), _axes(ax)
     slanted = len(times) > 4 or sum(len(str(name)) for name in times) > 60
     labels, gap = [], " " if slanted else "\n"
     for name in times:
@@ -154,7 +159,7 @@ def stopping_times(
     if slanted:
         for label in ax.get_xticklabels():
             label.set(rotation=30, horizontalalignment="right", rotation_mode="anchor")
-    ax.set(ylabel="pulls until stopping (5%, quartiles, 95%)")
+    ax.set(ylabel=f"{measure} until stopping (5%, quartiles, 95%)")
     ax.set_ylim(bottom=0)
     _legend(ax, entries, loc="upper left")
     return ax
@@ -213,7 +218,7 @@ def means(data: "Dataset", along: str, *, ax: "Axes | None" = None) -> "Axes":
         ax.set_xticks(positions, list(map(_literal, labels)))
     elif labels[0] > 0 and (along == "delta" or labels[-1] > 30 * labels[0]):
         ax.set_xscale("log")
-    measure = "final regret" if "regret" in data else "pulls until stopping"
+    measure = "final regret" if "regret" in data else f"{_measure(data)} until stopping"
     ax.set(xlabel=_literal(along), ylabel=f"{measure} (mean ± 2 s.e.)")
     ax.set_ylim(bottom=0)
     _legend(ax, entries | marks)

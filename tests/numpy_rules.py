@@ -122,6 +122,33 @@ def lebai(data, parameter_bound=None, furthest=False):
         yield summed - data.pulls
 
 
+def frank_wolfe(data):
+    """A game has many solutions, so the mix given is held to the value of a linear program."""
+    size = len(data.pulls)
+    summed = np.zeros(size)
+    while True:
+        t, mix = data.t, np.full(size, 1 / size)
+        if int(t // size) ** 0.5 % 1:
+            shares, theta = summed / summed.sum(), data.estimate()
+            target = np.argmax([data.closest(z, shares)[0] for z in range(len(data.answers))])
+            directions = data.answers[target] - np.delete(data.answers, target, 0)
+            inverse = data.inverse(shares)
+            lengths = (directions @ theta + data.shift) / norms(directions, inverse)
+            slopes = (lengths[:, None] * directions @ inverse @ data.arms.T) ** 2 / 2
+            costs = slopes @ shares
+            payoffs = (slopes - costs[:, None])[costs <= costs.min() + t**-0.9 / size]
+            mix = np.eye(size)[payoffs[0].argmax()]
+            if len(payoffs) > 1:
+                payoffs, mix = (
+                    (payoffs - payoffs.min()) / np.ptp(payoffs) + 1,
+                    data.given() - summed,
+                )
+                value = 1 / optimize.linprog(np.ones(size), -payoffs, -np.ones(len(payoffs))).fun
+                assert abs(mix.sum() - 1) < 1e-9 and (payoffs @ mix).min() > value - 0.02
+        summed = summed + mix
+        yield np.where(data.pulls == 0, 1e9, summed / np.maximum(data.pulls, 1))
+
+
 def uniform(data):
     while True:
         yield -data.pulls

@@ -45,7 +45,7 @@ def compilations():
         ({"goal": jb.Best(-0.1)}, "epsilon must be finite and at least 0"),
         ({"goal": jb.Best(1, kind="multiplicative")}, "epsilon must be below 1"),
         ({"goal": jb.Best(kind="relative")}, "kind must be one of"),
-        ({"goal": jb.TopM(2)}, "TopM is not supported on a linear bandit"),
+        ({"goal": jb.TopM(2), "algorithm": jb.LinGame()}, "LinGame serves only Best"),
         ({"goal": 0.1}, "goal must be"),
         *(
             ({"delta": delta}, "delta must be strictly between")

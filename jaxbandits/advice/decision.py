@@ -12,9 +12,9 @@ from jaxbandits.advice.linear_procedure import LinearProcedure
 from jaxbandits.advice.outlook import Outlook, compiled
 from jaxbandits.advice.procedure import MOST_COUNT, Procedure, require_intact
 from jaxbandits.allocation.arguments import checked_floor
+from jaxbandits.allocation.paths import path_for
 from jaxbandits.families import Family
 from jaxbandits.goals import Goal, log_inverse
-from jaxbandits.goals.goal import Tolerant
 from jaxbandits.models.checks import AnyProblem, checked_with_goal
 from jaxbandits.models.independent import Problem
 from jaxbandits.numerics.checks import require, require_finite, require_scalar, whole_number
@@ -126,8 +126,13 @@ def checked_procedure(problem: Any, goal: Any, delta: Any, threshold: Any, floor
     problem, goal, _ = checked_with_goal(cast_numbers(problem, np.float64), goal)
     if problem.batch_shape:
         raise ValueError("the model is a stack, but advice is for one experiment")
-    if not isinstance(goal, Tolerant):
-        raise ValueError("advice is for Best and TopM; for a goal of your own, use Strategy.decide")
+    plain = problem.costs is None and not getattr(problem, "noise_differs", False)
+    if not plain or not path_for(problem, goal).is_classic:
+        raise ValueError(
+            "advice is for Best and TopM of the highest, on arms of a known variance with an "
+            "additive epsilon, and for Best on a linear bandit with one noise level, all without "
+            "costs; for any other problem, use Strategy.decide"
+        )
     kind = ArmProcedure if isinstance(problem, Problem) else LinearProcedure
     strategy = Strategy(Uniform(), threshold=threshold, recommend=kind.recommend)
     require_scalar("delta", delta)

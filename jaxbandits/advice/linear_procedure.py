@@ -51,7 +51,7 @@ class LinearProcedure(Procedure):
 
     def optimal_weights(self, state: State, cautious: Array) -> Array:
         contest = state.path.contest(state.point()[0], state.goal)
-        start = Pursuit.start(state.num_arms, contest.num_pieces, state.dtype)
+        start = Pursuit.start(state.num_arms, contest.num_functions, state.dtype)
         start = dataclasses.replace(start, leader=start.leader._replace(answer=contest.greedy))
         return jax.lax.fori_loop(
             0, _ROUNDS, lambda _, x: x.advance(contest, steps=3), start

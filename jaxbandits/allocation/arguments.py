@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.goals import Goal, TopM
-from jaxbandits.goals.goal import Tolerant
+from jaxbandits.goals.built_in import Tolerant
 from jaxbandits.models.checks import AnyBandit
 from jaxbandits.numerics.checks import Valid, require, require_positive, require_scalar
 from jaxbandits.numerics.pytrees import float_dtype, namespace, real_array

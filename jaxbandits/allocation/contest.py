@@ -1,6 +1,6 @@
 """The answers that may be correct at one parameter, each held against its pieces."""
 
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxbandits.goals import Goal
 from jaxbandits.models.alternatives import Alternatives, Point
-from jaxbandits.numerics.pytrees import pytree
+from jaxbandits.numerics.pytrees import choose, pytree
 
 
 @pytree
@@ -18,6 +18,7 @@ class Contest:
     point: Point
     goal: Goal
     answers: Array
+    first: Array  # `answers[0]`, apart, so that a run that needs no other computes none
 
     @classmethod
     def of(cls, point: Point, goal: Goal, answer: Array | None = None) -> Self:
@@ -25,23 +26,31 @@ class Contest:
         values = jax.lax.stop_gradient(point.values)
         natural = jnp.asarray(goal.answer(values))[None]
         if answer is not None:
-            return cls(point, goal, answer.astype(natural.dtype)[None])
+            answer = answer.astype(natural.dtype)
+            return cls(point, goal, answer[None], answer)
         others = jnp.asarray(goal.candidates(values), natural.dtype)
-        return cls(point, goal, jnp.concatenate([natural, others]))
+        return cls(point, goal, jnp.concatenate([natural, others]), natural[0])
 
-    def answer(self, index: Array) -> Array:
-        answer = self.answers[0] if len(self.answers) == 1 else self.answers[index]
+    def answer(self, index: Array | None = None) -> Array:
+        """By default the natural one."""
+        answer = self.first if index is None or len(self.answers) == 1 else self.answers[index]
         return answer if answer.dtype == bool else answer.astype(jnp.int32)
 
-    def alternatives(self, index: Array) -> Alternatives:
-        return self.point.alternatives(self.goal, self.answer(index))
+    def against(self, answer: Array) -> Alternatives:
+        return self.point.alternatives(self.goal, answer)
 
-    def least_cost(self, index: Array, weights: Array) -> Array:
-        return self.point.least_cost(self.goal, self.answer(index), weights)
+    def costs(self, answer: Array, weights: Array) -> Array:
+        """Of each piece, as quickly as a run needs them."""
+        return self.point.costs(self.goal, answer, weights)
+
+    def costs_and_slopes(self, answer: Array, weights: Array) -> tuple[Array, Array]:
+        return self.against(answer).project(weights)[:2]
 
     @property
-    def num_pieces(self) -> int:
-        return len(jax.eval_shape(lambda: self.goal.table(self.point.values, self.answers[0])))
+    def num_functions(self) -> int:
+        """In the maximin problem of an answer."""
+        table = jax.eval_shape(lambda: self.goal.table(self.point.values, self.answers[0]))
+        return len(table) * self.point.functions_per_piece
 
     @property
     def greedy(self) -> Array:
@@ -61,17 +70,32 @@ class Contest:
         repeated = (self.answers == self.answers[0]).reshape(len(order), -1).all(1)
         return jnp.where((order == 0) | (self.correct() & ~repeated), order, -jnp.inf)
 
-    def best_suited(self, weights: Array) -> tuple[Array, Array]:
-        """The index of the answer whose closest alternative is furthest, and its divergence."""
+    def suited(self, weights: Array) -> tuple[Array, Array]:
+        """The answer whose closest alternative is furthest, and the costs of its pieces."""
+        unique = self.goal.has_one_answer
+        if len(self.answers) > 1 and unique is None:
+            return self.furthest_under(weights, None)
+        natural = (answer := self.answer()), self.costs(answer, weights)
         if len(self.answers) == 1:
-            return self.greedy, self.least_cost(self.greedy, weights)
+            return natural
+        return jax.lax.cond(unique, lambda: natural, lambda: self.furthest_under(weights, natural))
 
-        def try_next(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            waiting, divergences = carry
-            index = waiting.argmax()
-            divergence = self.least_cost(index, weights)
-            return waiting.at[index].set(-jnp.inf), divergences.at[index].set(divergence)
+    def furthest_under(self, weights: Array, natural: Any) -> tuple[Array, Array]:
+        """`suited`, by a search. It may be given what that is for the natural answer."""
+        waiting, index = self.priorities(), self.greedy
+        if natural is None:
+            count = self.num_functions // self.point.functions_per_piece
+            costs = jnp.full(count, -1, waiting.dtype)
+        else:
+            waiting, costs = waiting.at[index].set(-jnp.inf), natural[1]
 
-        first = (waiting := self.priorities()), jnp.full_like(waiting, -1)
-        _, divergences = jax.lax.while_loop(lambda c: c[0].max() > -jnp.inf, try_next, first)
-        return divergences.argmax(), divergences.max()
+        def try_next(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            waiting, *best = carry
+            index = waiting.argmax().astype(jnp.int32)
+            costs = self.costs(self.answer(index), weights)
+            best = choose(costs.min() <= best[1].min(), best, [index, costs])
+            return waiting.at[index].set(-jnp.inf), best[0], best[1]
+
+        first = waiting, index, costs
+        _, index, costs = jax.lax.while_loop(lambda c: c[0].max() > -jnp.inf, try_next, first)
+        return self.answer(index), costs

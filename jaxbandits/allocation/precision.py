@@ -16,8 +16,7 @@ import numpy as np
 
 from jaxbandits.allocation.paths import path_for
 from jaxbandits.goals import Best, TopM
-from jaxbandits.models.independent import Bandit
-from jaxbandits.models.linear import LinearBandit, LinearProblem
+from jaxbandits.models.checks import AnyBandit
 from jaxbandits.numerics.checks import Valid, require
 from jaxbandits.numerics.linalg import least_singular_share
 from jaxbandits.numerics.pytrees import cast_numbers, float_dtype, is_traced, namespace, under_trace
@@ -43,13 +42,14 @@ def blur(subject: Any, goal: Any, pulls: Any = None) -> Any:
     # Digits that the caller's own arrays lack are rounding, and not a thin direction.
     given = np.float32 if _is_single(getattr(subject, "arms", None)) else wide
     subject, _ = subject.checked(wide)
-    eps, linear = np.finfo(dtype).eps, isinstance(subject, LinearBandit | LinearProblem)
+    eps, linear = np.finfo(dtype).eps, hasattr(subject, "arms")
     found = eps / least_singular_share(subject.arms, given) if linear else np.float32(0)
-    if not isinstance(subject, Bandit | LinearBandit):
+    if not isinstance(subject, AnyBandit):
         return found
     if goal is None:
         subject, goal = subject.for_regret(), Best()
     goal, _ = goal.checked(wide)
+    goal.require_size(subject.problem.num_values)
     margins, sizes, spreads = path_for(subject.problem, goal).races(subject, goal)
     xp = namespace(margins, pulls)
     margins, sizes, spreads = map(xp.asarray, (margins, sizes, spreads))

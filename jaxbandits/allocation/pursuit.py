@@ -5,6 +5,7 @@ or the goal has no meaning at the estimate, it gives the greedy answer and even 
 """
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -54,15 +55,19 @@ class Pursuit:
         return self.leader.weights
 
     @classmethod
-    def start(cls, num_arms: int, num_pieces: int, dtype: Any) -> Self:
-        even = (jnp.full(size, 1 / size, dtype) for size in (num_arms, num_pieces))
+    def start(cls, num_arms: int, num_functions: int, dtype: Any) -> Self:
+        even = (jnp.full(size, 1 / size, dtype) for size in (num_arms, num_functions))
         runner = _Runner(jnp.int32(0), *even)
         return cls(runner, runner, jnp.int32(_PATIENCE))
 
-    def advance(self, contest: Contest, *, steps: int = 2) -> Self:
-        """Moves toward the contest's solution, with `steps` updates of each of two answers."""
+    def advance(self, contest: Contest, costs: Array | None = None, *, steps: int = 2) -> Self:
+        """Moves toward the contest's solution, with `steps` updates of each of two answers.
+
+        With `costs`, the weights are shares of spending.
+        """
+        refine = functools.partial(_refine, contest, costs, steps)
         if len(contest.answers) == 1:
-            return dataclasses.replace(self, leader=_refine(contest, self.leader, steps)[0])
+            return dataclasses.replace(self, leader=refine(self.leader)[0])
         even, prior = (jnp.full_like(x, 1 / len(x)) for x in self.leader[1:])
         index, correct = jnp.arange(len(contest.answers), dtype=jnp.int32), contest.correct()
 
@@ -79,8 +84,8 @@ class Pursuit:
             stays, self.challenger, fresh._replace(answer=following.astype(index.dtype))
         )
 
-        leader, speed, _ = _refine(contest, leader, steps)
-        challenger, rival_speed, rival_limit = _refine(contest, challenger, steps)
+        leader, speed, _ = refine(leader)
+        challenger, rival_speed, rival_limit = refine(challenger)
         overtakes = is_correct(challenger) & (rival_speed > speed)
         leader, challenger = choose(overtakes, (challenger, leader), (leader, challenger))
         leader = choose(contest.is_posed, leader, fresh._replace(weights=even))
@@ -88,9 +93,11 @@ class Pursuit:
         return type(self)(leader, challenger, jnp.minimum(rounds, _PATIENCE))
 
 
-def _refine(contest: Contest, runner: _Runner, steps: int) -> tuple[_Runner, Array, Array]:
+def _refine(
+    contest: Contest, costs: Any, steps: int, runner: _Runner
+) -> tuple[_Runner, Array, Array]:
     """The runner after some updates, and bounds on its speed 1/√time from the last of them."""
-    functions, unit, hopeless, certain = maximin_of(contest, runner.answer, None)
+    functions, unit, hopeless, certain = maximin_of(contest, runner.answer, None, costs)
     counted = functions.counted
 
     def update(_: int, carry: tuple[_Runner, Array]) -> tuple[_Runner, Array]:

@@ -4,15 +4,16 @@ Answers are tried in their contest's order. One is dropped as soon as its certif
 that it cannot beat the best so far, which is usually long before it is solved.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.allocation.contest import Contest
+from jaxbandits.models.costs import pull_shares, spending_shares
 from jaxbandits.numerics.lanes import one_at_a_time
-from jaxbandits.numerics.maximin import Bracket, Concave, Floored
+from jaxbandits.numerics.maximin import Bracket, Concave, Floored, Priced
 from jaxbandits.numerics.maximin_solver import (
     Method,
     differentiable,
@@ -32,6 +33,7 @@ class Request:
     start: Array | None = None  # positive shares
     polish: bool = static(default=True)
     method: Method = static(default=None)
+    costs: Array | None = None  # of a pull of each arm
 
 
 class Solution(NamedTuple):
@@ -62,36 +64,44 @@ class _Progress(NamedTuple):
 
 def solve(contest: Contest, request: Request) -> Solution:
     """The time and the weights are differentiable. If the time is 0 or infinite, they are even."""
-    floor = request.floor
     _, answer, bracket, speed, speed_limit = one_at_a_time(_search)(contest, request)
-    maximin = maximin_of(contest, answer, floor)
+    maximin = maximin_of(contest, answer, request.floor, request.costs)
     value, weights = differentiable(maximin.functions, bracket, request.method)
     settled = maximin.hopeless | maximin.certain
     weights = jnp.where(settled, 1 / len(weights), weights)
-    if isinstance(maximin.functions, Floored):
-        weights = maximin.functions.lift(weights)
+    if isinstance(functions := maximin.functions, Priced):
+        weights = jnp.where(settled, weights, pull_shares(weights, functions.prices))
+        functions = functions.functions
+    if isinstance(functions, Floored):
+        weights = functions.lift(weights)
     time = jnp.select([maximin.hopeless, maximin.certain], [jnp.inf, 0], maximin.unit**-2 / value)
     gap = jnp.where(speed == speed_limit, 0, jnp.maximum(1 - (speed / speed_limit) ** 2, 0))
     return Solution(time, weights, contest.answer(answer), gap)
 
 
-def maximin_of(contest: Contest, answer: Array, floor: Array | None) -> Maximin:
-    alternatives = contest.alternatives(answer)
+def maximin_of(contest: Contest, answer: Array, floor: Any, costs: Any) -> Maximin:
+    """With `costs`, its weights are shares of spending."""
+    alternatives = contest.against(contest.answer(answer))
     hopeless, certain = alternatives.pieces.reached.any(), ~alternatives.pieces.counted.any()
     functions, unit = alternatives.functions()
     if floor is not None:
         functions = Floored.evenly(functions, floor, contest.point.num_arms)
+    if costs is not None:
+        # Raising one weight raises every floor, and pays for those too.
+        prices = costs if floor is None else floor * costs.sum() + (1 - len(costs) * floor) * costs
+        scale = jax.lax.stop_gradient(prices.mean())
+        functions, unit = Priced(functions, prices / scale), unit / jnp.sqrt(scale)
     return Maximin(unless_settled(hopeless | certain, functions), unit, hopeless, certain)
 
 
 def _search(contest: Contest, request: Request) -> _Progress:
     aim, floor, start = request.aim, request.floor, request.start
-    nothing = Bracket.unknown(contest.point.num_arms, contest.num_pieces, aim.dtype)
-    start = nothing.weights if start is None else start
+    nothing = Bracket.unknown(contest.point.num_arms, contest.num_functions, aim.dtype)
+    start = nothing.weights if start is None else spending_shares(start, request.costs)
 
     def try_next(progress: _Progress) -> _Progress:
         answer = progress.waiting.argmax().astype(jnp.int32)
-        functions, unit, hopeless, certain = maximin_of(contest, answer, floor)
+        functions, unit, hopeless, certain = maximin_of(contest, answer, floor, request.costs)
         # An answer must win by more than the error of the solve, so that ties go to the first.
         to_beat = jnp.maximum(progress.speed, 0) * (1 + aim / 2)
         cutoff = jnp.where(hopeless | certain, jnp.inf, (to_beat / unit) ** 2)

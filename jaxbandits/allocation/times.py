@@ -44,8 +44,9 @@ class Allocation:
     """The cheapest way to settle a goal. A stack adds a leading axis to every field.
 
     Attributes:
-        time: The characteristic time T. As δ falls, about T ln(1/δ) pulls are needed. It is the
-            time that `weights` achieve, so the optimum lies between (1 − gap) time and time.
+        time: The characteristic time T. As δ falls, about T ln(1/δ) pulls are needed, or with
+            `costs` that much spending. It is the time that `weights` achieve, so the optimum lies
+            between (1 − gap) time and time.
         weights: Each arm's share of the pulls, (K,). Even if the time is 0 or infinite.
         answer: The furthest answer: the correct one that is cheapest to confirm.
         gap: A relative duality gap, over all correct answers.
@@ -95,7 +96,7 @@ def optimal_allocation(
     the bandit and the goal. Invalid input raises, or if traced gives NaN and `converged=False`.
 
     Args:
-        bandit: A `LinearBandit` or a `Bandit`, or a stack of them.
+        bandit: Any bandit, or a stack of them.
         goal: What to identify.
         method: "projected_gradient" finds the few arms and rivals that matter, finishes on those,
             and certifies on all. "newton" works on all at once. None chooses by size.
@@ -206,8 +207,10 @@ def _checked(bandit: Any, goal: Any) -> tuple[Any, Any, Valid, Valid]:
 
 
 def _path(bandit: Any, goal: Any, method: Method) -> General:
-    """The solver for swaps of arms has only Newton's method."""
+    """The solver for swaps of arms has only Newton's method, and knows no costs."""
     path, count = path_for(bandit.problem, goal), bandit.problem.num_arms
+    if path.swaps_arms and bandit.costs is not None:
+        return General()
     if not path.swaps_arms or method != "projected_gradient":
         return path
     what, pairs = f"Projected gradient on {count:,} independent arms", goal.size * count
@@ -233,7 +236,7 @@ def _allocate(
 ) -> Allocation:
     def allocate(bandit: Any, answer: Any, start: Any, valid: Array) -> Allocation:
         aim = aim_within(tolerance, tolerance.dtype, polish=polish)
-        request = Request(aim, floor, answer, start, polish, method)
+        request = Request(aim, floor, answer, start, polish, method, bandit.costs)
         time, weights, answer, gap = _path(bandit, goal, method).solve(bandit, goal, request)
         time, weights, gap = (unless_invalid(valid, value) for value in (time, weights, gap))
         converged = (gap <= tolerance) & ~jnp.isnan(time)
@@ -262,6 +265,8 @@ def _achieved(bandit: Any, goal: Any, answer: Array | None, weights: Array, vali
         if answer is None:
             answer = path.best_suited(*jax.lax.stop_gradient((bandit, goal, shares)))
         _, divergence = path.closest(bandit, goal, answer, shares)
+        if bandit.costs is not None:
+            divergence /= jnp.where(weights.any(), (shares * bandit.costs).sum(), 1)
         finite = (divergence != 0) & ~jnp.isinf(divergence)
         limit = jnp.where(divergence == 0, jnp.inf, 0)
         return unless_invalid(valid, jnp.where(finite, 1 / jnp.where(finite, divergence, 1), limit))

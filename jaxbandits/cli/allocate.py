@@ -7,12 +7,15 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxbandits.allocation.paths import path_for
 from jaxbandits.allocation.times import optimal_allocation
-from jaxbandits.cli.bandits import NamedBandit, add_bandit_options, bandit_from
-from jaxbandits.cli.goals import add_goal_options, goal_from, model_facts, model_in_words
+from jaxbandits.cli.bandits import NamedBandit, add_bandit_options
+from jaxbandits.cli.goals import add_goal_options, model_facts, model_in_words
+from jaxbandits.cli.more_problems import add_options, any_bandit_from, any_goal_from
 from jaxbandits.cli.sheet import printable
 from jaxbandits.cli.text import cell, facts, table
-from jaxbandits.goals import Goal
+from jaxbandits.goals import AllGood, Goal
+from jaxbandits.goals.built_in import Mask
 from jaxbandits.numerics.maximin_solver import METHODS
 
 _MOST_ARMS_SHOWN = 40
@@ -24,15 +27,16 @@ _MOST_PAIRS = 1_000_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_bandit_options(parser)
+    sources = add_bandit_options(parser)
     add_goal_options(parser)
+    add_options(parser, sources)
     parser.add_argument(
         "--method", choices=METHODS, help="the solver (default: whichever suits the size)"
     )
 
 
 def run(arguments: argparse.Namespace) -> tuple[Any, str]:
-    named = bandit_from(arguments)
+    named = any_bandit_from(arguments)
     goal = _goal(arguments, named)
     with jax.enable_x64(True):
         options = {"method": arguments.method, "floor": arguments.floor}
@@ -41,19 +45,22 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
         raise ValueError(
             f"the solver stopped at a gap of {best.gap:.1g}; are the numbers of very unlike sizes?"
         )
-    chosen = [named.answer_names[index] for index in np.ravel(best.answer)]
+    answer = np.flatnonzero(best.answer) if best.answer.dtype == bool else best.answer
+    chosen = [named.answer_names[index] for index in np.ravel(answer)]
+    needed, costs = float(best.time) * abs(math.log(arguments.delta)), named.bandit.costs
     result = {
         "model": model_in_words(named.bandit.problem),
         "features": named.features,
         "answer": chosen if np.ndim(best.answer) else chosen[0],
-        "answer_index": best.answer,
+        "answer_index": answer,
         "time": float(best.time),
         "delta": arguments.delta,
-        "pulls": float(best.time) * abs(math.log(arguments.delta)),
+        "pulls": needed if costs is None else needed / float(best.weights @ costs),
+        **({} if costs is None else {"cost": needed}),
         "gap": float(best.gap),
         "arms": named.arm_names,
         "weights": best.weights,
-        "notes": [*named.notes, *_notes(float(best.time), goal)],
+        "notes": [*named.notes, *_notes(float(best.time), goal, costs is not None)],
     }
     return result, _describe(result, chosen)
 
@@ -62,7 +69,15 @@ def _goal(arguments: argparse.Namespace, named: NamedBandit) -> Goal:
     count = len(named.arm_names)
     if arguments.arms is not None:
         _require_linear_fits(named, arguments.method)
-    goal, top = goal_from(arguments, count), arguments.top
+    goal, top = any_goal_from(arguments, named.answer_names), arguments.top
+    problem = named.bandit.problem
+    if problem.costs is not None or not path_for(problem, goal).is_classic:
+        rows = max(count, len(named.answer_names))
+        if rows > _MOST_ROWS_AT_ONCE or (top or 1) * rows > 10 * _MOST_ROWS_AT_ONCE:
+            raise ValueError(
+                f"{rows:,} arms or answers are over the limit for this goal and model, which is "
+                f"{min(_MOST_ROWS_AT_ONCE, 10 * _MOST_ROWS_AT_ONCE // (top or 1)):,}"
+            )
     if top is not None and top * (count - top) > _MOST_PAIRS:
         raise ValueError(
             f"--top {top} of {count:,} arms is over the limit of {_MOST_PAIRS:,} pairs"
@@ -89,12 +104,18 @@ def _require_linear_fits(named: NamedBandit, method: str | None) -> None:
         raise ValueError(f"{rows:,} arms or answers are over the limit of {most:,}{reason}")
 
 
-def _notes(time: float, goal: Goal) -> list[str]:
+def _notes(time: float, goal: Goal, has_costs: bool) -> list[str]:
     if math.isinf(time):
-        return ["The answer is tied with a rival, so no number of pulls will do. Give --epsilon."]
+        tie = (
+            "A value is on the bar" if isinstance(goal, Mask) else "The answer is tied with a rival"
+        )
+        remedy = "--slack" if isinstance(goal, AllGood) else "--epsilon"
+        return [f"{tie}, so no number of pulls will do. Give {remedy}."]
     if time == 0:
         return ["The answer cannot be wrong, so it needs no pulls."]
     notes = ["Pulls are T ln(1/delta), the limit for small delta. Real stopping rules need more."]
+    if has_costs:
+        notes[0] = notes[0].replace("Pulls are", "With costs, the spending is")
     if not goal.has_exact_time:
         notes.append("With --top and --epsilon, T is an upper bound.")
     return notes
@@ -104,10 +125,12 @@ def _describe(result: dict[str, Any], chosen: list[str]) -> str:
     weights, pulls, notes = result["weights"], result["pulls"], result["notes"]
     headline = {
         **model_facts(result),
-        "answer": ", ".join(map(printable, chosen)),
+        "answer": ", ".join(map(printable, chosen)) or "none",
         "characteristic time T": cell(result["time"]),
         f"pulls for delta = {result['delta']:g}": cell(np.ceil(pulls)),
     }
+    if "cost" in result:
+        headline["their cost"] = cell(result["cost"])
     parts = [facts(headline)]
     if 0 < pulls < math.inf:
         shown = np.arange(len(weights))

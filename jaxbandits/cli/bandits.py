@@ -27,8 +27,8 @@ class NamedBandit(NamedTuple):
     notes: Sequence[str] = ()
 
 
-def add_bandit_options(parser: argparse.ArgumentParser) -> None:
-    """The options that `bandit_from` reads."""
+def add_bandit_options(parser: argparse.ArgumentParser) -> Any:
+    """The options that `bandit_from` reads. It returns the group of those that give the arms."""
     given = parser.add_mutually_exclusive_group(required=True)
     given.add_argument(
         "--means",
@@ -39,6 +39,7 @@ def add_bandit_options(parser: argparse.ArgumentParser) -> None:
     given.add_argument("--arms", metavar="FILE", help="features of a linear bandit, a row an arm")
     parser.add_argument("--theta", nargs="+", help="the parameter for --arms: numbers, or a file")
     add_model_options(parser, std_default="default: 1")
+    return given
 
 
 def add_model_options(parser: argparse.ArgumentParser, *, std_default: str) -> None:
@@ -59,15 +60,13 @@ def add_model_options(parser: argparse.ArgumentParser, *, std_default: str) -> N
 
 def checked_std(arguments: argparse.Namespace) -> np.ndarray | None:
     std = (
-        None if arguments.std is None else _typed_numbers("--std", arguments.std, arguments.decimal)
+        None if arguments.std is None else typed_numbers("--std", arguments.std, arguments.decimal)
     )
     if arguments.std is not None and std is None:
         raise ValueError(f"--std must be numbers, got {arguments.std[0]!r}")
     if arguments.family not in (None, "gaussian") and (arguments.std or arguments.arms):
         option = "--std" if arguments.std else "--arms"
         raise ValueError(f"{option} is for Gaussian rewards, but --family is {arguments.family}")
-    if arguments.arms is not None and std is not None and len(std) != 1:
-        raise ValueError(f"--std must be one number for a linear bandit, got {len(std)}")
     return std
 
 
@@ -77,17 +76,17 @@ def bandit_from(arguments: argparse.Namespace) -> NamedBandit:
         return _linear(arguments, std)
     if arguments.theta is not None or arguments.answers is not None:
         raise ValueError("--theta and --answers go with --arms, not with --means")
-    means = _typed_numbers("--means", arguments.means, arguments.decimal)
+    means = typed_numbers("--means", arguments.means, arguments.decimal)
     if means is None:
         return _independent_from_file(arguments, std)
     return _named(Bandit(family_from(arguments, std), means), None)
 
 
-def _typed_numbers(option: str, words: Sequence[str], decimal: str | None) -> np.ndarray | None:
+def typed_numbers(option: str, words: Sequence[str], decimal: str | None) -> np.ndarray | None:
     """Numbers with spaces or commas between them. None for one word that may be a path."""
     items = [word.rstrip(",") for word in " ".join(words).strip("[] ").split()]
-    # Only for --std do one number and a list both make sense.
-    if len(items) > 1 or option == "--std":
+    # In these, 1,000 is likelier to be one number than a list.
+    if len(items) > 1 or option in ("--std", "--costs", "--scale"):
         items = [_with_point(option, item, decimal) for item in items]
     if len(items) == 1:
         items = items[0].split(",")
@@ -194,16 +193,18 @@ def _linear(arguments: argparse.Namespace, std: np.ndarray | None) -> NamedBandi
     if arguments.theta is None:
         raise ValueError("--arms needs --theta")
     arms, answers = read_features(arguments)
-    typed = _typed_numbers("--theta", arguments.theta, arguments.decimal)
+    typed = typed_numbers("--theta", arguments.theta, arguments.decimal)
     if typed is None:
         theta = read_matrix(source_from(arguments, arguments.theta[0])).as_row()
     else:
         theta = Matrix(Source("--theta"), typed[None], None, None)
+    if std is not None and len(std) not in (1, len(arms.values)):
+        raise ValueError(f"--std must be one number or one an arm, got {len(std)}")
     bandit = LinearBandit(
         arms.values,
         theta.aligned_with(arms)[0],
         answers.aligned_with(arms),
-        1.0 if std is None else std[0],
+        1.0 if std is None else std.squeeze(),
     )
     arm_names, answer_names = (m.row_names or numbered(len(m.values)) for m in (arms, answers))
     return NamedBandit(bandit, arm_names, answer_names, arms.features)

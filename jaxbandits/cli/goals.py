@@ -9,6 +9,7 @@ from jaxbandits.cli.sheet import printable
 from jaxbandits.families import Gaussian
 from jaxbandits.goals import Best, Goal, TopM
 from jaxbandits.models.linear import LinearProblem
+from jaxbandits.models.logistic import LogisticProblem
 from jaxbandits.numerics.checks import whole_number
 from jaxbandits.stopping.e_value import EValue
 from jaxbandits.stopping.thresholds import LogLog
@@ -43,10 +44,10 @@ def add_threshold_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def goal_from(arguments: argparse.Namespace, num_arms: int) -> Goal:
+def goal_from(arguments: argparse.Namespace, num_arms: int, *, any_kind: bool = False) -> Goal:
     if not 0 < arguments.delta < 1:
         raise ValueError(f"--delta must be strictly between 0 and 1, got {arguments.delta:g}")
-    if arguments.kind != "additive" and arguments.arms is None:
+    if arguments.kind != "additive" and arguments.arms is None and not any_kind:
         raise ValueError("--kind multiplicative needs a linear model, given with --arms")
     if arguments.top is None:
         return Best(arguments.epsilon, kind=arguments.kind)
@@ -58,7 +59,11 @@ def goal_from(arguments: argparse.Namespace, num_arms: int) -> Goal:
 def model_in_words(problem: Any) -> str:
     """A default that the user overlooked would change every number, so results state it."""
     family = problem.family
-    model = f"{type(family).__name__} rewards"
+    model = getattr(family, "in_words", f"{type(family).__name__} rewards")
+    if ratings := getattr(family, "ratings", None):
+        model += f" from {ratings[0]:g} to {ratings[-1]:g}"
+    if isinstance(problem, LogisticProblem):
+        return "logistic, with levels and epsilon on the logit scale"
     if isinstance(family, Gaussian):
         std = np.ravel(family.std)
         each = f" with a std for each arm, from {std.min():g} to {std.max():g}"

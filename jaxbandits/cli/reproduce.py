@@ -18,6 +18,8 @@ NAMES = (
     "top-m",
     "two-objectives",
     "track-and-stop",
+    "linear-top-m",
+    "frank-wolfe",
     "furthest-answer",
     "threshold-tuning",
 )

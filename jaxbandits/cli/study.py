@@ -42,6 +42,8 @@ _RULES = by_name(
         if isinstance(value, type) and jb.SamplingRule in value.__mro__[1:]
     )
 )
+# Keys that say which goal is meant.
+_GOAL_KEYS = {"m": "TopM", "level": "AboveLevel", "control": "BeatsControl", "slack": "AllGood"}
 # Keys whose value is itself a named thing.
 _PARTS = {"threshold": THRESHOLDS, "family": FAMILIES, "parameter_set": PARAMETER_SETS}
 
@@ -74,7 +76,7 @@ def sweep_arguments(study: Mapping[str, Any], path: Path) -> dict[str, Any]:
         if "goal" in study or "delta" in study:
             with blaming("goal"):
                 goal = _table(study.get("goal", {}))
-                default = "TopM" if "m" in goal else "Best"
+                default = next((_GOAL_KEYS[key] for key in goal if key in _GOAL_KEYS), "Best")
                 arguments["goal"] = _build(goal, GOALS, default)
         for group, read in (("algorithms", _algorithm), ("instances", _instance)):
             with blaming(group):
@@ -112,6 +114,8 @@ def _instance(name: str, table: dict[str, Any]) -> Any:
         name = "Bandit"
     elif table.keys() & {"arms", "theta"}:
         name = "LinearBandit"
+    elif table.keys() & {"ratings", "probabilities"}:
+        name = "RatingsBandit"
     return _build(table, _INSTANCES, name)
 
 

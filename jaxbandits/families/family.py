@@ -51,6 +51,10 @@ class Family:
     is_convex: ClassVar[bool] = False
     is_quadratic: ClassVar[bool] = False
     is_binary: ClassVar[bool] = False
+    # False where a rule must estimate more of a law than its mean.
+    is_fixed_by_mean: ClassVar[bool] = True
+    # Whether the two minima of a swap's cost often tie at the optimal weights.
+    ties_minima: ClassVar[bool] = False
     # The valid means and rewards, in words, where the range does not say it all.
     _means: ClassVar[str] = ""
     _rewards: ClassVar[str] = ""
@@ -97,6 +101,23 @@ class Family:
         return _bound(False, *self.cast(mean, level))
 
     # The rest serves the package, whose own families replace much of it with closed forms.
+
+    def as_told(self) -> "Family":
+        """What an algorithm may know of it."""
+        return self
+
+    def around(self, means: Array) -> "Family":
+        """The family whose divergence is the cost of moving these true means."""
+        return self
+
+    def start_tally(self, size: int, dtype: Any) -> Any:
+        """What a run counts beside each arm's pulls and total."""
+        return None
+
+    def fitted(self, statistics: Any) -> tuple["Family", Array, Array]:
+        """From a run: the family and the means to move, and the weights of that as evidence."""
+        means = jnp.where(statistics.pulls > 0, statistics.means, self.typical(0.5))
+        return self, means, statistics.counts
 
     def kl(self, mean: Numeric, other: Numeric) -> Array:
         """`divergence` for any numbers, at the ends of the range too."""
@@ -225,6 +246,22 @@ class ClosedForm(Family):
         family, mean = self.cast(mean)
         first, second = jax.random.bits(key, (2, *mean.shape), jnp.uint32)
         return family.reward(mean, family.noise((first, second), mean.dtype))
+
+
+class Undetermined(ClosedForm):
+    """Rewards whose law the mean does not fix. Only the `fitted` family has a divergence."""
+
+    is_fixed_by_mean = False
+    in_words: ClassVar[str]
+
+    def tally(self, before: Any, arm: Array, reward: Array) -> Any:
+        """The tally of the statistics `before`, with one more reward."""
+        raise NotImplementedError
+
+    def shifted_divergence(self, p: Array, q: Array, shift: Array, complement: Array) -> Array:
+        raise ValueError(
+            f"a mean does not fix the law of {self.in_words}; use jb.parts.piece_costs"
+        )
 
 
 def require_family(family: Any) -> None:

@@ -1,4 +1,4 @@
-"""Normal rewards with a known variance."""
+"""Normal rewards with any variance."""
 
 from typing import Any
 
@@ -7,25 +7,39 @@ from jax import Array
 from jax.scipy.special import ndtri
 
 from jaxbandits.families.calibration import gaussian_calibration
-from jaxbandits.families.family import ClosedForm, floats
+from jaxbandits.families.family import ClosedForm, Family, floats
 from jaxbandits.families.swaps import Side, Swap
 from jaxbandits.families.tilts import GaussianTilts
+from jaxbandits.families.unknown_variance import Studentised, UnknownVariance
 from jaxbandits.numerics import random
-from jaxbandits.numerics.checks import require_positive
-from jaxbandits.numerics.pytrees import Numeric, lists_to_arrays, pytree
+from jaxbandits.numerics.checks import require_choice, require_positive
+from jaxbandits.numerics.pytrees import Numeric, lists_to_arrays, pytree, static
 
 
 @pytree
 class Gaussian(ClosedForm):
-    """Normal rewards with a known standard deviation: one number, or one for each arm."""
+    """Normal rewards.
+
+    Attributes:
+        std: The standard deviation: one number, or one for each arm.
+        known: If false, no rule sees `std`, and each arm's variance is estimated on its own.
+    """
 
     std: Numeric = 1.0
+    known: bool = static(default=True, kw_only=True)
 
     is_convex = is_quadratic = True
     _check_field = staticmethod(require_positive)
 
     def __post_init__(self) -> None:
         lists_to_arrays(self, "std")
+        require_choice("known", self.known, (True, False))
+
+    def as_told(self) -> Family:
+        return self if self.known else UnknownVariance()
+
+    def around(self, means: Array) -> Family:
+        return self if self.known else Studentised(means, jnp.asarray(self.std) ** 2)
 
     def shifted_divergence(self, p: Array, q: Array, shift: Array, complement: Array) -> Array:
         return (shift / self.std) ** 2 / 2

@@ -89,11 +89,12 @@ def pair_cost(a: Side, b: Side, fall_a: Array, fall_b: Array, alone: Array) -> A
     return jnp.where(_room(a, fall_a) + jnp.where(alone, 0, _room(b, fall_b)) <= 1, jnp.inf, cost)
 
 
-def first_share(a: Side, b: Side, fall_a: Array, fall_b: Array) -> Array:
+def first_share(a: Side, b: Side, fall_a: Array, fall_b: Array, last: Any = None) -> Array:
     """The t for which it is cheapest that a falls by t `fall_a`, and b by (1 − t) `fall_b`.
 
     A fall may be negative. If the cost is not convex, its first and last minima are compared,
-    which are all that it has when the variance is at most quadratic in the mean.
+    which are all that it has when the variance is at most quadratic in the mean. A flag `last`
+    picks one of the two instead.
     """
 
     def imbalance(given: Any, t: Array) -> Array:
@@ -111,12 +112,13 @@ def first_share(a: Side, b: Side, fall_a: Array, fall_b: Array) -> Array:
         return implicit(imbalance, given, bracketed_newton(imbalance, fixed, low, high))
     grid = jax.vmap(lambda place: low + place * (high - low))(_GRID.astype(low.dtype))
     rising = jax.vmap(imbalance, (None, 0))(fixed, grid) > 0
-    first, last = jnp.where(rising, grid, high).min(0), jnp.where(rising, low, grid).max(0)
-    lows = jnp.stack([jnp.where(grid < first, grid, low).max(0), last])
-    highs = jnp.stack([first, jnp.where(grid > last, grid, high).min(0)])
+    start, end = jnp.where(rising, grid, high).min(0), jnp.where(rising, low, grid).max(0)
+    lows = jnp.stack([jnp.where(grid < start, grid, low).max(0), end])
+    highs = jnp.stack([start, jnp.where(grid > end, grid, high).min(0)])
     both = bracketed_newton(imbalance, fixed, lows, highs)
     costs = _moved(a, both * fall_a)[1] + _moved(b, (1 - both) * fall_b)[1]
-    return implicit(imbalance, given, jnp.where(costs[0] <= costs[1], both[0], both[1]))
+    first = costs[0] <= costs[1] if last is None else ~last
+    return implicit(imbalance, given, jnp.where(first, both[0], both[1]))
 
 
 class Interval(NamedTuple):

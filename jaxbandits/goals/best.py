@@ -5,8 +5,8 @@ from typing import Any, Self
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.goals.goal import Tolerant
-from jaxbandits.numerics.checks import Valid, require, require_choice
+from jaxbandits.goals.built_in import Tolerant
+from jaxbandits.numerics.checks import Valid, require
 from jaxbandits.numerics.pytrees import Numeric, pytree, static
 
 
@@ -18,15 +18,17 @@ class Best(Tolerant):
         epsilon: The slack ε, at least 0.
         kind: "additive" accepts a value of at least max − ε. "multiplicative" accepts at least
             (1 − ε) max, and needs ε < 1 and a positive best value.
+        lowest: Whether to seek the smallest value instead: at most min + ε, or (1 + ε) min.
     """
 
     epsilon: Numeric = 0.0
     kind: str = static(default="additive", kw_only=True)
+    lowest: bool = static(default=False, kw_only=True)
 
     size = 1
 
     def answer(self, values: Array) -> Array:
-        return values.argmax().astype(jnp.int32)
+        return self.oriented(values).argmax().astype(jnp.int32)
 
     def margins(self, values: Array, answer: Array) -> Array:
         own = jnp.arange(len(values)) == answer
@@ -35,37 +37,34 @@ class Best(Tolerant):
     def candidates(self, values: Array) -> Array:
         return jnp.arange(len(values), dtype=jnp.int32)
 
-    def centred(self, answers: Array) -> Array:
-        return answers if self.multiplicative else answers - answers[..., :1, :]
-
-    @property
-    def multiplicative(self) -> bool:
-        return self.kind == "multiplicative"
+    def piece_labels(self, size: int, answer: Array) -> tuple[Array, int]:
+        """At ε = 0 beating is transitive, so a rival is out whoever beats it."""
+        pairs, count = super().piece_labels(size, answer)
+        return jnp.where(self.epsilon == 0, pairs % size, pairs), count
 
     def discount(self, rivals: Array) -> Array:
         """Rivals' features or values, scaled as they are when an answer is held against them."""
-        return (1 - self.epsilon) * rivals if self.multiplicative else rivals
+        return (1 - self.oriented(self.epsilon)) * rivals if self.multiplicative else rivals
 
     def margin(self, values: Array, rival_values: Array) -> Array:
         """How far answers are from being wrong because of these rivals. Negative when they are."""
-        lead = values - self.discount(rival_values)
+        lead = self.oriented(values - self.discount(rival_values))
         return lead if self.multiplicative else lead + self.epsilon
 
     def correct_answers(self, values: Array) -> Array:
         """Which answers are correct, given the value of each: (Z,) to (Z,) booleans."""
-        return self.margin(values, values.max()) >= 0
+        return self.margin(values, self.best_value(values)) >= 0
 
     def is_posed(self, values: Array) -> Array:
         """False where a multiplicative goal has no positive best value to take a share of."""
-        return values.max() > 0 if self.multiplicative else jnp.array(True)
+        return self.best_value(values) > 0 if self.multiplicative else jnp.array(True)
 
     def is_correct(self, values: Array, answer: Array) -> Array:
         return (self.correct_answers(values) & (jnp.arange(len(values)) == answer)).any()
 
     def checked(self, dtype: Any) -> tuple[Self, Valid]:
-        require_choice("kind", self.kind, ("additive", "multiplicative"))
         goal, valid = super().checked(dtype)
-        if self.multiplicative:
+        if self.multiplicative and not self.lowest:
             message = "a multiplicative epsilon must be below 1"
             valid &= require(goal.epsilon < 1, message, got=goal.epsilon)
         return goal, valid

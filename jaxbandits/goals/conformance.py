@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.goals.goal import Goal
-from jaxbandits.numerics.checks import Valid, require, require_room, whole_number
+from jaxbandits.numerics.checks import Valid, require, whole_number
 from jaxbandits.numerics.ownership import overridden
 from jaxbandits.numerics.programs import Program
 from jaxbandits.numerics.pytrees import is_traced, namespace
@@ -93,8 +93,7 @@ def rehearse_goal(goal: Goal, values: Array) -> tuple[Array, Array, Array]:
     table = goal.table(values, answer)
     if table.ndim != 2 or not table.size:
         raise ValueError(f"{name}.margins must be (pieces,) or (pieces, rows); got {table.shape}")
-    what = f"{name}, with {table.size:,} margins of {len(values):,} values,"
-    require_room(what, 8 * table.size * len(values), table.dtype, "Use fewer pieces")
+    goal.require_room_for(table, len(values))
     return answer, table, others
 
 

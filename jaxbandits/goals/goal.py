@@ -7,9 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.numerics.checks import Valid, require_positive, require_scalar
-from jaxbandits.numerics.ownership import overridden
-from jaxbandits.numerics.pytrees import Numeric, cast_numbers, lists_to_arrays, real_array
+from jaxbandits.numerics.checks import Valid, require_room
+from jaxbandits.numerics.pytrees import cast_numbers, lists_to_arrays
 from jaxbandits.numerics.regions import row_sizes
 
 _MOST_UNROLLED = 16
@@ -97,6 +96,11 @@ class Goal:
 
     # The rest serves the package.
 
+    @property
+    def has_one_answer(self) -> Any:
+        """Whether only a tie can make a second answer correct, or None if that is not known."""
+        return None
+
     def is_correct(self, values: Array, answer: Array) -> Array:
         return ~(self.table(values, answer) < 0).all(-1).any()
 
@@ -107,7 +111,8 @@ class Goal:
 
     def pieces(self, values: Array, answer: Array) -> Pieces:
         """In the space of the values, with each row scaled to a largest entry of 1."""
-        margins, rows = self.table(values, answer), jax.jacfwd(self.table)(values, answer)
+        self.require_room_for(margins := self.table(values, answer), len(values))
+        rows = jax.jacfwd(self.table)(values, answer)
         unused = jnp.isinf(margins)
         rows = jnp.where(unused[..., None], 0, rows)
         sizes = row_sizes(rows)
@@ -122,6 +127,22 @@ class Goal:
         # The engine is quicker with a goal's own indexing than with what `vmap` makes of it.
         return jnp.stack([along(direction) for direction in directions])
 
+    def require_room_for(self, table: Array, size: int) -> None:
+        what = f"{type(self).__name__}, with {table.size:,} margins of {size:,} values,"
+        require_room(what, 8 * table.size * size, table.dtype, "Use fewer pieces")
+
+    def error_sets(self, size: int) -> tuple[int, int]:
+        """Any wrong answer has one of so many pieces that holds the truth, and so many values
+        are the most that a piece reads."""
+        return 1, size
+
+    def piece_labels(self, size: int, answer: Array) -> tuple[Array, int] | None:
+        """A number for each piece, the same in any answer that has it, and how many there are."""
+        return None
+
+    def require_size(self, size: int) -> None:
+        """Raises an error if the goal cannot be asked of so many values."""
+
     def exists(self, answer: Any, count: int) -> Any:
         """Whether this is an answer at all, among `count` values."""
         return True
@@ -132,40 +153,3 @@ class Goal:
 
     def checked(self, dtype: Any) -> tuple[Self, Valid]:
         return cast_numbers(self, dtype), True
-
-
-class Tolerant(Goal):
-    """The package's own goals: `size` answers near the top, to within `epsilon`."""
-
-    epsilon: Numeric
-    size: ClassVar[int]
-
-    def __post_init__(self) -> None:
-        """`checked` explains a list that is given as ε."""
-
-    def slopes_along(self, values: Array, answer: Array, directions: Array) -> Array:
-        """For pieces of one row, how the margins change along each direction (n, Z): (n, P)."""
-        return jax.vmap(
-            lambda x: jax.jvp(lambda v: self.table(v, answer)[:, 0], (values,), (x,))[1]
-        )(directions)
-
-    def exists(self, answer: Any, count: int) -> Any:
-        return ((answer >= 0) & (answer < count)).all()
-
-    def checked(self, dtype: Any) -> tuple[Self, Valid]:
-        require_scalar("epsilon", self.epsilon)
-        epsilon = real_array("epsilon", self.epsilon, dtype)
-        valid = require_positive("epsilon", epsilon, or_zero=True)
-        return dataclasses.replace(self, epsilon=epsilon), valid  # type: ignore[type-var]
-
-
-def require_goal(goal: Any) -> None:
-    if not isinstance(goal, Goal):
-        raise TypeError(
-            f"goal must be jb.Best(...), jb.TopM(...) or a jb.Goal of your own; got {goal!r:.60}"
-        )
-    name, own = type(goal).__name__, overridden(goal) & {"answer", "margins"}
-    if jax.tree_util.all_leaves([goal]):
-        raise TypeError(f"{name} must be a pytree; decorate it with @jb.pytree")
-    if len(own) != (0 if isinstance(goal, Tolerant) else 2):
-        raise TypeError(f"{name} must subclass jb.Goal itself, and define both answer and margins")

@@ -1,42 +1,67 @@
-"""The m best arms."""
+"""The m best answers."""
 
 import dataclasses
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxbandits.goals.goal import Tolerant
+from jaxbandits.goals.built_in import Tolerant, ranks_of
 from jaxbandits.numerics.checks import Valid, whole_number
 from jaxbandits.numerics.pytrees import Numeric, pytree, static
+
+# Candidates trade one of so many last members for one of so many first outsiders.
+_MOST_TRADED = 6
 
 
 @pytree
 class TopM(Tolerant):
-    """Find m arms whose means are each at least the m-th largest, less ε.
+    """Find m answers whose values are each at least the m-th largest, less ε.
 
-    An answer is the indices of its m arms, in increasing order.
+    An answer is m indices, in increasing order.
+
+    Attributes:
+        m: How many.
+        epsilon: The slack ε, at least 0.
+        lowest: Whether to seek the m smallest values instead.
     """
 
     m: int = static()
     epsilon: Numeric = 0.0
+    lowest: bool = static(default=False, kw_only=True)
 
     @property
     def size(self) -> int:  # type: ignore[override]
         return self.m
 
     def answer(self, values: Array) -> Array:
-        return jnp.sort(jax.lax.top_k(values, self.m)[1])
+        ranks, places = ranks_of(self.oriented(values)), np.arange(self.m, dtype=np.int32)
+        best = jnp.where(
+            ranks[None, :] == places[:, None], np.arange(len(values), dtype=np.int32), 0
+        )
+        best = best.sum(1, dtype=jnp.int32)
+        in_order = ranks_of(-best)[None, :] == places[:, None]
+        return jnp.where(in_order, best[None, :], 0).sum(1, dtype=jnp.int32)
 
     def margins(self, values: Array, answer: Array) -> Array:
         """An answer that is wrong has a negative one. At ε > 0, so can one that is correct."""
-        inside = jnp.isin(jnp.arange(len(values)), answer)
-        leads = values[answer][:, None] - values[None, :] + self.epsilon
-        return jnp.where(inside[None, :], jnp.inf, leads).ravel()
+        values = self.oriented(values)
+        chosen = jnp.arange(len(values), dtype=jnp.int32)[None, :] == answer[:, None]
+        # Among lanes this sum is quicker than indexing by an array.
+        leads = jnp.where(chosen, values, 0).sum(1)[:, None] - values[None, :] + self.epsilon
+        return jnp.where(chosen.any(0)[None, :], jnp.inf, leads).ravel()
+
+    def candidates(self, values: Array) -> Array:
+        ranks, most = ranks_of(self.oriented(values)), None if self.m == 1 else _MOST_TRADED
+        leaving = np.arange(max(self.m - _MOST_TRADED, 0), self.m, dtype=np.int32)
+        joining = np.arange(self.m, len(values), dtype=np.int32)[:most]
+        inside = (ranks < self.m) & (ranks != leaving[:, None, None]) | (ranks == joining[:, None])
+        return members(inside.reshape(-1, len(values)), self.m)
 
     def correct_answers(self, values: Array) -> Array:
-        """Which arms may be part of a correct answer: (K,) to (K,) booleans."""
+        """Which values may be part of a correct answer: (K,) to (K,) booleans."""
+        values = self.oriented(values)
         return values - jnp.sort(values)[-self.m] + self.epsilon >= 0
 
     def is_correct(self, values: Array, answer: Array) -> Array:
@@ -46,6 +71,16 @@ class TopM(Tolerant):
     def has_exact_time(self) -> bool:  # type: ignore[override]
         return self.m == 1 or self.epsilon == 0
 
+    def require_size(self, size: int) -> None:
+        if self.m > size:
+            raise ValueError(f"m must be at most the number of arms, {size}; got {self.m}")
+
     def checked(self, dtype: Any) -> tuple[Self, Valid]:
         goal, valid = super().checked(dtype)
         return dataclasses.replace(goal, m=whole_number("m", self.m)), valid
+
+
+def members(inside: Array, size: int) -> Array:
+    """The indices (..., size) of the true entries of `inside`, in increasing order."""
+    ranks = jnp.cumsum(inside, -1, dtype=jnp.int32)[..., None, :]
+    return (ranks <= jnp.arange(size, dtype=jnp.int32)[:, None]).sum(-1, dtype=jnp.int32)

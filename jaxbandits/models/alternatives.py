@@ -41,17 +41,20 @@ class Point(Protocol):
 
     def alternatives(self, goal: Goal, answer: Array) -> Alternatives: ...
 
-    def least_cost(self, goal: Goal, answer: Array, weights: Array) -> Array:
-        """That of `alternatives`, as quickly as a run needs it, and with no derivative."""
+    @property
+    def functions_per_piece(self) -> int: ...
+
+    def costs(self, goal: Goal, answer: Array, weights: Array) -> Array:
+        """Those of `alternatives`, as quickly as a run needs them, and with no derivative."""
 
     def moved(self, move: Array) -> Array:
         """The parameter after a move, as a user writes it."""
 
 
-def least_of_rows(margins: Array, costs: Array, constant: Array) -> Array:
-    """The least cost of pieces of one row, some of which need no move or can never be reached."""
+def costs_of_rows(margins: Array, costs: Array, constant: Array) -> Array:
+    """The costs of pieces of one row, some of which need no move or can never be reached."""
     never = (margins == jnp.inf) | (constant & (margins >= 0))
-    return jnp.where(never, jnp.inf, jnp.where(margins <= 0, 0, costs)).min()
+    return jnp.where(never, jnp.inf, jnp.where(margins <= 0, 0, costs))
 
 
 def nearest(costs: Array, pieces: Pieces) -> Array:

@@ -3,15 +3,17 @@
 from typing import Any, TypeVar
 
 from jaxbandits.goals import require_goal
+from jaxbandits.goals.built_in import BuiltIn
 from jaxbandits.goals.conformance import require_affine
-from jaxbandits.goals.goal import Tolerant
 from jaxbandits.models.independent import Bandit, Problem
 from jaxbandits.models.linear import LinearBandit, LinearProblem
+from jaxbandits.models.logistic import LogisticBandit, LogisticProblem
+from jaxbandits.models.ratings import RatingsBandit
 from jaxbandits.numerics.checks import Valid
 from jaxbandits.numerics.pytrees import float_dtype, namespace
 
-AnyBandit = Bandit | LinearBandit
-AnyProblem = Problem | LinearProblem
+AnyBandit = Bandit | LinearBandit | LogisticBandit | RatingsBandit
+AnyProblem = Problem | LinearProblem | LogisticProblem
 B = TypeVar("B", bound=AnyBandit)
 P = TypeVar("P", bound=AnyBandit | AnyProblem)
 
@@ -21,7 +23,8 @@ def checked_bandit(bandit: B, dtype: Any = None) -> tuple[B, Valid]:
     if not isinstance(bandit, AnyBandit):
         hint = "; combine several with jb.stack" if isinstance(bandit, list | tuple) else ""
         raise TypeError(
-            f"bandit must be a Bandit or a LinearBandit, got {type(bandit).__name__}{hint}"
+            "bandit must be a Bandit or a LinearBandit, LogisticBandit or RatingsBandit, got "
+            f"{type(bandit).__name__}{hint}"
         )
     checked: Any = bandit.checked(dtype or float_dtype(bandit))
     return checked
@@ -36,8 +39,11 @@ def checked_with_goal(subject: P, goal: Any) -> tuple[P, Any, Valid]:
         subject.checked(dtype) if isinstance(subject, AnyProblem) else checked_bandit(subject)
     )
     goal, goal_valid = goal.checked(dtype)
-    valid = valid & goal_valid & checked.check_goal(goal)
-    if not isinstance(goal, Tolerant):
-        problem = getattr(checked, "problem", checked)
+    problem = getattr(checked, "problem", checked)
+    goal.require_size(problem.num_values)
+    valid = valid & goal_valid & problem.check_goal(goal)
+    if not isinstance(goal, BuiltIn):
         valid &= require_affine(goal, problem.num_values, dtype, getattr(checked, "values", None))
+    elif goal.multiplicative and checked is not problem:
+        valid &= goal.check_values(checked.values)
     return checked, goal, namespace(valid).broadcast_to(valid, checked.batch_shape)

@@ -39,7 +39,7 @@ class Frame:
 
     @classmethod
     def of(cls, problem: Any, goal: Goal) -> Self:
-        arms, answers = jnp.asarray(problem.arms), jnp.asarray(problem.answers)
+        arms, answers = problem.evened(jnp.asarray(problem.arms)), jnp.asarray(problem.answers)
         # Any fixed basis gives the same results, so it needs no derivative.
         span = row_span(jax.lax.stop_gradient(arms))
         measured = jnp.where(span.spanned[None, :], span.basis, 0)
@@ -49,7 +49,7 @@ class Frame:
             span = _with_long_free_axes(span)
             features += dot(arms - jax.lax.stop_gradient(arms), span.basis - measured)
         return cls(
-            arms=features / problem.noise_std,
+            arms=features / problem.noise_unit,
             answers=dot(goal.centred(answers), measured),
             originals=_originals(jax.lax.stop_gradient(answers)),
             basis=span.basis,

@@ -1,5 +1,6 @@
 """Bandits with independent arms: pulling one arm says nothing about the others."""
 
+import dataclasses
 from typing import Any, Self
 
 import jax
@@ -8,12 +9,13 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.families import Family, require_family
-from jaxbandits.goals import Best, Goal, TopM
+from jaxbandits.goals import Goal
 from jaxbandits.models.arm_alternatives import ArmPoint
+from jaxbandits.models.costs import checked_costs
 from jaxbandits.models.stacks import Stackable
 from jaxbandits.numerics.checks import Valid, whole_number
 from jaxbandits.numerics.linalg import dot
-from jaxbandits.numerics.pytrees import Numeric, lists_to_arrays, pytree, real_array, static
+from jaxbandits.numerics.pytrees import Numeric, lists_to_arrays, option, pytree, real_array, static
 
 # Up to this many means, comparing all pairs is quicker than a sort.
 _MOST_COMPARED = 64
@@ -25,26 +27,29 @@ class Problem:
 
     family: Family
     num_arms: int = static()
+    costs: Numeric = option(None)
+
+    has_independent_arms = True
+
+    def __post_init__(self) -> None:
+        lists_to_arrays(self, "costs")
+        if isinstance(self.family, Family):
+            object.__setattr__(self, "family", self.family.as_told())
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
-        """Only a family with parameters can differ between instances."""
-        return np.broadcast_shapes(*(np.shape(x)[:-1] for x in jax.tree.leaves(self.family)))
+        """Only costs and a family's parameters can differ between instances."""
+        return np.broadcast_shapes(*(np.shape(x)[:-1] for x in jax.tree.leaves(self)))
 
     def checked(self, dtype: Any) -> tuple[Self, Valid]:
         require_family(self.family)
         num_arms, batch = whole_number("num_arms", self.num_arms), self.batch_shape
         family, valid = self.family.checked(dtype, (*batch, num_arms), len(batch))
-        return type(self)(family, num_arms), valid
+        costs, affordable = checked_costs(self.costs, dtype, (*batch, num_arms))
+        changes = {"family": family, "num_arms": num_arms, "costs": costs}
+        return dataclasses.replace(self, **changes), valid & affordable
 
     def check_goal(self, goal: Goal) -> Valid:
-        if isinstance(goal, Best) and goal.multiplicative:
-            raise ValueError(
-                'Best(kind="multiplicative") is not supported on a Bandit with independent arms; '
-                "use an additive epsilon, or for Gaussian arms a LinearBandit on np.eye(K)"
-            )
-        if isinstance(goal, TopM) and goal.m > self.num_arms:
-            raise ValueError(f"m must be at most the number of arms, {self.num_arms}; got {goal.m}")
         return True
 
     @property
@@ -63,8 +68,14 @@ class Problem:
         return statistics.means
 
     def estimated_point(self, statistics: Any, ridge: None) -> tuple[ArmPoint, Array]:
-        means = jnp.where(statistics.pulls > 0, statistics.means, self.family.typical(0.5))
-        return ArmPoint(self.family, means, rough=True), statistics.counts
+        family, means, weights = self.family.fitted(statistics)
+        return ArmPoint(family, means, rough=True), weights
+
+    def start_tally(self, frame: None, dtype: Any) -> Any:
+        return self.family.start_tally(self.num_arms, dtype)
+
+    def tally(self, before: Any, after: Any, arm: Array, reward: Array) -> Any:
+        return self.family.tally(before, arm, reward)  # type: ignore[attr-defined]
 
     def squared_norms(self, frame: None, vectors: Array, weights: Array) -> Array:
         return jnp.where(vectors == 0, 0, vectors**2 / weights).sum(-1)
@@ -87,20 +98,22 @@ class Bandit(Stackable):
         family: `Bernoulli()`, `Gaussian(std)`, `Poisson()`, `Exponential()` or a `Family` of yours.
         means: The true mean of each arm, (K,), or (instances, K) for a stack, which has `len`
             and can be indexed.
+        costs: What a pull of each arm costs, (K,). Characteristic times are then costs.
+        rewards: A function `(key, arm, mean)` that draws the rewards in place of the model, which
+            rules go on assuming. No run is then `proven`.
     """
 
     family: Family
     means: Numeric
+    costs: Numeric = option(None)
+    rewards: Any = option(None)
 
-    has_independent_arms = True
-
-    def __post_init__(self) -> None:
-        lists_to_arrays(self, "means")
+    _arrays = ("means",)
 
     @property
     def problem(self) -> Problem:
         """All of the bandit but its means."""
-        return Problem(self.family, self.num_arms)
+        return Problem(self.family, self.num_arms, costs=self.costs)
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -115,6 +128,10 @@ class Bandit(Stackable):
         """The worth of each answer, which here is the mean of each arm, (K,)."""
         return self.means
 
+    @property
+    def has_regret_bound(self) -> bool:  # type: ignore[override]
+        return self.family.as_told().is_fixed_by_mean
+
     def checked(self, dtype: Any) -> tuple[Self, Valid]:
         require_family(self.family)
         means = real_array("means", self.means, dtype)
@@ -122,13 +139,12 @@ class Bandit(Stackable):
             raise ValueError(f"means must have shape (K,), one number an arm; got {means.shape}")
         family, valid = self.family.checked(dtype, means.shape, means.ndim - 1)
         valid &= family.check_means("means", means, batch_ndim=means.ndim - 1)
-        return type(self)(family, means), valid
-
-    def check_goal(self, goal: Goal) -> Valid:
-        return self.problem.check_goal(goal)
+        costs, affordable = checked_costs(self.costs, dtype, means.shape)
+        changes = {"family": family, "means": means, "costs": costs}
+        return dataclasses.replace(self, **changes), valid & affordable
 
     def point(self, goal: Goal) -> ArmPoint:
-        return ArmPoint(self.family, jnp.asarray(self.means))
+        return ArmPoint(self.family.around(means := jnp.asarray(self.means)), means)
 
     def noise_along(self, rows: Array) -> tuple[Array, Array]:
         """For sums of values (P, Z): the size of what is rounded, and the noise of one pull."""
@@ -140,8 +156,4 @@ class Bandit(Stackable):
         return self.means, np.eye(self.num_arms), np.eye(self.num_arms)
 
     def with_parameter(self, parameter: Array) -> Self:
-        return type(self)(self.family, parameter.astype(self.means.dtype))
-
-    def for_regret(self) -> Self:
-        """With the arms as the answers."""
-        return self
+        return dataclasses.replace(self, means=parameter.astype(self.means.dtype))

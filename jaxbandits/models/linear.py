@@ -8,7 +8,8 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.families import Gaussian
-from jaxbandits.goals import Best, Goal, TopM
+from jaxbandits.goals import Best, Goal
+from jaxbandits.models.costs import checked_costs
 from jaxbandits.models.frame import Frame
 from jaxbandits.models.linear_alternatives import LinearPoint
 from jaxbandits.models.parameter_sets import ParameterSet
@@ -20,6 +21,7 @@ from jaxbandits.numerics.pytrees import (
     is_traced,
     lists_to_arrays,
     namespace,
+    option,
     pytree,
     real_array,
 )
@@ -33,9 +35,12 @@ class LinearProblem:
     answers: Numeric = None
     noise_std: Numeric = 1.0
     parameter_set: ParameterSet | None = None
+    costs: Numeric = option(None)
+
+    has_independent_arms = False
 
     def __post_init__(self) -> None:
-        lists_to_arrays(self, "arms", "answers", "noise_std")
+        lists_to_arrays(self, "arms", "answers", "noise_std", "costs")
         if self.answers is None:
             object.__setattr__(self, "answers", self.arms)
 
@@ -51,6 +56,23 @@ class LinearProblem:
     def family(self) -> Gaussian:
         return Gaussian(self.noise_std)
 
+    @property
+    def noise_differs(self) -> bool:
+        return np.ndim(self.noise_std) > len(self.batch_shape)
+
+    @property
+    def noise_unit(self) -> Any:
+        """The deviation of every arm's noise, once `evened`."""
+        return 1.0 if self.noise_differs else self.noise_std
+
+    def evened(self, amounts: Array) -> Array:
+        """Features (..., K, d) or rewards (..., K), over each arm's own noise if that differs."""
+        if not self.noise_differs:
+            return amounts
+        return amounts / (
+            self.noise_std[..., None] if amounts.ndim == self.arms.ndim else self.noise_std
+        )
+
     def checked(self, dtype: Any) -> tuple[Self, Valid]:
         arms = real_array("arms", self.arms, dtype)
         if arms.ndim not in (2, 3) or 0 in arms.shape:
@@ -64,11 +86,17 @@ class LinearProblem:
                 f"{arms.shape}; got {answers.shape}"
             )
         noise_std = real_array("noise_std", self.noise_std, dtype)
-        if noise_std.shape not in ((), batch):
-            raise ValueError(f"noise_std must be one number an instance, got {noise_std.shape}")
-        noise_std = namespace(noise_std).broadcast_to(noise_std, batch)
+        by_arm = arms.shape[:-1]
+        if noise_std.shape not in ((), batch, by_arm):
+            raise ValueError(
+                f"noise_std must be one number an instance, or one an arm with shape {by_arm}; "
+                f"got {noise_std.shape}"
+            )
+        noise_std = namespace(noise_std).broadcast_to(noise_std, noise_std.shape or batch)
+        costs, affordable = checked_costs(self.costs, dtype, by_arm)
         valid = (
-            require_finite("arms", arms, batch_ndim=len(batch))
+            affordable
+            & require_finite("arms", arms, batch_ndim=len(batch))
             & require_finite("answers", answers, batch_ndim=len(batch))
             & require_positive("noise_std", noise_std, batch_ndim=len(batch))
         )
@@ -80,12 +108,10 @@ class LinearProblem:
                 )
             parameter_set, set_valid = parameter_set.checked(dtype, batch, size)
             valid &= set_valid
-        return type(self)(arms, answers, noise_std, parameter_set), valid
+        return type(self)(arms, answers, noise_std, parameter_set, costs=costs), valid
 
     def check_goal(self, goal: Goal) -> Valid:
         """Requires that enough pulls could settle the goal."""
-        if isinstance(goal, TopM):
-            raise ValueError(f"goal {type(goal).__name__} is not supported on a linear bandit")
         if not is_traced(self) and np.array_equal(self.answers, self.arms):
             return True
         compared = goal.centred(self.answers)
@@ -119,11 +145,14 @@ class LinearProblem:
         fit = statistics.fit(ridge)
         return LinearPoint.in_frame(fit.frame, fit.parameter), fit.weights
 
+    def start_tally(self, frame: Frame, dtype: Any) -> None:
+        return None
+
     def squared_norms(self, frame: Frame, vectors: Array, weights: Array) -> Array:
         coordinates = frame.coordinates(vectors)
         return (
             frame.design(weights).squared_norms(coordinates, abs(coordinates).max(0))
-            / self.noise_std**2
+            / self.noise_unit**2
         )
 
     def may_matter(self, means: Array, distances: Array) -> bool:
@@ -139,8 +168,10 @@ class LinearBandit(Stackable):
         arms: The features of what can be pulled, (K, d).
         theta: The true parameter, (d,).
         answers: The features of what can be recommended, (Z, d). None means the arms.
-        noise_std: The standard deviation of the noise, known to the algorithms.
+        noise_std: The standard deviation of the noise, known to the algorithms: one number, or one
+            for each arm. For a stack, (instances,) or (instances, K).
         parameter_set: A `Box`, `Polytope` or `Ball` known to hold θ. None means all of R^d.
+        costs, rewards: As in `Bandit`.
     """
 
     arms: Numeric
@@ -148,16 +179,16 @@ class LinearBandit(Stackable):
     answers: Numeric = None
     noise_std: Numeric = 1.0
     parameter_set: ParameterSet | None = None
+    costs: Numeric = option(None)
+    rewards: Any = option(None)
 
-    has_independent_arms = False
-
-    def __post_init__(self) -> None:
-        lists_to_arrays(self, "arms", "theta", "answers", "noise_std")
+    _arrays = ("arms", "theta", "answers", "noise_std")
 
     @property
     def problem(self) -> LinearProblem:
         """All of the bandit but θ."""
-        return LinearProblem(self.arms, self.answers, self.noise_std, self.parameter_set)
+        known = self.arms, self.answers, self.noise_std, self.parameter_set
+        return LinearProblem(*known, costs=self.costs)
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -188,15 +219,7 @@ class LinearBandit(Stackable):
             inside = problem.parameter_set.contains(theta)
             valid &= require(inside, "theta lies outside parameter_set", batch_ndim=batch_ndim)
         fields = {field.name: getattr(problem, field.name) for field in dataclasses.fields(problem)}
-        return type(self)(theta=theta, **fields), valid
-
-    def check_goal(self, goal: Goal) -> Valid:
-        valid = self.problem.check_goal(goal)
-        if isinstance(goal, Best) and goal.multiplicative:
-            best = self.values.max(-1)
-            message = "a multiplicative epsilon needs a positive best value <theta, answer>"
-            valid &= require(best > 0, message, got=best, batch_ndim=len(self.batch_shape))
-        return valid
+        return dataclasses.replace(self, theta=theta, **fields), valid
 
     def point(self, goal: Goal) -> LinearPoint:
         frame, theta = self.problem.frame(goal), jnp.asarray(self.theta)
@@ -209,16 +232,13 @@ class LinearBandit(Stackable):
 
     def noise_toward(self, directions: Any, magnitudes: Any) -> tuple[Any, Any]:
         """The same for directions (..., P, d), made from features of these `magnitudes`."""
-        xp, theta, span = (
-            namespace(self, directions),
-            abs(self.theta[..., None]),
-            row_span(self.arms),
-        )
+        xp, theta, problem = namespace(self, directions), abs(self.theta[..., None]), self.problem
+        span = row_span(arms := problem.evened(self.arms))
         whitened = xp.where(span.spanned[..., None, :], dot(directions, span.basis), 0)
         lengths = xp.sqrt((whitened**2).sum(-1))
-        rewards = dot(abs(self.arms), theta).max(-2) * lengths
+        rewards = dot(abs(arms), theta).max(-2) * lengths
         sizes = xp.where(lengths > 0, xp.maximum(dot(magnitudes, theta)[..., 0] / 2, rewards), 0)
-        return sizes, self.noise_std[..., None] * lengths * self.arms.shape[-2] ** 0.5
+        return sizes, xp.expand_dims(problem.noise_unit, -1) * lengths * problem.num_arms**0.5
 
     def as_linear(self) -> tuple[Any, Any, Any]:
         """The parameter, and the features that give the means and the values from it."""
@@ -228,5 +248,4 @@ class LinearBandit(Stackable):
         return dataclasses.replace(self, theta=parameter.astype(self.theta.dtype))
 
     def for_regret(self) -> Self:
-        """With the arms as the answers."""
         return dataclasses.replace(self, answers=self.arms)

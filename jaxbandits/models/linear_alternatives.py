@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.goals import Goal, Pieces
-from jaxbandits.models.alternatives import Projection, least_of_rows, nearest
+from jaxbandits.models.alternatives import Projection, costs_of_rows, nearest
 from jaxbandits.models.confined import Confined
 from jaxbandits.models.frame import Frame
 from jaxbandits.models.variances import Precisions
@@ -35,6 +35,8 @@ class LinearPoint:
     theta: Array  # (d,), as given
     to_frame: Array  # (d, d), for directions
     run: bool = static(default=False)
+
+    functions_per_piece = 1
 
     @classmethod
     def in_frame(cls, frame: Frame, parameter: Array) -> "LinearPoint":
@@ -61,15 +63,19 @@ class LinearPoint:
         margins = jnp.where(abs(margins) <= dot(rounding, abs(self.theta)), 0, margins)
         return self.beyond(Pieces(directions, margins, counted).without_constants())
 
-    def least_cost(self, goal: Goal, answer: Array, weights: Array) -> Array:
+    def costs(self, goal: Goal, answer: Array, weights: Array) -> Array:
+        if goal.table(self.values, answer).shape[1] > 1 or self.frame.parameter_set is not None:
+            return self.alternatives(goal, answer).project(weights).costs
+        margins, directions, norms = self.halfspaces(goal, answer, weights)
+        return costs_of_rows(margins, margins**2 / (2 * norms), ~directions.any(1))
+
+    def halfspaces(self, goal: Goal, answer: Array, weights: Array) -> tuple[Array, Array, Array]:
+        """For pieces of one row: the margins, their directions (P, d), and |y|² under V⁻¹."""
         margins, design = goal.table(self.values, answer), self.frame.design(weights)
-        if margins.shape[1] > 1 or self.frame.parameter_set is not None:
-            return self.alternatives(goal, answer).closest(weights)[0]
         directions = goal.slopes_along(self.values, answer, self.frame.answers.T).T
         # A direction is a sum of answers, which may each be longer than it is.
         sizes = jnp.broadcast_to(4 * abs(directions).max(1, keepdims=True), directions.shape)
-        norms = jax.vmap(design.squared_norms)(directions, sizes)
-        return least_of_rows(margins[:, 0], margins[:, 0] ** 2 / (2 * norms), ~directions.any(1))
+        return margins[:, 0], directions, jax.vmap(design.squared_norms)(directions, sizes)
 
     def beyond(self, pieces: Pieces) -> "LinearAlternatives":
         """From pieces in the coordinates that the parameter came in."""

@@ -1,17 +1,38 @@
-"""A bandit with a leading axis of instances is a sequence of them."""
+"""What all bandits share. One with a leading axis of instances is a sequence of them."""
 
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
 
-from jaxbandits.numerics.pytrees import given_dtype, unstack
+from jaxbandits.models.own_rewards import OwnRewards, checked_rewards
+from jaxbandits.numerics.pytrees import given_dtype, lists_to_arrays, unstack
 
 
 class Stackable:
     batch_shape: Any
     checked: Any
+    problem: Any
+    rewards: Any
+    # The fields that hold numbers, beside the costs.
+    _arrays: ClassVar[tuple[str, ...]]
+    has_regret_bound: ClassVar[bool] = False  # that of Lai and Robbins
+
+    def __post_init__(self) -> None:
+        lists_to_arrays(self, *self._arrays, "costs")
+        object.__setattr__(self, "rewards", checked_rewards(self.rewards))
+
+    @property
+    def law(self) -> Any:
+        """What draws the rewards. Unlike the problem's family, it knows all of the truth."""
+        if self.rewards is not None:
+            return OwnRewards(self.rewards, self.problem.family)
+        return getattr(self, "family", None) or self.problem.family
+
+    def for_regret(self) -> Self:
+        """With the arms as the answers."""
+        return self
 
     def __len__(self) -> int:
         if not self.batch_shape:

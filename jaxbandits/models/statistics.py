@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandits.goals.built_in import Tolerant
 from jaxbandits.models.alternatives import Point
 from jaxbandits.models.fit import Fit
 from jaxbandits.models.running_fit import RunningFit
@@ -24,6 +25,7 @@ class Statistics:
     totals: Array
     lost: Array  # what rounding has dropped from `totals`, to be added with the next reward
     frame: Any  # whatever the model works out before the first pull
+    tally: Any = dataclasses.field(default=None, kw_only=True)  # what else the model keeps up
     # Only within a block of the engine.
     running: RunningFit | None = dataclasses.field(default=None, kw_only=True)
 
@@ -38,11 +40,12 @@ class Statistics:
         totals, lost = add_at(self.totals, self.lost, arm, reward)
         pulls = self.pulls + pulled.astype(jnp.int32)
         after = self.replace(time=self.time + 1, pulls=pulls, totals=totals, lost=lost)
+        if self.tally is not None:
+            return after.replace(tally=self.problem.tally(self, after, arm, reward))
         if self.running is None:
             return after
-        running, unsafe = self.running.add(
-            self.frame, self.goal, arm, reward / self.problem.noise_std
-        )
+        scaled = reward / self.problem.family.of_arm(arm).std
+        running, unsafe = self.running.add(self.frame, self.goal, arm, scaled)
         return after.replace(running=rarely(unsafe, after.factored, running))
 
     def factored(self) -> RunningFit:
@@ -80,7 +83,7 @@ class Statistics:
 
     @property
     def estimate(self) -> Array:
-        """A least-squares estimate of θ on a linear problem, (d,), and otherwise `means`."""
+        """θ by least squares or by likelihood, (d,), or on independent arms `means`."""
         return self.problem.estimate(self)
 
     def point(self, ridge: Array | None = None) -> tuple[Point, Array]:
@@ -89,7 +92,8 @@ class Statistics:
 
     def fit(self, ridge: Array | None = None) -> Fit:
         """Least squares on a linear problem, with the penalty `ridge` |θ|² if one is given."""
-        fit = Fit.of(self.frame, self.counts, self.totals, self.problem.noise_std, ridge)
+        totals, unit = self.problem.evened(self.totals), self.problem.noise_unit
+        fit = Fit.of(self.frame, self.counts, totals, unit, ridge)
         if self.running is None or ridge is not None:
             return fit
         return fit._replace(
@@ -99,9 +103,10 @@ class Statistics:
     def rounding(self) -> Array:
         """The largest rounding error of a mean that matters, in its standard errors."""
         errors = jnp.finfo(self.dtype).eps * abs(self.means)
-        variances = self.problem.family.variance(self.means) / self.counts
-        family = self.problem.family
+        family = self.problem.family.fitted(self)[0]
+        variances = family.variance(self.means) / self.counts
         # At an end of the range every reward was the same, and the mean is exact.
         matters = (self.means > family.lowest) & (self.means < family.highest)
-        matters &= self.problem.may_matter(self.means, 1000 * errors)
+        if isinstance(self.goal, Tolerant) and not self.goal.multiplicative:
+            matters &= self.problem.may_matter(self.means, 1000 * errors)
         return jnp.where(matters, errors * jax.lax.rsqrt(variances), 0).max()

@@ -142,6 +142,34 @@ class Floored:
         return Floored(cast(OfRows, self.functions).pooled(kept, pool), floors, self.free)
 
 
+@pytree
+class Priced:
+    """The same functions of what is spent on each weight, at these `prices` (K,)."""
+
+    functions: Concave
+    prices: Array
+
+    @property
+    def counted(self) -> Array:
+        return self.functions.counted
+
+    @property
+    def traits(self) -> tuple[None, Array]:
+        return None, self.functions.traits[1]
+
+    def expand(self, weights: Array) -> Expansion:
+        local = self.functions.expand(weights / self.prices)
+        return Expansion(
+            local.values,
+            local.slopes / self.prices,
+            lambda p: local.curvature(p) / self.prices / self.prices[:, None],
+            lambda p: local.prices(p) / self.prices,
+        )
+
+    def only(self, kept: Array) -> "Priced":
+        return Priced(self.functions.only(kept), self.prices)
+
+
 class Bracket(NamedTuple):
     """The best bounds found on the maximum, and the points that prove them."""
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.numerics.linalg import dot, weighted_gram
-from jaxbandits.numerics.regions import Region, row_sizes
+from jaxbandits.numerics.regions import Polyhedron, Region, row_sizes
 
 
 class Minima(NamedTuple):
@@ -27,6 +27,16 @@ def reachable(region: Region, directions: Array, margins: Array, rounding: Array
     """Whether some δ in the region passes the margins (Z, R) by more than `rounding`, (Z,)."""
     planes = jax.lax.stop_gradient((region, directions, margins + rounding))
     return _each(type(region).shortest, *planes).solved
+
+
+def binding_rows(directions: Array, margins: Array) -> Array:
+    """Which rows (R,) hold with equality at the shortest δ with directions @ δ ≥ margins."""
+    if len(margins) == 1:
+        return margins > 0
+    region = Polyhedron(directions[:0], margins[:0])
+    planes = jax.lax.stop_gradient((region, directions[None], margins[None]))
+    (binding,) = _each(Polyhedron.shortest, *planes).binding
+    return (binding[:, None] == jnp.arange(len(margins))).any(0)
 
 
 def _each(

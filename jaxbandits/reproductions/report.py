@@ -1,7 +1,7 @@
 """What a reproduction hands to the command line."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -49,6 +49,14 @@ def compare_runs(runs: Any, published: float | None, share: float | None) -> dic
     stopped, correct = np.asarray(runs.stopped), np.asarray(runs.correct)
     counts = {"errors": int((stopped & ~correct).sum()), "cut_off": int((~stopped).sum())}
     return compare_mean(runs.stopping_time, published, share) | counts
+
+
+def mark_published(ax: Any, means: Sequence[float | None]) -> None:
+    """Adds each box's published mean, where it has one, to a plot of stopping times."""
+    (marks,) = ax.plot(range(1, len(means) + 1), np.array(means, float), "x", color="C3", zorder=5)
+    legend = ax.get_legend()
+    labels = [*(text.get_text() for text in legend.get_texts()), "published mean"]
+    ax.legend([*legend.legend_handles, marks], labels, frameon=False)
 
 
 def in_parallel(jobs: Mapping[K, Callable[[], Any]]) -> dict[K, Any]:

@@ -10,11 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxbandits.allocation.paths import path_for
 from jaxbandits.allocation.precision import require_sharp
 from jaxbandits.goals import Goal, log_inverse
+from jaxbandits.goals.built_in import Tolerant
 from jaxbandits.models.checks import AnyProblem, checked_with_goal
 from jaxbandits.models.independent import Problem
 from jaxbandits.models.linear import LinearProblem
+from jaxbandits.models.logistic import LogisticProblem
 from jaxbandits.numerics.checks import Valid, require, require_scalar
 from jaxbandits.numerics.programs import Program
 from jaxbandits.numerics.pytrees import cast_numbers, float_dtype, is_traced, pytree
@@ -62,13 +65,14 @@ class SamplingRule:
         uses_threshold: Whether it reads `state.level()`, so that its pulls depend on δ.
     """
 
-    problems: ClassVar[tuple[type, ...]] = (Problem, LinearProblem)
+    problems: ClassVar[tuple[type, ...]] = (Problem, LinearProblem, LogisticProblem)
     goals: ClassVar[tuple[type, ...]] = (Goal,)
     needs_goal: ClassVar[bool] = False
     uses_threshold: ClassVar[bool] = False
     # The stopping rules on offer, the default first. `assess` implements any but "glr".
     stopping_rules: ClassVar[tuple[str, ...]] = ("glr",)
     has_own_widths: ClassVar[bool] = False  # its own stopping rule takes no threshold
+    needs_one_parameter: ClassVar[bool] = False  # it reads the family at any mean
 
     def init(
         self, problem: AnyProblem, goal: Any = None, *, delta: Any = None, threshold: Any = None
@@ -77,7 +81,7 @@ class SamplingRule:
         problem, goal, dtype = checked_problem(problem, goal)
         rule = cast_numbers(self, dtype)
         rule.require_support(problem, goal)
-        threshold, _ = checked_threshold(threshold, self.stopping_rules[0], problem, dtype)
+        threshold, _ = checked_threshold(threshold, self.stopping_rules[0], problem, dtype, goal)
         level = self.checked_delta(delta, dtype)
         return begin(rule, problem, goal, np.zeros((), dtype), threshold, level)
 
@@ -142,16 +146,24 @@ class SamplingRule:
                 )
 
     def require_support(self, problem: Any, goal: Any) -> Valid:
+        family, general = problem.family, "use TrackAndStop, TopTwo, FrankWolfe or Uniform"
         if not isinstance(problem, self.problems):
-            kind = "a LinearBandit" if isinstance(problem, Problem) else "a Bandit"
+            kind = "a Bandit" if Problem in self.problems else "a LinearBandit"
             raise ValueError(f"{self.name} runs only on {kind}")
+        if self.needs_one_parameter and not family.is_fixed_by_mean:
+            hint = "" if goal is None else f"; {general}"
+            raise ValueError(f"{self.name} does not serve {family.in_words}{hint}")
         if goal is None and self.needs_goal:
             raise ValueError(f"{self.name} identifies an answer, so it needs a goal")
-        if goal is not None and not isinstance(goal, self.goals):
+        if goal is not None and Goal not in self.goals:
             kinds = " and ".join(kind.__name__ for kind in self.goals)
-            raise ValueError(
-                f"{self.name} serves only {kinds}; use TrackAndStop, TopTwo or Uniform"
-            )
+            if not isinstance(goal, self.goals):
+                raise ValueError(f"{self.name} serves only {kinds}; {general}")
+            if isinstance(goal, Tolerant) and not path_for(problem, goal).is_classic:
+                raise ValueError(
+                    f"{self.name} does not serve {type(goal).__name__} with lowest=True, a "
+                    f"multiplicative epsilon on independent arms, or this model; {general}"
+                )
         valid = self.check(problem, goal)
         return True if valid is None else valid
 
@@ -249,7 +261,7 @@ def checked_problem(problem: Any, goal: Any) -> tuple[Any, Any, Any]:
         raise ValueError("problem is a stack, but a state is for one run on one instance")
     if (sharp := require_sharp(given, goal)) is not True:
         # A state has no flag to clear, but NaN here reaches every estimate and all evidence.
-        problem = dataclasses.replace(
-            problem, noise_std=jnp.where(sharp, problem.noise_std, jnp.nan)
-        )
+        linear = getattr(problem, "linear", problem)
+        spoiled = dataclasses.replace(linear, noise_std=jnp.where(sharp, linear.noise_std, jnp.nan))
+        problem = spoiled if linear is problem else type(problem)(spoiled)
     return problem, goal, dtype

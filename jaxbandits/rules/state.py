@@ -1,5 +1,6 @@
 """What a run knows: the problem, the goal, the rewards so far, and its rule's own memory."""
 
+import dataclasses
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -26,6 +27,7 @@ class State(Statistics):
     memory: Any
     path: General
     confidence: Any  # the threshold and ln(1/δ), for rules that sample by them
+    elimination: Any = dataclasses.field(default=None, kw_only=True)  # if that is how it stops
 
     @classmethod
     def empty(cls, problem: Any, goal: Any, dtype: Any, confidence: Any, furthest: bool) -> Self:
@@ -33,11 +35,13 @@ class State(Statistics):
         time, pulls = jnp.zeros((), jnp.int32), jnp.zeros(problem.num_arms, jnp.int32)
         frame = problem.frame(goal)
         state = cls(problem, goal, time, pulls, zeros, zeros, frame, None, path, confidence)
+        state = state.replace(tally=problem.start_tally(frame, dtype))
         return state.replace(path=path.start(state, furthest=furthest))
 
     def add(self, arm: Array, reward: Array) -> Self:
         state = super().add(arm, reward)
-        return state.replace(path=state.path.after_pull(state, arm))
+        state = state.replace(path=state.path.after_pull(state, arm))
+        return state.replace(elimination=state.elimination and state.elimination.after_pull(state))
 
     @property
     def threshold(self) -> Any:

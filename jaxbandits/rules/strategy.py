@@ -25,6 +25,7 @@ from jaxbandits.rules.rule import (
 from jaxbandits.rules.state import State
 from jaxbandits.stopping.defaults import checked_threshold
 from jaxbandits.stopping.e_value import EValue
+from jaxbandits.stopping.elimination import Elimination
 from jaxbandits.stopping.thresholds import Threshold, evidence_under, level_of, ridge_of
 
 
@@ -44,12 +45,14 @@ class Strategy:
 
     Attributes:
         sampling: The sampling rule.
-        threshold: Any threshold. None means a proven one for the GLR; `EValue()` is cheaper.
+        threshold: Any threshold. None means a proven one; `EValue()` is the cheapest.
         recommend: The answer that the GLR rule tests. "instant_furthest", the default, is the
             empirically correct answer with the most evidence; "greedy" the one with the highest
             estimate; "furthest" the quickest to confirm if the estimate were true. Under
             `EValue`, the default for `Best` on independent arms is "greedy".
         stopping: "glr", or the name of the sampling rule's own. None means the rule's default.
+            "elimination", for a rule that has none of that name, is the GLR rule with a memory: a
+            piece stays ruled out once its evidence has passed the threshold.
 
     Example:
         strategy, rng = jb.Strategy(jb.TopTwo()), np.random.default_rng(0)
@@ -78,6 +81,8 @@ class Strategy:
             raise ValueError("a Strategy identifies an answer, so it needs a goal")
         problem, goal, dtype = checked_problem(problem, goal)
         strategy, _ = self.checked(problem, goal, dtype)
+        if delta is None and strategy.eliminates:
+            raise ValueError("elimination remembers what delta rules out, so init needs delta=")
         level = strategy.sampling.checked_delta(delta, dtype)
         return begin(strategy, problem, goal, np.zeros((), dtype), level)
 
@@ -120,10 +125,12 @@ class Strategy:
         rule = cast_numbers(as_rule(self.sampling), dtype)
         valid = rule.require_support(problem, goal)
         stopping = self.stopping or rule.stopping_rules[0]
-        require_choice(f"stopping for {rule.name}", stopping, rule.stopping_rules)
-        rule.check_stopping(stopping, goal, self.threshold)
+        offered = [*rule.stopping_rules, *["elimination"] * ("glr" in rule.stopping_rules)]
+        require_choice(f"stopping for {rule.name}", stopping, dict.fromkeys(offered))
+        use = stopping if stopping in rule.stopping_rules else "glr"
+        rule.check_stopping(use, goal, self.threshold)
         recommend = self.recommend
-        if stopping == "glr":
+        if use == "glr":
             choices = (path := path_for(problem, goal)).recommendations
             # An e-value on swaps gains next to nothing from the search for a further answer.
             plain = isinstance(self.threshold, EValue) and path.swaps_arms
@@ -134,7 +141,7 @@ class Strategy:
                 f"recommend={recommend!r} is for stopping='glr', but {rule.name} stops by "
                 f"{stopping!r}, which gives its own answer"
             )
-        threshold, threshold_valid = checked_threshold(self.threshold, stopping, problem, dtype)
+        threshold, threshold_valid = checked_threshold(self.threshold, use, problem, dtype, goal)
         if isinstance(threshold, Threshold):
             valid &= threshold.check_goal(problem, goal)
         filled = type(self)(rule, threshold=threshold, recommend=recommend, stopping=stopping)
@@ -144,6 +151,21 @@ class Strategy:
     def rule(self) -> SamplingRule:
         return self.sampling
 
+    @property
+    def eliminates(self) -> bool:
+        """Whether it stops by the elimination that any rule can take."""
+        return self.stopping == "elimination" and self.stopping not in self.rule.stopping_rules
+
+    @property
+    def use(self) -> str | None:
+        """The stopping rule whose proofs apply."""
+        return "glr" if self.eliminates else self.stopping
+
+    @property
+    def plays_by_delta(self) -> bool:
+        """Whether each δ needs runs of its own."""
+        return self.rule.uses_threshold or self.eliminates
+
     def instance_axes(self) -> Any:
         """The strategy's `in_axes` over a stack."""
         axes = self.rule.instance_axes()
@@ -151,7 +173,11 @@ class Strategy:
 
     def first_state(self, problem: Any, goal: Any, dtype: Any, log_inverse_delta: Any) -> State:
         confidence, furthest = (self.threshold, log_inverse_delta), self.recommend == "furthest"
-        return self.rule.first_state(problem, goal, dtype, *confidence, furthest=furthest)
+        state = self.rule.first_state(problem, goal, dtype, *confidence, furthest=furthest)
+        if not self.eliminates:
+            return state
+        state = state.replace(confidence=confidence)
+        return state.replace(elimination=Elimination.start(state, str(self.recommend)))
 
     def running_fit(self, state: State) -> Any:
         """What the engine keeps up through a block of steps from this state, if anything."""
@@ -165,6 +191,8 @@ class Strategy:
         if self.stopping == "glr":
             answer, glr = state.path.glr(state, str(self.recommend), key, ridge_of(self.threshold))
             return Assessment(answer, evidence_under(self.threshold, state, answer, glr))
+        if self.eliminates:
+            return Assessment(state.elimination.answer, state.elimination.evidence)
         if not holds_users_code(self.rule):
             return self.rule.assess(state, key)
         (answer, evidence), exists = self.own_assessment(state, key)

@@ -169,7 +169,8 @@ def require_intact(intact: Any, name: str) -> None:
         raise FloatingPointError(
             f"{name} or its threshold gave NaN, or an arm or an answer that does not exist, or "
             "changed more of the state than its memory, in some run; jb.check_rule can tell which. "
-            "If the numbers are extreme, rescale them or use float64"
+            "A function given as rewards= must keep to what the model allows. If the numbers are "
+            "extreme, rescale them or use float64"
         )
 
 

@@ -38,6 +38,7 @@ def check_rule(rule: Any, bandit: AnyBandit, goal: Goal | None = None, *, pulls:
     dtype, pulls = float_dtype(bandit), whole_number("pulls", pulls)
     rule = cast_numbers(as_rule(rule), dtype)
     state, means = rule.init(bandit.problem, goal, delta=_DELTA), jnp.asarray(bandit.means)
+    law = jax.tree.map(jnp.asarray, bandit.law)
 
     def step(rule: Any, state: Any, key: Array) -> tuple[Any, Array, dict[str, Any]]:
         rule_key, reward_key = jax.random.split(key)
@@ -46,8 +47,8 @@ def check_rule(rule: Any, bandit: AnyBandit, goal: Goal | None = None, *, pulls:
         whole = jnp.shape(arm) == () and jnp.issubdtype(jnp.result_type(arm), jnp.integer)
         _expect(whole, rule, "select must return one whole number as the arm")
         first, second = jax.random.bits(reward_key, (2,), jnp.uint32)
-        noise = state.problem.family.noise((first, second), dtype)
-        reward = reward_from(state.problem.family, means, arm, noise)
+        noise = bandit.law.noise((first, second), dtype)
+        reward = reward_from(law, means, arm, noise)
         return rule.update(state, arm, reward), arm, kept
 
     keys = jax.random.split(jax.random.key(0), pulls)

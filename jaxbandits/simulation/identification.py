@@ -43,10 +43,11 @@ class Runs:
     Attributes:
         stopping_time: The number of pulls.
         answer: The index of the recommended answer; for `TopM`, m indices in increasing order;
-            for a goal of your own, what its `answer` gives.
+            for `AboveLevel`, `AllGood` and `BeatsControl`, a mask; for a goal of your own, what
+            its `answer` gives.
         correct: Whether the run stopped, with a correct answer.
         stopped: Whether the stopping rule ended the run.
-        pulls: The pulls of each arm, on a last axis.
+        pulls: The pulls of each arm, on a last axis. With `costs`, a run spent `pulls @ costs`.
         proven: One flag for all runs: whether a theorem bounds the chance of an error by δ.
     """
 
@@ -103,7 +104,7 @@ class Task(NamedTuple):
         state = strategy.first_state(bandit.problem, goal, level.dtype, level)
         limits = level.reshape(-1), max_pulls, valid, state.path.blank_answer(state)
         recorder = StoppingRecorder(strategy, bandit.problem, goal, *limits)
-        return Instance(key, bandit.means, strategy, state, recorder)
+        return Instance(key, bandit.law, bandit.means, strategy, state, recorder)
 
     def judged(self, values: Array, answer: Array) -> tuple[Array, Array]:
         """The answer of a run as users get it, and whether it is correct at these values."""
@@ -144,7 +145,7 @@ def identify(
         key: A JAX random key. With the instance and the run's number it fixes a run's randomness.
         algorithm: A sampling rule or a `Strategy`.
         bandit: One instance, or a `stack` of them.
-        goal: `Best`, `TopM`, or a `Goal` of your own.
+        goal: One of the library's, or a `Goal` of your own.
         delta: The chance of error allowed. A list adds an axis after the runs; all its values are
             read from one trajectory, unless the rule's pulls depend on δ.
         runs: The number of runs on each instance.
@@ -176,7 +177,7 @@ def identification_runs(task: Task, batch: Batch) -> Runs:
     def outcomes(levels: Array) -> Outcome:
         return batch.simulate(task._replace(log_inverse_delta=levels))
 
-    if levels.ndim and strategy.rule.uses_threshold:
+    if levels.ndim and strategy.plays_by_delta:
         outcome = jax.tree.map(
             lambda x: jnp.moveaxis(x.squeeze(delta_axis + 1), 0, delta_axis),
             jax.lax.map(outcomes, levels),

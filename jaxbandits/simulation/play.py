@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandits.families import Family
 from jaxbandits.numerics import random
 from jaxbandits.numerics.ownership import holds_users_code
 from jaxbandits.numerics.platforms import on_cpu
@@ -58,15 +57,16 @@ class Instance(NamedTuple):
     """All that the runs on one instance start from."""
 
     key: random.Words
+    law: Any  # a family, or what stands in for one
     means: Array
     player: Player
     state: State
     recorder: Recorder
 
 
-def reward_from(family: Family, means: Array, arm: Array, noise: Any) -> Array:
+def reward_from(law: Any, means: Array, arm: Array, noise: Any) -> Array:
     """The one step that sees the true parameter."""
-    return family.of_arm(arm).reward(means[arm], noise)
+    return law.of_arm(arm).reward(means[arm], noise)
 
 
 def _step(instance: Instance, state: State, key: Array, noise: Any) -> tuple[State, Any]:
@@ -76,7 +76,7 @@ def _step(instance: Instance, state: State, key: Array, noise: Any) -> tuple[Sta
     if jnp.shape(arm) != () or not jnp.issubdtype(jnp.result_type(arm), jnp.integer):
         raise ValueError(f"{rule.name}.select must return one whole number as the arm")
     arm = jnp.asarray(arm, jnp.int32)
-    reward = reward_from(state.problem.family, instance.means, arm, noise)
+    reward = reward_from(instance.law, instance.means, arm, noise)
     after = rule.advance(chosen, arm, reward)
     if assessment is not None and holds_users_code(rule):
         arm = jnp.where(keeps_the_facts(state, chosen), arm, -1)
@@ -100,7 +100,7 @@ def _draws(instance: Instance, number: Array, times: Array) -> tuple[random.Word
     """The rule's keys and the noise of the rewards, at some times of one run."""
     (first, second), times = instance.key, times.astype(jnp.uint32)
     words = random.threefry((first[0], second[0]), number, times)
-    noise = instance.state.problem.family.noise(words, instance.means.dtype)
+    noise = instance.law.noise(words, instance.means.dtype)
     # Keys need only differ, as those of `jax.random.key(seed)` do, so they cost no random bits.
     return (jnp.broadcast_to(first[1] + number, times.shape), second[1] + times), noise
 

@@ -139,7 +139,7 @@ class RegretTask(NamedTuple):
         means = bandit.means
         state = rule.first_state(bandit.problem, None, means.dtype)
         recorder = _RegretRecorder(means.max() - means, times, valid)
-        return Instance(key, means, _Policy(rule), state, recorder)
+        return Instance(key, bandit.law, means, _Policy(rule), state, recorder)
 
     def rehearse(self) -> Any:
         """Calls whatever in the task may be a user's code."""

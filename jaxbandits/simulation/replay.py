@@ -137,14 +137,14 @@ def _continue(task: Task, batch: Batch, index: Array, progress: Any) -> tuple[An
 
     lanes, blocks = jax.lax.scan(play, lanes, length=_BLOCKS)
     steps = jax.tree.map(lambda x: x.reshape(_BLOCKS * BLOCK_LENGTH, *x.shape[2:]), blocks)
-    describe = functools.partial(_describe, task, _first_lane(tile.means))
+    describe = functools.partial(_describe, task, *_first_lane((tile.law, tile.means)))
     counted, piece = jax.lax.scan(describe, counted, steps)
     return (lanes, counted), piece
 
 
-def _describe(task: Task, means: Array, state: State, step: Block) -> tuple[State, Any]:
+def _describe(task: Task, law: Any, means: Array, state: State, step: Block) -> tuple[State, Any]:
     strategy, (answer, evidence) = task.strategy, step.assessments
-    reward = reward_from(state.problem.family, means, step.arms, step.noise)
+    reward = reward_from(law, means, step.arms, step.noise)
     level = strategy.level(state.pulls, task.log_inverse_delta, state.problem, state.goal)
     intervals: Any = getattr(strategy.rule, "intervals", None)
     bounds = None if intervals is None else jnp.stack(intervals(state), -1)

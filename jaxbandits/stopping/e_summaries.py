@@ -12,7 +12,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.allocation.paths.swaps import swaps_against
 from jaxbandits.models.independent import Problem
 from jaxbandits.models.linear import LinearProblem
 from jaxbandits.numerics.linalg import dot, inverse_form, weighted_gram
@@ -177,7 +176,7 @@ def _volumes(sizes: Array, gram: Array, metric: Array) -> Array:
 
 def _scaled(frame: Any, problem: Any, weights: Array) -> tuple[Array, Array, Array]:
     """V, the way into the frame, and the factor on arms that makes their mean square I."""
-    unit = problem.noise_std * problem.num_arms**0.5
+    unit = problem.noise_unit * problem.num_arms**0.5
     to_frame = jnp.where(frame.spanned, frame.basis, 0) * problem.num_arms**0.5
     return weighted_gram(frame.arms * unit, weights), to_frame, unit
 
@@ -218,7 +217,8 @@ def _arms(problem: Problem, state: Any, answer: Array) -> ArmSummary:
     means = jnp.where(pulled, state.means, family.typical(0.5))
     tilts = state.problem.family.tilts(counts, means)
     own = jax.tree.map(lambda x: jnp.broadcast_to(x, counts.shape), (tilts, counts, pulled))
-    groups, margins, costs = (_swaps if state.path.swaps_arms else _rows)(state, answer, own)
+    form = _swaps if state.path.swaps_arms else _levels if state.path.moves_one_arm else _rows
+    groups, margins, costs = form(state, answer, own)
     missing, sizes = jnp.array(False), jnp.zeros((), state.dtype)
     for group in groups:
         _, counts, pulled = group.tilts
@@ -235,8 +235,7 @@ def _swaps(state: Any, answer: Array, own: Any) -> tuple[list[_Arms], Array, Arr
     """Each arm of the answer against each arm, in that order."""
     size, count = state.goal.size, state.num_arms
     leaders = state.path.public_answer(state.goal, answer)
-    inside = (leaders.reshape(-1, 1) == jnp.arange(count, dtype=jnp.int32)).any(0)
-    costs = jnp.where(inside, jnp.inf, swaps_against(state, leaders).cost).reshape(-1)
+    costs = state.path.piece_evidence(state, answer, None)
     first = jax.tree.map(
         lambda x: jnp.repeat(x[leaders].reshape(1, -1), count if size > 1 else 1, 1), own
     )
@@ -251,8 +250,16 @@ def _swaps(state: Any, answer: Array, own: Any) -> tuple[list[_Arms], Array, Arr
     return groups, margins, costs
 
 
+def _levels(state: Any, answer: Array, own: Any) -> tuple[list[_Arms], Array, Array]:
+    """Each arm against its own bar."""
+    signs = jnp.where(answer, 1, -1).astype(state.dtype)[None]
+    arms = _Arms(jax.tree.map(lambda x: x[None], own), signs, signs, jnp.ones_like(signs))
+    margins = state.goal.margins(state.point()[0].values, answer)
+    return [arms], margins[None], state.path.piece_evidence(state, answer, None)
+
+
 def _rows(state: Any, answer: Array, own: Any) -> tuple[list[_Arms], Array, Array]:
-    alternatives = state.path.contest(state.point()[0], state.goal, answer).alternatives(0)
+    alternatives = state.path.contest(state.point()[0], state.goal, answer).against(answer)
     (rows, margins, counted), tilts = alternatives.pieces, own[0]
     # Only 0/1 rewards need the costs themselves.
     costs = alternatives.project(state.counts).costs if state.problem.family.is_binary else 0

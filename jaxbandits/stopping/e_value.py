@@ -67,7 +67,7 @@ class EValue(Threshold):
         if not isinstance(problem, LinearProblem):
             raise ValueError(
                 "on independent arms EValue is a stopping rule, and gives no level for confidence "
-                "intervals; use it with TopTwo, TrackAndStop or Uniform"
+                "intervals; use it with TopTwo, TrackAndStop or Uniform, or give Mixture()"
             )
         dtype = float_dtype(log_inverse_delta)
         problem, _ = problem.checked(dtype)
@@ -135,21 +135,25 @@ class EValue(Threshold):
         return valid & require(sound, "metric must be symmetric and positive definite")
 
     def check_goal(self, problem: Any, goal: Any) -> Valid:
-        if isinstance(problem, LinearProblem):
-            return True
-        family, name = problem.family, type(problem.family).__name__
-        if not hasattr(family, "tilts"):
-            raise ValueError(f"EValue has no closed form for {name} rewards; use Mixture()")
-        if path_for(problem, goal).swaps_arms:
-            return True
-        if not family.is_convex:
-            raise ValueError(f"on {name} arms EValue serves only Best and TopM; use Mixture()")
-        return checked_piece_count(goal, problem.num_arms)
+        if reason := why_refused(problem, goal):
+            raise ValueError(f"{reason}; leave the threshold at its default")
+        return isinstance(problem, LinearProblem) or checked_piece_count(goal, problem.num_arms)
+
+
+def why_refused(problem: Any, goal: Any) -> str | None:
+    """What keeps `EValue` from a problem and its goal, if anything."""
+    if isinstance(problem, LinearProblem):
+        return None
+    if not problem.has_independent_arms:
+        return "EValue has no closed form for a LogisticBandit"
+    family, name = problem.family, type(problem.family).__name__
+    if not hasattr(family, "tilts"):
+        return f"EValue has no closed form for {getattr(family, 'in_words', f'{name} rewards')}"
+    if not family.is_convex and not path_for(problem, goal).swaps_arms:
+        return f"on {name} arms EValue serves only Best and TopM, additive and of the highest"
+    return None
 
 
 def _count(problem: Any, goal: Any) -> int:
     """How many supermartingales share δ."""
-    path = path_for(problem, goal)
-    if isinstance(problem, LinearProblem):
-        return 1
-    return path.union(problem, goal)[0] if path.swaps_arms else goal.count_pieces(problem.num_arms)
+    return 1 if isinstance(problem, LinearProblem) else goal.count_pieces(problem.num_arms)

@@ -30,13 +30,13 @@ def is_proven(strategy: Any, bandit: Any, goal: Any) -> Any:
     rule, threshold, use, problem = (
         strategy.rule,
         strategy.threshold,
-        strategy.stopping,
+        strategy.use,
         bandit.problem,
     )
     ours = strategy, threshold, bandit, getattr(problem, "parameter_set", None)
-    if any(overridden(part) for part in ours if part is not None):
+    if bandit.rewards is not None or any(overridden(part) for part in ours if part is not None):
         return False
-    if overridden(goal) - _OF_A_GOAL or overridden(problem.family) - _OF_A_FAMILY:
+    if overridden(goal) - _OF_A_GOAL or overridden(bandit.law) - _OF_A_FAMILY:
         return False
     if overridden(rule) & _COUNTING if use == "glr" else overridden(rule):
         return False

@@ -55,8 +55,7 @@ class Mixture(Threshold):
     On a linear problem it is 2K ln(4 + ln(t/K)) + K C_G(ln(1/δ)/K), where an arm not yet pulled
     counts as pulled once. With independent arms and x = ln(m(K − m)/δ)/2, it is
     4 ln(4 + ln(t/2)) + 2 C_G(x) for Gaussian rewards, else 6 ln(1 + ln(t/2)) + 2 C_exp(x).
-    For a goal of your own it is the first, or off Gaussian rewards
-    3K ln(1 + ln(t/K)) + K C_exp(ln(1/δ)/K).
+    [Thresholds](thresholds.md) has its form for every goal and model.
 
     Kaufmann and Koolen, "Mixture martingales revisited", JMLR 2021.
     """
@@ -71,7 +70,7 @@ class Mixture(Threshold):
 class KrichevskyTrofimov(Threshold):
     """ln(2t m(K − m)/δ), proven for the GLR rule on Bernoulli arms under any sampling rule.
 
-    For a goal of your own it is (K/2) ln(4t/K) + ln(1/δ).
+    On a logistic bandit, and for a goal of your own, it is (K/2) ln(4t/K) + ln(1/δ).
 
     Garivier and Kaufmann, "Optimal best arm identification with fixed confidence", COLT 2016.
     """
@@ -100,10 +99,10 @@ class SelfNormalized(Threshold):
 
     def __call__(self, pulls: Array, log_inverse_delta: Numeric, problem: Any, goal: Any) -> Array:
         counts, level = _floats(pulls, log_inverse_delta)
-        arms = jnp.asarray(problem.arms, level.dtype)
+        arms = problem.evened(jnp.asarray(problem.arms, level.dtype))
         size = arms.shape[1]
         volume = size / 2 * jnp.log1p(counts.sum() * ((arms**2).sum(1).max() / self.ridge / size))
-        bias = jnp.sqrt(self.ridge / 2) * self.parameter_bound / problem.noise_std
+        bias = jnp.sqrt(self.ridge / 2) * self.parameter_bound / problem.noise_unit
         return (jnp.sqrt(level + volume) + bias) ** 2
 
     def check(self, problem: Any) -> Valid:

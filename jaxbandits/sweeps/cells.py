@@ -18,7 +18,7 @@ from jaxbandits.numerics.fingerprints import Fingerprint
 from jaxbandits.numerics.pytrees import float_dtype, given_dtype, is_traced, unstack
 from jaxbandits.rules.rule import as_rule
 from jaxbandits.simulation.batch import checked_key
-from jaxbandits.sweeps.description import Settled, describe, digest
+from jaxbandits.sweeps.description import MOST_LISTED, Settled, describe, digest
 from jaxbandits.sweeps.experiments import Experiment, own_precision
 from jaxbandits.sweeps.grid import at_point, checked_grid, find_targets
 from jaxbandits.sweeps.layout import Layout
@@ -105,6 +105,9 @@ class CheckedSweep(NamedTuple):
         sizes: dict[str, int] = {}
         for names, bandit in shelves:
             sizes |= dict.fromkeys(names, bandit.problem.num_arms)
+            # A store knows costs by their description, which for more arms is only a digest.
+            if bandit.costs is not None and bandit.problem.num_arms > MOST_LISTED:
+                raise ValueError(f"a sweep takes costs for at most {MOST_LISTED:,} arms")
         settings = experiment.settings()
         layout = Layout(
             algorithms=list(strategies),

@@ -22,7 +22,7 @@ import numpy as np
 # Code from these packages is known by its name. All other code is known by what it does.
 _LIBRARIES = {"jaxbandits", "jax", "jaxlib", "numpy", "scipy", "optax", *sys.stdlib_module_names}
 _MAKERS = {"jax", "optax"}  # of closures
-_MOST_LISTED = 1_000
+MOST_LISTED = 1_000
 
 
 class Settled(dict[str, Any]):
@@ -55,7 +55,7 @@ def describe(value: Any) -> Any:
 
 def listed(stack: np.ndarray) -> Any:
     """The rows of an array, in a form that is described alike and far sooner."""
-    if stack.dtype.kind != "f" or stack[0].size > _MOST_LISTED or not (abs(stack) < 2**53).all():
+    if stack.dtype.kind != "f" or stack[0].size > MOST_LISTED or not (abs(stack) < 2**53).all():
         return stack
     numbers, whole = stack.astype(object), stack == np.rint(stack)
     numbers[whole] = stack[whole].astype(np.int64).astype(object)
@@ -149,7 +149,7 @@ class _Describer:
         if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
             array = jax.random.key_data(array)
         array = np.asarray(array)
-        if array.size <= _MOST_LISTED or array.dtype.kind not in "biuf":
+        if array.size <= MOST_LISTED or array.dtype.kind not in "biuf":
             return self.value(array.tolist())
         numbers = hashlib.sha256(array.astype("<f8").tobytes()).hexdigest()[:24]
         return {"shape": list(array.shape), "digest": numbers}

@@ -111,7 +111,7 @@ class Regret:
         return arrays, ~np.isnan(arrays["regret"]).any((1, 2))
 
     def hardness(self, tasks: list[RegretTask], cores: int) -> np.ndarray:
-        if not tasks[0].bandit.has_independent_arms:
+        if not tasks[0].bandit.has_regret_bound:
             return np.full(len(tasks), np.nan)
         return _in_stacks(lai_robbins_constant, tasks, None, cores)
 

@@ -14,6 +14,7 @@ Target = tuple[str, str]
 _TAKEN = {
     *("algorithm", "instance", "delta", "run", "time", "arm", "member", "num_arms", "quantile"),
     *("stopping_time", "answer", "correct", "stopped", "pulls", "proven", "regret", "runs"),
+    "cost",
     *("mean", "median", "errors", "cut_off", "lower_bound", "ratio", "difference", "low", "high"),
 }
 

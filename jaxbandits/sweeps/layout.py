@@ -154,6 +154,14 @@ class Results:
         starts = [gaps[0].start for gaps in self.missing().values()]
         return min(starts, default=self.layout.runs)
 
+    def _costs(self, described: dict[str, Any]) -> np.ndarray | None:
+        """(instance, arm), if some instance has any. A pull of another costs 1."""
+        given = [described[name].get("costs") for name in self.layout.instances]
+        costs = np.ones((len(given), max(self.layout.num_arms)))
+        for row, own in zip(costs, given, strict=True):
+            row[: len(own or ())] = own or ()
+        return costs if any(given) else None
+
     def dataset(self, configuration: dict[str, Any]) -> "Dataset":
         import xarray
 
@@ -173,6 +181,9 @@ class Results:
         }
         if layout.delta:
             variables["proven"], coordinates["delta"] = (axes, self.proven), layout.delta
+            if (costs := self._costs(configuration["instances"])) is not None:
+                spent = np.einsum("ai...k,ik->ai...", self.arrays["pulls"], costs)
+                variables["cost"] = variables["stopping_time"][0], spent
         else:
             coordinates["time"] = layout.times
         attributes = {

@@ -17,10 +17,11 @@ _QUANTILES = {"q05": 0.05, "q25": 0.25, "median": 0.5, "q75": 0.75, "q95": 0.95}
 def summarize(data: "Dataset", *, confidence: float = 0.95) -> "DataFrame":
     """One row for each algorithm, instance, δ and point of the grid.
 
-    The statistics are those of the stopping time, or of the regret at the last time. A run that
-    was cut off counts at `max_pulls`, so where `cut_off` is not 0 they understate the true ones.
-    `error_upper_bound` is Clopper and Pearson's, one-sided at `confidence`, and counts such runs as
-    errors. `ratio` is the mean over the asymptotic `lower_bound`, T ln(1/δ) or C ln t.
+    The statistics are those of the stopping time, of the `cost` if an instance has costs, or of the
+    regret at the last time. A run that was cut off counts at `max_pulls`, so where `cut_off` is not
+    0 they understate the true ones. `error_upper_bound` is Clopper and Pearson's, one-sided at
+    `confidence`, and counts such runs as errors. `ratio` is the mean over the asymptotic
+    `lower_bound`, T ln(1/δ) or C ln t.
     """
     _require_confidence(confidence)
     values = outcome(data)
@@ -83,14 +84,14 @@ def compare(data: "Dataset", baseline: str, *, confidence: float = 0.95) -> "Dat
 
 
 def outcome(data: Any) -> "DataArray":
-    """The stopping time, or the regret at the last time."""
+    """The stopping time or its cost, or the regret at the last time."""
     variables = getattr(data, "data_vars", {})
     name = "regret" if "regret" in variables else "stopping_time"
     if name not in variables or not data.sizes.get("run"):
         raise ValueError("data must be the dataset of a sweep, with its axis of runs")
     if name == "stopping_time" and data.stopped.dtype != bool:
         raise ValueError("data has been masked, which hides runs; select with sel or isel")
-    return final(data[name]).astype(np.float64)
+    return final(data["cost" if "cost" in variables else name]).astype(np.float64)
 
 
 def final(values: "DataArray") -> "DataArray":
@@ -106,7 +107,7 @@ def mean_and_error(values: "DataArray") -> tuple["DataArray", "DataArray"]:
 
 
 def lower_bound(data: "Dataset") -> "DataArray":
-    """T ln(1/δ) pulls, or C ln t regret. Both are asymptotic."""
+    """T ln(1/δ) pulls or spending, or C ln t regret. Both are asymptotic."""
     if "regret" in data:
         return data.lai_robbins_constant * np.log(data.time)
     return data.characteristic_time * -np.log(data.delta)

@@ -8,10 +8,12 @@ import numpy as np
 
 from jaxbandits import thresholds
 from jaxbandits.families import Bernoulli, Exponential, Gaussian, Poisson
-from jaxbandits.goals import Best, TopM
+from jaxbandits.goals import AboveLevel, AllGood, BeatsControl, Best, TopM
 from jaxbandits.models.independent import Bandit
 from jaxbandits.models.linear import LinearBandit
+from jaxbandits.models.logistic import LogisticBandit
 from jaxbandits.models.parameter_sets import Ball, Box, Polytope
+from jaxbandits.models.ratings import RatingsBandit
 
 
 def by_name(*makers: Any) -> dict[str, Any]:
@@ -22,10 +24,12 @@ def by_name(*makers: Any) -> dict[str, Any]:
 THRESHOLDS = by_name(*(getattr(thresholds, name) for name in thresholds.__all__))
 FAMILIES = by_name(Bernoulli, Gaussian, Poisson, Exponential)
 PARAMETER_SETS = by_name(Box, Polytope, Ball)
-BANDITS = by_name(Bandit, LinearBandit)
-GOALS = by_name(Best, TopM)
+BANDITS = by_name(Bandit, LinearBandit, LogisticBandit, RatingsBandit)
+GOALS = by_name(Best, TopM, AboveLevel, AllGood, BeatsControl)
 _KINDS = THRESHOLDS | FAMILIES | PARAMETER_SETS | BANDITS | GOALS
 _INFINITIES = {np.inf: "inf", -np.inf: "-inf"}
+# Left out at their defaults, so that a file on an older problem is as it always was.
+_OPTIONAL = {"costs", "rewards", "lowest", "known"}
 
 
 def to_data(value: Any) -> Any:
@@ -39,7 +43,8 @@ def to_data(value: Any) -> Any:
     if isinstance(value, int | float):
         return _INFINITIES.get(value, value)
     fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
-    names = [field.name for field in fields if not field.name.startswith("_")]
+    unset = {x.name for x in fields if x.name in _OPTIONAL and getattr(value, x.name) is x.default}
+    names = [x.name for x in fields if not x.name.startswith("_") and x.name not in unset]
     return {"type": type(value).__name__} | {name: to_data(getattr(value, name)) for name in names}
 
 

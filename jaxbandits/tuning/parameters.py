@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from jaxbandits.goals.goal import Tolerant
+from jaxbandits.allocation.paths import path_for
 
 
 class Geometry(NamedTuple):
@@ -19,13 +19,15 @@ class Geometry(NamedTuple):
 
     @classmethod
     def of(cls, bandit: Any, goal: Any) -> Self:
-        if not isinstance(goal, Tolerant):
+        if not path_for(bandit.problem, goal).is_classic or bandit.rewards is not None:
             raise ValueError(
-                "importance_sample and worst_instance serve only Best and TopM; use audit"
+                "importance_sample and worst_instance serve only Best and TopM, of the highest, on "
+                "a Bandit with a known variance, and Best on a LinearBandit, with the model's own "
+                "rewards; use audit"
             )
         parameter, arms, answers = (np.asarray(x, np.float64) for x in bandit.as_linear())
         epsilon = float(goal.epsilon)
-        terms = (1 - epsilon, 0) if getattr(goal, "multiplicative", False) else (1, epsilon)
+        terms = (1 - epsilon, 0) if goal.multiplicative else (1, epsilon)
         return cls(parameter, arms, answers, goal.size, *terms)
 
     def ranking(self, parameter: np.ndarray) -> np.ndarray:

@@ -26,8 +26,8 @@ class Proposals(NamedTuple):
 
     @classmethod
     def of(cls, task: Task) -> Self:
-        family, means = task.bandit.problem.family, np.asarray(task.bandit.means)
         geometry = Geometry.of(task.bandit, task.goal)
+        family, means = task.bandit.problem.family, np.asarray(task.bandit.means)
         ranking = geometry.ranking(geometry.parameter)
         correct = np.asarray(task.goal.correct_answers(task.bandit.values))
         stds = np.sqrt(np.asarray(family.variance(means), np.float64))

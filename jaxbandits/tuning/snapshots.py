@@ -25,6 +25,7 @@ class _Snapshots(NamedTuple):
 
 class _SnapshotRecorder(NamedTuple):
     stopping: Any
+    law: Any
     means: Array
     times: Array
 
@@ -36,9 +37,9 @@ class _SnapshotRecorder(NamedTuple):
         )
 
     def observe(self, kept: _Snapshots, block: Block) -> _Snapshots:
-        dtype, family = self.means.dtype, self.stopping.problem.family
+        dtype = self.means.dtype
         rewards = jax.vmap(reward_from, (None, None, 0, 0))(
-            family, self.means, block.arms, block.noise
+            self.law, self.means, block.arms, block.noise
         )
         hits = (block.arms[:, None] == jnp.arange(len(self.means), dtype=jnp.int32)).astype(dtype)
         before, now = (
@@ -65,7 +66,9 @@ class _SnapshotTask(NamedTuple):
 
     def instance(self, key: Any) -> Instance:
         plain = self.task.instance(key)
-        return plain._replace(recorder=_SnapshotRecorder(plain.recorder, plain.means, self.times))
+        return plain._replace(
+            recorder=_SnapshotRecorder(plain.recorder, plain.law, plain.means, self.times)
+        )
 
 
 class Summaries(NamedTuple):

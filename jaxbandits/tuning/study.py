@@ -73,7 +73,9 @@ def checked_share(name: str, value: Any, *, or_zero: bool = False) -> float:
 
 def with_threshold(task: Task, threshold: Any) -> Task:
     strategy, dtype = task.strategy, task.log_inverse_delta.dtype
-    threshold, valid = checked_threshold(threshold, strategy.stopping, task.bandit.problem, dtype)
+    threshold, valid = checked_threshold(
+        threshold, strategy.use, task.bandit.problem, dtype, task.goal
+    )
     strategy = dataclasses.replace(strategy, threshold=threshold)
     return task._replace(strategy=strategy, valid=task.valid & valid)
 

@@ -221,7 +221,7 @@ PLAIN = jb.LinearBandit(np.eye(2), [1, 0])
         (lambda: jb.optimal_allocation(jb.LinearBandit(np.eye(2), [1]), GOAL), "theta.*shape"),
         (lambda: jb.optimal_allocation(jb.LinearBandit([[np.nan]], [1]), GOAL), "arms.*finite"),
         (lambda: jb.optimal_allocation(PLAIN, jb.Best(-1)), "epsilon"),
-        (lambda: jb.optimal_allocation(PLAIN, jb.TopM(1)), "TopM is not supported"),
+        (lambda: jb.optimal_allocation(PLAIN, jb.TopM(99)), "m must be at most"),
         (
             lambda: jb.optimal_allocation(jb.LinearBandit([[1, 0]], [1, 0], np.eye(2)), GOAL),
             "apart",

@@ -66,7 +66,7 @@ def test_linear_bandit_from_files(allocate):
         ("--means 0.5 0.4 --epsilon -1", "epsilon must be"),
         ("--means 0.5 0.4 --floor 0.6", "floor must be"),
         ("--means 0.5 0.4 --top 3", "--top must be"),
-        ("--means 0.5 0.4 --kind multiplicative", "needs a linear model"),
+        ("--means 0 0 --kind multiplicative", "needs a positive best value"),
         ("--means 0.5 0.4 --family poisson --std 2", "--std is for Gaussian"),
         ("--means 0.5 0.4 --theta 1", "go with --arms"),
         ("--means absent.csv", "absent.csv: cannot be read"),

@@ -97,9 +97,9 @@ def test_a_stack_gives_every_arm_of_every_instance_its_std():
         (jb.Bandit(jb.Bernoulli, [1, 0]), jb.Best(), "with the parentheses"),
         (jb.Bandit(jb.Gaussian(), [1, 0]), jb.TopM(3), "m must be at most the number of arms"),
         (
-            jb.Bandit(jb.Bernoulli(), [1, 0]),
+            jb.Bandit(jb.Bernoulli(), [0, 0]),
             jb.Best(0.1, kind="multiplicative"),
-            'Best(kind="multiplicative") is not supported on a Bandit',
+            "a multiplicative epsilon needs a positive best value",
         ),
     ],
 )

@@ -112,7 +112,7 @@ def test_what_does_not_apply_is_refused_by_name():
         (jb.KLLUCB(), THREE),
         (jb.Racing(), THREE),
         (jb.RAGE(), linear),
-        (jb.LinGapE(), linear),
+        (jb.LinGame(), linear),
     ):
         with pytest.raises(ValueError, match=f"{rule.name} serves only"):
             jb.identify(KEY, rule, bandit, own.Above(), delta=0.1)

@@ -35,6 +35,8 @@ def reproduce(tmp_path, capsys):
         ("kl-ucb", 256, 3),
         ("top-m", 200, 6),
         ("track-and-stop", 1000, 3),
+        ("linear-top-m", 500, 2),
+        ("frank-wolfe", 300, 8),
     ],
 )
 def test_published_values_are_matched(reproduce, name, runs, judged):

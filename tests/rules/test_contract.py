@@ -108,6 +108,9 @@ CASES = {
         jb.TrackAndStop("C"), GAUSSIAN, ADDITIVE, bind(ref.track, cumulative=True), given=allocation
     ),
     "TrackAndStop top m": Case(jb.TrackAndStop(), EXPONENTIAL, TOP_2, ref.track, given=allocation),
+    "FrankWolfe": Case(
+        jb.FrankWolfe(), LINEAR, ADDITIVE, ref.frank_wolfe, given=lambda state, key: state.memory
+    ),
     "EB-TC": Case(jb.TopTwo(), GAUSSIAN, ADDITIVE, ref.top_two),
     "TCI": Case(
         jb.TopTwo(variant="TCI", share=0.4),

@@ -3,18 +3,13 @@
 from typing import Any
 
 from jaxbandits.allocation.paths.general import General
+from jaxbandits.allocation.paths.masks import Levels, Masks
 from jaxbandits.allocation.paths.rivals import Rivals
 from jaxbandits.allocation.paths.swaps import BestArm, TopArms
-from jaxbandits.goals import Best, TopM
-from jaxbandits.models.independent import Problem
-from jaxbandits.models.linear import LinearProblem
 
-_OVERRIDES = (Problem, Best, BestArm), (Problem, TopM, TopArms), (LinearProblem, Best, Rivals)
+_PATHS = BestArm, TopArms, Rivals, Levels, Masks, General
 
 
 def path_for(problem: Any, goal: Any) -> General:
     """The one place that pairs them. It chooses while tracing, which costs a run nothing."""
-    for model, kind, path in _OVERRIDES:
-        if isinstance(problem, model) and isinstance(goal, kind):
-            return path()
-    return General()
+    return next(path for path in _PATHS if path.serves(problem, goal))()

@@ -14,6 +14,7 @@ from jaxbandits.allocation.pursuit import Pursuit
 from jaxbandits.allocation.search import Request, Solution
 from jaxbandits.goals.conformance import rehearse_goal
 from jaxbandits.models.alternatives import Point
+from jaxbandits.models.costs import pull_shares
 from jaxbandits.models.statistics import Statistics
 from jaxbandits.numerics.ownership import holds_users_code
 from jaxbandits.numerics.programs import Program
@@ -30,13 +31,23 @@ class General:
     recommendations: ClassVar[tuple[str, ...]] = ("instant_furthest", "greedy", "furthest")
     # Whether each piece is a swap of two independent arms.
     swaps_arms: ClassVar[bool] = False
+    # Whether each piece moves the one arm of its own index.
+    moves_one_arm: ClassVar[bool] = False
+    # Whether it seeks the highest values on a model of one parameter, as the special rules need.
+    is_classic: ClassVar[bool] = False
+
+    @staticmethod
+    def serves(problem: Any, goal: Any) -> bool:
+        return True
 
     def contest(self, point: Point, goal: Any, answer: Array | None = None) -> Contest:
         return Contest.of(point, goal, answer)
 
     def union(self, problem: Any, goal: Any) -> tuple[int, int]:
         """Every error is a large deviation in one of so many sets, of so many arms each."""
-        return 1, problem.num_arms
+        if goal is None or not problem.has_independent_arms:
+            return 1, problem.num_arms
+        return goal.error_sets(problem.num_arms)
 
     def races(self, bandit: Any, goal: Any) -> tuple[Any, Any, Any]:
         """The natural answer's margins, the sizes rounded in each, and their noise in one pull.
@@ -57,27 +68,28 @@ class General:
     def closest(self, bandit: Any, goal: Any, answer: Array, weights: Array) -> tuple[Array, Array]:
         """The parameter of the closest alternative, and its divergence; NaN and inf for none."""
         contest = self.contest(point := bandit.point(goal), goal, answer)
-        divergence, move = contest.alternatives(contest.greedy).closest(weights)
+        divergence, move = contest.against(contest.answer()).closest(weights)
         return jnp.where(jnp.isinf(divergence), jnp.nan, point.moved(move)), divergence
 
     def best_suited(self, bandit: Any, goal: Any, weights: Array) -> Array:
         """The correct answer whose closest alternative is furthest under these weights."""
-        contest = self.contest(bandit.point(goal), goal)
-        return contest.answer(contest.best_suited(weights)[0])
+        return self.contest(bandit.point(goal), goal).suited(weights)[0]
 
     # Runs. An answer may have a form of its own in them.
 
     def start(self, state: Statistics, *, furthest: bool) -> Self:
         if not furthest:
             return self
-        pieces = self.contest(state.point()[0], state.goal).num_pieces
-        return type(self)(Pursuit.start(state.num_arms, pieces, state.dtype))
+        count = self.contest(state.point()[0], state.goal).num_functions
+        return type(self)(Pursuit.start(state.num_arms, count, state.dtype))
 
     def after_pull(self, state: Statistics, arm: Array) -> Self:
         if self.furthest is None:
             return self
         contest = self.contest(state.point()[0], state.goal)
-        return dataclasses.replace(self, furthest=self.furthest.advance(contest))
+        return dataclasses.replace(
+            self, furthest=self.furthest.advance(contest, state.problem.costs)
+        )
 
     def gains_by_running_fit(self, state: Statistics) -> bool:
         """Whether `glr` is quicker with rank-one updates than with a factorisation at each step."""
@@ -88,16 +100,21 @@ class General:
         point, weights = state.point(ridge)
         contest = self.contest(point, state.goal)
         if recommend == "instant_furthest":
-            index, evidence = contest.best_suited(weights)
+            answer, costs = contest.suited(weights)
         else:
-            index = self.furthest.answer if recommend == "furthest" else contest.greedy  # type: ignore[union-attr]
-            evidence = contest.least_cost(index, weights)
-        return contest.answer(index), jnp.where(jnp.isnan(state.totals).any(), jnp.nan, evidence)
+            index = self.furthest.answer if recommend == "furthest" else None  # type: ignore[union-attr]
+            costs = contest.costs(answer := contest.answer(index), weights)
+        return answer, jnp.where(jnp.isnan(state.totals).any(), jnp.nan, costs.min())
+
+    def piece_evidence(self, state: Statistics, answer: Array, ridge: Any) -> Array:
+        """Each piece's cost so far."""
+        point, weights = state.point(ridge)
+        return self.contest(point, state.goal, answer).costs(answer, weights)
 
     def closest_moves(self, state: Statistics, answer: Array) -> tuple[Array, Array]:
         """Each piece's cost so far, and the move to its closest point."""
         contest = self.contest(state.point()[0], state.goal, answer)
-        return contest.alternatives(contest.greedy).project(state.counts)[::2]
+        return contest.against(answer).project(state.counts)[::2]
 
     def start_following(self, state: Statistics) -> Any:
         """What `optimal_weights` hands from one round to the next."""
@@ -105,7 +122,7 @@ class General:
 
     def optimal_weights(self, state: Statistics, memory: Any, key: Array) -> tuple[Array, Any]:
         """Nearly the optimal allocation of the estimate, if the run began with `furthest`."""
-        return self.furthest.weights, memory  # type: ignore[union-attr]
+        return pull_shares(self.furthest.weights, state.problem.costs), memory  # type: ignore[union-attr]
 
     def blank_answer(self, state: Statistics) -> Array:
         form = jax.eval_shape(state.goal.answer, jnp.zeros(state.problem.num_values, state.dtype))

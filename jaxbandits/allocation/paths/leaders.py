@@ -32,9 +32,3 @@ class Leaders(NamedTuple):
         """The arm with the highest score among those marked, at random if several tie."""
         scores = jnp.where(among, jnp.maximum(scores, jnp.finfo(scores.dtype).min), -jnp.inf)
         return random.seeded_argmax(scores, self.seed)
-
-
-def members(inside: Array, size: int) -> Array:
-    """The indices (size,) of the true entries of `inside`, in increasing order."""
-    ranks = jnp.cumsum(inside, dtype=jnp.int32)
-    return (ranks[None, :] <= jnp.arange(size, dtype=jnp.int32)[:, None]).sum(1, dtype=jnp.int32)

@@ -11,6 +11,7 @@ from jaxbandits.allocation.paths import halfspaces
 from jaxbandits.allocation.paths.general import General
 from jaxbandits.goals import Best, Pieces
 from jaxbandits.models.fit import Fit
+from jaxbandits.models.linear import LinearProblem
 from jaxbandits.models.linear_alternatives import LinearAlternatives, LinearPoint
 from jaxbandits.models.statistics import Statistics
 from jaxbandits.numerics.linalg import dot
@@ -27,7 +28,7 @@ class RivalContest(Contest):
     goal: Best
 
     @property
-    def num_pieces(self) -> int:
+    def num_functions(self) -> int:
         return len(self.point.answers)
 
     @property
@@ -54,14 +55,21 @@ class RivalContest(Contest):
         original = point.frame.originals == jnp.arange(len(values))
         return jnp.where((kept | (values == values.max())) & original, values, -jnp.inf)
 
-    def answer(self, index: Array) -> Array:
-        return (self.answers[0] if len(self.answers) == 1 else index).astype(jnp.int32)
+    def answer(self, index: Array | None = None) -> Array:
+        index = self.greedy if index is None else index
+        return (self.first if len(self.answers) == 1 else index).astype(jnp.int32)
 
-    def least_cost(self, index: Array, weights: Array) -> Array:
-        return self.alternatives(index).closest(weights)[0]
+    def costs(self, answer: Array, weights: Array) -> Array:
+        return self.against(answer).project(weights).costs
 
-    def alternatives(self, index: Array) -> LinearAlternatives:
-        point, goal, answer = self.point, self.goal, self.answer(index)
+    def suited(self, weights: Array) -> tuple[Array, Array]:
+        """One loop serves every ε, and so compiles the costs once."""
+        return (
+            self.furthest_under(weights, None) if len(self.answers) > 1 else super().suited(weights)
+        )
+
+    def against(self, answer: Array) -> LinearAlternatives:
+        point, goal = self.point, self.goal
         own, eps = point.answers[answer][None, :], jnp.finfo(point.theta.dtype).eps
         directions, counted = own - goal.discount(point.answers), point.frame.rivals_of(answer)
         if goal.multiplicative:
@@ -76,9 +84,15 @@ class RivalContest(Contest):
 
 @pytree
 class Rivals(General):
+    is_classic = True
+
+    @staticmethod
+    def serves(problem: Any, goal: Any) -> bool:
+        return isinstance(problem, LinearProblem) and isinstance(goal, Best) and not goal.lowest
+
     def contest(self, point: Any, goal: Any, answer: Array | None = None) -> RivalContest:
-        everyone = goal.candidates(point.answers[:, 0])
-        return RivalContest(point, goal, everyone if answer is None else answer[None])
+        answers = goal.candidates(point.answers[:, 0]) if answer is None else answer[None]
+        return RivalContest(point, goal, answers, answers[0])
 
     def shares_cores(self, problem: Any) -> bool:
         return problem.parameter_set is None
@@ -133,7 +147,7 @@ def instant_furthest(fit: Fit, goal: Best) -> tuple[Array, Array]:
 @jax.jit
 def _closest_in_set(fit: Fit, goal: Best, answer: Array) -> tuple[Array, Array]:
     contest = Rivals().contest(LinearPoint.in_frame(fit.frame, fit.parameter), goal)
-    divergence, move = contest.alternatives(answer).closest(fit.weights)
+    divergence, move = contest.against(answer).closest(fit.weights)
     return divergence, fit.parameter - move
 
 

@@ -9,10 +9,15 @@ from jax import Array
 
 from jaxbandits.allocation.paths import swap_solver
 from jaxbandits.allocation.paths.general import General
-from jaxbandits.allocation.paths.leaders import Leaders, members
+from jaxbandits.allocation.paths.leaders import Leaders
 from jaxbandits.allocation.paths.swap_pursuit import SwapPursuit
+from jaxbandits.allocation.pursuit import Pursuit
 from jaxbandits.allocation.search import Request, Solution
 from jaxbandits.families.swaps import Side, Swap, swap
+from jaxbandits.goals import Best, TopM
+from jaxbandits.goals.top_m import members
+from jaxbandits.models.costs import pull_shares
+from jaxbandits.models.independent import Problem
 from jaxbandits.models.statistics import Statistics
 from jaxbandits.numerics import random
 from jaxbandits.numerics.lanes import settle
@@ -73,13 +78,19 @@ def _furthest(state: Statistics, first: tuple[Array, Array], rival: Array) -> tu
     return settle(lambda c: (c[0] < 2) | (c[3] > jnp.maximum(c[2], 0)), advance, start)[1:3]
 
 
+def _is_of_swaps(problem: Any, goal: Any) -> bool:
+    plain = not goal.lowest and not goal.multiplicative
+    return plain and isinstance(problem, Problem) and problem.family.is_fixed_by_mean
+
+
 @pytree
 class BestArm(General):
     recommendations: ClassVar[tuple[str, ...]] = ("instant_furthest", "greedy")
-    swaps_arms = True
+    swaps_arms = is_classic = True
 
-    def union(self, problem: Any, goal: Any) -> tuple[int, int]:
-        return max(goal.size * (problem.num_arms - goal.size), 1), 2
+    @staticmethod
+    def serves(problem: Any, goal: Any) -> bool:
+        return isinstance(goal, Best) and _is_of_swaps(problem, goal)
 
     def races(self, bandit: Any, goal: Any) -> tuple[Any, Any, Any]:
         """Only the narrowest."""
@@ -131,11 +142,22 @@ class BestArm(General):
 
         return jax.lax.cond(state.goal.epsilon > 0, search, lambda: first)
 
-    def start_following(self, state: Statistics) -> SwapPursuit:
+    def piece_evidence(self, state: Statistics, answer: Array, ridge: Any) -> Array:
+        leaders = self.public_answer(state.goal, answer)
+        inside = (leaders.reshape(-1, 1) == jnp.arange(state.num_arms, dtype=jnp.int32)).any(0)
+        return jnp.where(inside, jnp.inf, swaps_against(state, leaders).cost).reshape(-1)
+
+    def start_following(self, state: Statistics) -> SwapPursuit | Pursuit:
+        if state.problem.costs is not None:
+            return Pursuit.start(state.num_arms, state.goal.size * state.num_arms, state.dtype)
         return SwapPursuit.start(state.num_arms, state.goal.size, state.dtype)
 
     def optimal_weights(self, state: Statistics, memory: Any, key: Array) -> tuple[Array, Any]:
-        family = state.problem.family
+        family, costs = state.problem.family, state.problem.costs
+        if costs is not None:
+            answer = self._shaped(self.leaders(state, key)[0].reshape(-1))
+            memory = memory.advance(self.contest(state.point()[0], state.goal, answer), costs)
+            return pull_shares(memory.weights, costs), memory
         # Until every arm has a mean, all are held to be tied.
         means = jnp.where((state.pulls > 0).all(), state.means, family.typical(0.5))
         return memory.advance(family, means, state.goal.epsilon, self.leaders(state, key)[1])
@@ -148,6 +170,10 @@ class TopArms(BestArm):
     top: Any = None
 
     recommendations = ("greedy",)
+
+    @staticmethod
+    def serves(problem: Any, goal: Any) -> bool:
+        return isinstance(goal, TopM) and _is_of_swaps(problem, goal)
 
     def _shaped(self, arms: Array) -> Array:
         return arms

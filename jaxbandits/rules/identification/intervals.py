@@ -31,7 +31,7 @@ class _Round(NamedTuple):
 class _IntervalRule(SamplingRule):
     problems = (Problem,)
     goals = (Best, TopM)
-    needs_goal = True
+    needs_goal = needs_one_parameter = True
     uses_threshold = True
     # For a rule with Hoeffding's intervals, the name of its KL version.
     _kl_version: ClassVar[str | None] = None

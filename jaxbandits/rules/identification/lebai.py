@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.allocation.paths.rivals import closest, instant_furthest
-from jaxbandits.goals import Best
+from jaxbandits.models.costs import per_cost, pull_shares
 from jaxbandits.models.fit import Fit
 from jaxbandits.models.linear import LinearProblem
 from jaxbandits.numerics.checks import Valid, require_choice, require_number
@@ -26,7 +26,7 @@ class LeBAI(SamplingRule):
     (1 − 1/t) (|<θ̂ − λ, a>| + √c_a)², and pulls the arm furthest behind the summed w.
 
     Jourdan and Degenne, "Choosing answers in ε-best-answer identification for linear bandits",
-    ICML 2022.
+    ICML 2022. It serves any goal on a linear bandit. With `costs` it learns shares of spending.
 
     Attributes:
         target: "instant_furthest" is the empirically correct answer with the most evidence, a
@@ -47,7 +47,6 @@ class LeBAI(SamplingRule):
     parameter_bound: Numeric = option(None)
 
     problems = (LinearProblem,)
-    goals = (Best,)
     needs_goal = True
 
     @property
@@ -69,19 +68,27 @@ class LeBAI(SamplingRule):
 
     @transition
     def select(self, state: Any, key: Array) -> tuple[Array, State]:
-        game, fit, goal, t = state.memory, state.fit(), state.goal, state.round
-        target = (
-            state.path.furthest.answer if self.follows_furthest else instant_furthest(fit, goal)[0]
+        game, fit, t, prices = state.memory, state.fit(), state.round, state.problem.costs
+        weights = 1 / (t * state.num_arms) + (1 - 1 / t) * pull_shares(game.learner.weights, prices)
+        distances = abs(short_dot(fit.frame.arms, self._closest_move(state, fit, weights)))
+        gains = per_cost(
+            (1 - 1 / t) * (distances + jnp.sqrt(self._bonuses(state, fit))) ** 2, prices
         )
-        weights = 1 / (t * state.num_arms) + (1 - 1 / t) * game.learner.weights
-        _, alternative = closest(fit.under(weights), goal, target)
-        distances = abs(short_dot(fit.frame.arms, fit.parameter - alternative))
-        gains = (1 - 1 / t) * (distances + jnp.sqrt(self._bonuses(state, fit))) ** 2
         game = game.play(state, weights, gains)
         return game.tracker.next_arm(key), state.replace(memory=game)
 
     def observe(self, state: State, arm: Array, reward: Array) -> Game:
         return state.memory.pulled(arm)
+
+    def _closest_move(self, state: Any, fit: Fit, weights: Array) -> Array:
+        """From the estimate to the target answer's closest alternative."""
+        goal, followed = state.goal, state.path.furthest.answer if self.follows_furthest else None
+        if state.path.is_classic:
+            target = instant_furthest(fit, goal)[0] if followed is None else followed
+            return fit.parameter - closest(fit.under(weights), goal, target)[1]
+        contest = state.path.contest(state.point()[0], goal)
+        target = contest.suited(state.counts)[0] if followed is None else contest.answer(followed)
+        return contest.against(target).closest(weights)[1]
 
     def _bonuses(self, state: State, fit: Fit) -> Array:
         t, variances = state.round, fit.arm_variances()
@@ -91,6 +98,8 @@ class LeBAI(SamplingRule):
         level = state.problem.family.deviation_level(jnp.log(t**2 / size), level / size, size)
         bonuses = 2 * level * variances
         if self.parameter_bound is not None:
-            longest = (state.problem.arms**2).sum(1).max() / state.problem.noise_std**2
+            longest = (state.problem.evened(state.problem.arms) ** 2).sum(
+                1
+            ).max() / state.problem.noise_unit**2
             bonuses = jnp.minimum(bonuses, 4 * self.parameter_bound**2 * longest)
         return self.bonus_scale * bonuses

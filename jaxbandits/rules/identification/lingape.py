@@ -2,13 +2,16 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.goals import Best
+from jaxbandits.allocation.arguments import answer_form
+from jaxbandits.models.costs import per_cost
 from jaxbandits.models.fit import Fit, confidence_widths
 from jaxbandits.models.linear import LinearProblem
 from jaxbandits.numerics import random
+from jaxbandits.numerics.checks import Valid
 from jaxbandits.numerics.pytrees import pytree
 from jaxbandits.rules.rule import Assessment, SamplingRule, transition
 from jaxbandits.rules.state import State
@@ -22,6 +25,10 @@ class LinGapE(SamplingRule):
     z is the greedy answer, and x the rival with the largest <θ̂, x − z> + √(2β) |x − z|. With
     `stopping="gap"` it stops when that is below ε, which must be additive.
 
+    It serves any goal whose pieces have one row: it takes the piece of the natural answer whose
+    margin falls furthest short of that width. For `TopM` it is m-LinGapE (Réda, Kaufmann and
+    Delahaye-Duriez, AISTATS 2021). With `costs`, the shrinking is per unit of cost.
+
     Xu, Honda and Sugiyama, "A fully adaptive algorithm for pure exploration in linear bandits",
     AISTATS 2018.
 
@@ -30,27 +37,52 @@ class LinGapE(SamplingRule):
     """
 
     problems = (LinearProblem,)
-    goals = (Best,)
     needs_goal = True
     uses_threshold = True
     stopping_rules = ("glr", "gap")
 
+    def check(self, problem: Any, goal: Any) -> Valid:
+        values = jax.ShapeDtypeStruct((problem.num_values,), problem.arms.dtype)
+        if jax.eval_shape(type(goal).table, goal, values, answer_form(problem, goal)).shape[1] > 1:
+            raise ValueError(
+                f"LinGapE needs pieces of one row, and those of {type(goal).__name__} have "
+                "several; use LeBAI, FrankWolfe, TrackAndStop or TopTwo"
+            )
+        return True
+
     def check_stopping(self, stopping: str, goal: Any, threshold: Any) -> None:
-        if stopping == "gap" and goal.multiplicative:
+        if stopping == "gap" and getattr(goal, "multiplicative", False):
             raise ValueError("stopping='gap' needs an additive epsilon; use stopping='glr'")
 
     @transition
     def select(self, state: State, key: Array) -> tuple[Array, State]:
         fit = state.fit(ridge_of(state.threshold))
-        greedy, gaps = _optimistic_gaps(state, fit)
-        answers = state.frame.answers
-        direction = answers[greedy] - answers[random.argmax(gaps, key, salt=1)]
-        (gains,) = fit.reductions(direction[None], state.frame.arms)
+        if state.path.is_classic:
+            greedy, gaps = _optimistic_gaps(state, fit)
+            answers = state.frame.answers
+            direction = answers[greedy] - answers[random.argmax(gaps, key, salt=1)]
+        else:
+            _, directions, gaps = _shortfalls(state)
+            direction = directions[random.argmax(gaps, key, salt=1)]
+        (gains,) = per_cost(fit.reductions(direction[None], state.frame.arms), state.problem.costs)
         return random.argmax(jnp.where(state.pulls == 0, jnp.inf, gains), key), state
 
     def assess(self, state: State, key: Array) -> Assessment:
+        if not state.path.is_classic:
+            answer, _, gaps = _shortfalls(state)
+            return Assessment(answer, -gaps.max())
         greedy, gaps = _optimistic_gaps(state, state.fit(ridge_of(state.threshold)))
         return Assessment(greedy, state.goal.epsilon - gaps.max())
+
+
+def _shortfalls(state: Any) -> tuple[Array, Array, Array]:
+    """The natural answer, the direction of each of its pieces, and its width less its margin."""
+    point, weights = state.point(ridge_of(state.threshold))
+    answer = jnp.asarray(state.goal.answer(point.values))
+    margins, directions, norms = point.halfspaces(state.goal, answer, weights)
+    never = (margins == jnp.inf) | (~directions.any(1) & (margins >= 0))
+    gaps = jnp.where(never, -jnp.inf, confidence_widths(norms, state.level()) - margins)
+    return answer, directions, gaps
 
 
 def _optimistic_gaps(state: State, fit: Fit) -> tuple[Array, Array]:

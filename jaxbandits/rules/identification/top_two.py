@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxbandits.allocation.paths import path_for
 from jaxbandits.allocation.paths.swaps import swaps_against
+from jaxbandits.models.costs import per_cost
 from jaxbandits.numerics import random
 from jaxbandits.numerics.checks import Valid, require, require_choice, require_number
 from jaxbandits.numerics.lanes import first_success
@@ -82,6 +83,7 @@ class TopTwo(SamplingRule):
     On any other goal or model, the challenger is the cheapest piece, and each arm gets its share
     of that piece's cost, with the forced exploration of `TrackAndStop`. "TCI" then adds half the
     log of the pulls, averaged by those shares. The other variants and `share` need two arms.
+    With `costs`, each arm's share is divided by its cost.
 
     Attributes:
         variant: "EB-TC" leads with the empirical best, and its challenger has the least swap cost.
@@ -117,7 +119,8 @@ class TopTwo(SamplingRule):
         if not path_for(problem, goal).swaps_arms:
             if self.share is not None or self.variant not in ("EB-TC", "TCI"):
                 raise ValueError(
-                    'share, "T3C" and "TTTS" are for Best and TopM on independent arms; use '
+                    'share, "T3C" and "TTTS" are for Best and TopM on independent arms, additive, '
+                    "of the highest and with a known variance; use "
                     'TopTwo() or TopTwo(variant="TCI")'
                 )
             return True
@@ -136,6 +139,8 @@ class TopTwo(SamplingRule):
     def start(self, state: State) -> Array | None:
         """The pulls owed: to the challenger of each pair, or else to each arm."""
         size = state.num_arms**2 if state.path.swaps_arms else state.num_arms
+        if state.path.moves_one_arm:
+            return None
         return jnp.zeros(size, state.dtype) if self.tracking else None
 
     @transition
@@ -163,7 +168,10 @@ class TopTwo(SamplingRule):
     def _of_piece(self, state: State, key: Array) -> tuple[Array, State]:
         costs, gradients, answer = piece_costs(state)
         costs = self._unless_beaten(state, answer, costs)
-        parts = state.counts * gradients
+        if state.path.moves_one_arm:
+            penalties = jnp.log(jnp.maximum(state.counts, 1)) / 2 if self.variant == "TCI" else 0
+            return random.argmax(force_exploration(state, -costs - penalties), key), state
+        parts = per_cost(state.counts * gradients, state.problem.costs)
         # A piece that the estimate touches costs nothing, and says nothing about its arms.
         parts = jnp.where(parts.sum(1, keepdims=True) > 0, parts, 1)
         shares = parts / parts.sum(1, keepdims=True)
@@ -199,6 +207,8 @@ class TopTwo(SamplingRule):
             share = jnp.where(
                 (cost > 0) & (cost < jnp.inf), cost_leader.reshape(-1)[pair] / cost, even
             )
+            if (prices := state.problem.costs) is not None:
+                share /= share + (1 - share) * (prices[leader] / prices[challenger])
 
         playing = (state.pulls > 0).all()
         if self.tracking:

@@ -107,7 +107,7 @@ class XYAdaptive(SamplingRule):
         phase, fit = state.memory, state.fit(ridge_of(state.threshold))
         norms = pair_norms(fit, differences(state))
         spread = (
-            jnp.where(phase.survivors.pairs(state), norms, 0).max() / state.problem.noise_std**2
+            jnp.where(phase.survivors.pairs(state), norms, 0).max() / state.problem.noise_unit**2
         )
         ratio = spread / (state.time - phase.start).astype(state.dtype)
 

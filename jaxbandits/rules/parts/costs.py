@@ -29,7 +29,8 @@ class PieceCosts(NamedTuple):
 def piece_costs(state: State, *, answer: Numeric = None, weights: Numeric = None) -> PieceCosts:
     """What it costs to move the estimate into each piece, on any goal and model.
 
-    `weights` (K,) are by default the pulls, and `answer` the correct one that suits them best.
+    `weights` (K,) are by default those of the GLR, which are the pulls unless a variance is
+    unknown. `answer` is by default the correct one that suits them best.
 
     Example:
         state = jb.Uniform().init(jb.Problem(jb.Gaussian(), num_arms=3), jb.Best(0.1))
@@ -38,16 +39,17 @@ def piece_costs(state: State, *, answer: Numeric = None, weights: Numeric = None
     """
     if state.goal is None:
         raise ValueError("piece_costs needs a goal; set needs_goal = True on the rule")
-    (answer, valid), weights = (
+    (answer, valid), (point, evident) = (
         checked_answer(answer, state.problem, state.goal),
-        _weights(state, weights),
+        state.point(),
     )
-    answer = None if answer is None else jnp.asarray(answer)
-    contest = state.path.contest(state.point()[0], state.goal, answer)
-    index = contest.greedy if len(contest.answers) == 1 else contest.best_suited(weights)[0]
-    costs, gradients, _ = contest.alternatives(index).project(weights)
+    weights = evident if weights is None else _weights(state, weights)
+    contest = state.path.contest(point, state.goal, None if answer is None else jnp.asarray(answer))
+    # With one answer the costs that this finds are not read, and so are not computed.
+    answer, _ = contest.suited(weights)
+    costs, gradients = contest.costs_and_slopes(answer, weights)
     gradients = jnp.where(jnp.isinf(costs)[:, None], 0, gradients)
-    return PieceCosts(jnp.where(valid, costs, jnp.nan), gradients, contest.answer(index))
+    return PieceCosts(jnp.where(valid, costs, jnp.nan), gradients, answer)
 
 
 def squared_norms(state: State, vectors: Numeric, *, weights: Numeric = None) -> Array:

@@ -22,6 +22,7 @@ class _IndexPolicy(SamplingRule):
     """Pulls each arm once, and then the largest index, at random among ties."""
 
     problems = (Problem,)
+    needs_one_parameter = True
 
     def indices(self, state: State, counts: Array) -> Array:
         """Each arm's index, (K,). `counts` are the pulls, raised to at least 1."""
@@ -152,6 +153,7 @@ class Thompson(SamplingRule):
     """
 
     problems = (Problem,)
+    needs_one_parameter = True
 
     @transition
     def select(self, state: State, key: Array) -> tuple[Array, State]:

@@ -45,7 +45,7 @@ class LinUCB(SamplingRule):
         level = threshold(state.pulls, jnp.log(state.round), state.problem, None)
         variances = fit.squared_norms(arms)
         indices = dot(arms, fit.parameter) + self.scale * jnp.sqrt(2 * level * variances)
-        return _best_arm(indices, variances, key), state
+        return _best_arm(state, indices, variances, key), state
 
 
 @pytree
@@ -75,9 +75,11 @@ class LinTS(SamplingRule):
         words = random.threefry(random.key_words(key), jnp.arange(arms.shape[1]), 0)
         noise = self.scale * jnp.sqrt(fit.design.scales) * random.normal(words, state.dtype)
         draw = fit.parameter + dot(noise, fit.design.transform)
-        return _best_arm(dot(arms, draw), fit.squared_norms(arms), key), state
+        return _best_arm(state, dot(arms, draw), fit.squared_norms(arms), key), state
 
 
-def _best_arm(indices: Array, variances: Array, key: Array) -> Array:
+def _best_arm(state: State, indices: Array, variances: Array, key: Array) -> Array:
     """A ridge lost in rounding leaves some arms unmeasured, and they come first."""
+    if state.problem.noise_differs:
+        indices *= state.problem.noise_std  # from each arm's own units
     return random.argmax(jnp.where(jnp.isinf(variances), jnp.inf, indices), key)

@@ -1,0 +1,87 @@
+"""Normal rewards whose variance is estimated for each arm.
+
+Jourdan, Degenne and Kaufmann, "Dealing with unknown variances in best-arm identification", 2023.
+"""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import gammaln, logsumexp
+
+from jaxbandits.families.family import ClosedForm, Undetermined
+from jaxbandits.numerics.pytrees import Numeric, pytree
+from jaxbandits.numerics.sums import add_at
+
+# What estimating an arm's variance costs its evidence, in pulls. The threshold's proof needs it.
+_SPENT_PULLS = 2
+
+
+@pytree
+class Studentised(ClosedForm):
+    """The least divergence from N(centre, spread) to a normal law of another mean.
+
+    Its slope is that of an exponential family whose variance is quadratic in the mean, so it takes
+    the methods of one. They apply only from the centre.
+    """
+
+    centre: Numeric
+    spread: Numeric
+
+    ties_minima = True
+
+    def shifted_divergence(self, p: Array, q: Array, shift: Array, complement: Array) -> Array:
+        return jnp.log1p(shift**2 / self.spread) / 2
+
+    def variance(self, mean: Numeric) -> Array:
+        return self.spread + (mean - self.centre) ** 2
+
+    def _invert(self, p: Array, level: Array, upward: bool) -> Array:
+        width = jnp.sqrt(self.spread * jnp.expm1(2 * jnp.maximum(level, 0)))
+        return p + width if upward else p - width
+
+
+@pytree
+class UnknownVariance(Undetermined):
+    """The tally is each arm's sum of squared deviations, and what rounding has dropped from it."""
+
+    in_words = "Gaussian rewards of unknown variance"
+
+    def start_tally(self, size: int, dtype: Any) -> tuple[Array, Array]:
+        return jnp.zeros(size, dtype), jnp.zeros(size, dtype)
+
+    def tally(self, before: Any, arm: Array, reward: Array) -> tuple[Array, Array]:
+        count, mean = before.counts[arm], before.means[arm]
+        squares, lost = before.tally
+        return add_at(squares, lost, arm, (reward - mean) ** 2 * (count / (count + 1)))
+
+    def fitted(self, statistics: Any) -> tuple[Studentised, Array, Array]:
+        means, counts = statistics.means, statistics.counts
+        spreads = statistics.tally[0] / jnp.maximum(counts, 1)
+        # Equal rewards leave only the rounding of their mean, which is no measure of the noise.
+        measured = spreads > (4 * jnp.finfo(means.dtype).eps * means) ** 2
+        # An arm without a spread of its own counts for nothing, and borrows the widest.
+        widest = jnp.where(measured, spreads, 0).max()
+        spreads = jnp.where(measured, spreads, jnp.where(widest > 0, widest, 1))
+        weights = jnp.where(measured, jnp.maximum(counts - _SPENT_PULLS, 0), 0)
+        return Studentised(means, spreads), means, weights
+
+    def deviation_level(self, log_pulls: Array, level: Array, arms: int) -> Array:
+        """By a t-test martingale in each arm's own time; docs/thresholds.md has the proof."""
+        regret = jnp.log(math.pi / 2 * (jnp.exp(log_pulls) + 2)) / 2
+        return arms * regret + _gamma_quantile(arms * level, arms)
+
+
+def _gamma_quantile(level: Array, count: int) -> Array:
+    """At least what a sum of `count` standard exponentials exceeds with chance exp(−level)."""
+    if count == 1:
+        return level
+    orders = jnp.arange(count, dtype=level.dtype)
+
+    def lower(_: int, bound: Array) -> Array:
+        """A step toward the quantile that never passes it."""
+        return level + logsumexp(orders * jnp.log(bound) - gammaln(orders + 1))
+
+    return jax.lax.fori_loop(0, 6, lower, 2 * level + 2 * count * math.log(2), unroll=True)

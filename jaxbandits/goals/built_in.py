@@ -1,0 +1,144 @@
+"""What the package's own goals share. They are checked by their fields, and not by probing."""
+
+import dataclasses
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandits.goals.goal import Goal
+from jaxbandits.numerics.checks import (
+    Valid,
+    require,
+    require_choice,
+    require_finite,
+    require_positive,
+    require_scalar,
+)
+from jaxbandits.numerics.ownership import overridden
+from jaxbandits.numerics.pytrees import Numeric, real_array
+
+# Every choice for so many of the most doubtful flags is a candidate.
+_MOST_FLIPPED = 6
+
+
+class BuiltIn(Goal):
+    epsilon: Numeric
+    # The fields that are numbers: those that are at least 0, and those of either sign.
+    _allowances: ClassVar[tuple[str, ...]] = ("epsilon",)
+    _signed: ClassVar[tuple[str, ...]] = ()
+
+    def __post_init__(self) -> None:
+        """`checked` explains a list that is given as a number."""
+
+    @property
+    def has_one_answer(self) -> Any:
+        return self.epsilon == 0
+
+    @property
+    def multiplicative(self) -> bool:
+        return getattr(self, "kind", None) == "multiplicative"
+
+    def count_pieces(self, size: int) -> int:
+        return self.error_sets(size)[0]
+
+    def best_value(self, values: Array) -> Array:
+        return values.max(-1)
+
+    def check_values(self, values: Array) -> Valid:
+        """For a multiplicative goal, at the true values (..., Z)."""
+        message = "a multiplicative epsilon needs a positive best value"
+        best = self.best_value(values)
+        return require(best > 0, message, got=best, batch_ndim=values.ndim - 1)
+
+    def checked(self, dtype: Any) -> tuple[Self, Valid]:
+        require_choice("kind", getattr(self, "kind", "additive"), ("additive", "multiplicative"))
+        valid, numbers = True, {}
+        for name in self._signed + self._allowances:
+            require_scalar(name, getattr(self, name))
+            numbers[name] = real_array(name, getattr(self, name), dtype)
+            if name in self._signed:
+                valid &= require_finite(name, numbers[name])
+            else:
+                valid &= require_positive(name, numbers[name], or_zero=True)
+        return dataclasses.replace(self, **numbers), valid  # type: ignore[type-var]
+
+
+class Tolerant(BuiltIn):
+    """`size` answers near the top, or the bottom, to within `epsilon`."""
+
+    lowest: bool
+    size: ClassVar[int]
+
+    def oriented(self, values: Array) -> Array:
+        """The values, with the wanted ones highest."""
+        return -values if self.lowest else values
+
+    def best_value(self, values: Array) -> Array:
+        return values.min(-1) if self.lowest else values.max(-1)
+
+    def centred(self, answers: Array) -> Array:
+        return answers if self.multiplicative else answers - answers[..., :1, :]
+
+    def error_sets(self, size: int) -> tuple[int, int]:
+        return max(self.size * (size - self.size), 1), 2
+
+    def piece_labels(self, size: int, answer: Array) -> tuple[Array, int]:
+        pairs = answer.reshape(-1, 1) * size + jnp.arange(size, dtype=answer.dtype)
+        return pairs.ravel(), size**2
+
+    def exists(self, answer: Any, count: int) -> Any:
+        return ((answer >= 0) & (answer < count)).all()
+
+    def checked(self, dtype: Any) -> tuple[Self, Valid]:
+        require_choice("lowest", self.lowest, (False, True))
+        return super().checked(dtype)
+
+
+class Mask(BuiltIn):
+    """A flag for each value. Each flag has its own pieces, in a row, which no other changes."""
+
+    def leads(self, values: Array) -> Array:
+        """How far each value is above the point at which its natural flag turns true."""
+        raise NotImplementedError
+
+    def answer(self, values: Array) -> Array:
+        return self.leads(values) >= 0
+
+    def candidates(self, values: Array) -> Array:
+        """Every cut of the ranking, and every choice for the most doubtful flags."""
+        leads = self.leads(values)
+        cuts = leads[None, :] > leads[:, None]
+        doubts, count = abs(leads), min(len(leads), _MOST_FLIPPED)
+        ranks = jnp.minimum(ranks_of(-doubts), count)
+        flips = (jnp.arange(1, 2**count, dtype=jnp.int32)[:, None] >> ranks[None, :]) & 1 == 1
+        return jnp.concatenate([cuts, (leads > -jnp.inf)[None], (leads >= 0)[None, :] ^ flips])
+
+    def piece_labels(self, size: int, answer: Array) -> tuple[Array, int]:
+        count = len(jax.eval_shape(self.table, jnp.zeros(size), answer))
+        flags = jnp.repeat(answer, count // size).astype(jnp.int32)
+        return jnp.arange(count, dtype=jnp.int32) + count * flags, 2 * count
+
+
+def ranks_of(values: Array) -> Array:
+    """Each value's place from the highest, counted from 0. Of equals, the first comes first."""
+    index = jnp.arange(len(values), dtype=jnp.int32)
+    # Among lanes, comparing all pairs of a few is far quicker than a sort.
+    if len(values) > 64:
+        return index.at[jnp.argsort(-values)].set(index)
+    earlier = (values[:, None] == values[None, :]) & (index[:, None] < index[None, :])
+    return ((values[:, None] > values[None, :]) | earlier).sum(0, dtype=jnp.int32)
+
+
+def require_goal(goal: Any) -> None:
+    if not isinstance(goal, Goal):
+        raise TypeError(
+            f"goal must be jb.Best(...), jb.TopM(...), another of the library's, or a jb.Goal of "
+            f"your own; got {goal!r:.60}"
+        )
+    name, own = type(goal).__name__, overridden(goal) & {"answer", "margins"}
+    if jax.tree_util.all_leaves([goal]):
+        raise TypeError(f"{name} must be a pytree; decorate it with @jb.pytree")
+    if len(own) != (0 if isinstance(goal, BuiltIn) else 2):
+        raise TypeError(f"{name} must subclass jb.Goal itself, and define both answer and margins")

@@ -1,0 +1,45 @@
+"""Rewards from a user's function, while the rule assumes the model."""
+
+import dataclasses
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandits.families import Family
+from jaxbandits.numerics import random
+from jaxbandits.numerics.pytrees import pytree
+
+
+def checked_rewards(function: Any) -> Any:
+    """As a pytree with no leaves, which every instance of a stack can share."""
+    if function is not None and (not callable(function) or isinstance(function, type)):
+        raise TypeError(f"rewards must be a function (key, arm, mean); got {function!r:.60}")
+    return jax.tree_util.Partial(function) if jax.tree.leaves(function) else function
+
+
+@pytree
+class OwnRewards:
+    """It stands in for a family where rewards are drawn."""
+
+    function: Any
+    assumed: Family
+    arm: Array | None = None
+
+    def of_arm(self, arm: Array) -> Self:
+        return dataclasses.replace(self, arm=arm)
+
+    def noise(self, words: random.Words, dtype: Any) -> random.Words:
+        return words
+
+    def reward(self, mean: Array, noise: random.Words) -> Array:
+        """NaN, which ends the run as invalid, for a reward that the model cannot count."""
+        reward = jnp.asarray(self.function(random.as_key(noise), self.arm, mean), mean.dtype)
+        if reward.shape:
+            raise ValueError(f"rewards must return one number, got shape {reward.shape}")
+        # A mean needs only rewards in its range, such as fractions in place of 0 and 1.
+        counted = (
+            Family.in_support if self.assumed.is_fixed_by_mean else type(self.assumed).in_support
+        )
+        return jnp.where(counted(self.assumed, reward), reward, jnp.nan)
