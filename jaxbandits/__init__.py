@@ -19,6 +19,11 @@ from jaxbandits.models.ratings import RatingsBandit
 from jaxbandits.numerics.lanes import plain_vmap
 from jaxbandits.numerics.pytrees import pytree, static
 from jaxbandits.numerics.random import argmax
+from jaxbandits.rules.budget.apt import APT
+from jaxbandits.rules.budget.od_linbai import ODLinBAI
+from jaxbandits.rules.budget.sequential_halving import SequentialHalving
+from jaxbandits.rules.budget.successive_rejects import SuccessiveRejects
+from jaxbandits.rules.budget.ucb_e import UCBE
 from jaxbandits.rules.identification.fixed import FixedAllocation, Uniform
 from jaxbandits.rules.identification.frank_wolfe import FrankWolfe
 from jaxbandits.rules.identification.games import DKM, LinGame
@@ -43,6 +48,7 @@ from jaxbandits.rules.rule import SamplingRule
 from jaxbandits.rules.state import State
 from jaxbandits.rules.strategy import Strategy
 from jaxbandits.simulation.conformance import check_goal, check_rule
+from jaxbandits.simulation.exploration import explore
 from jaxbandits.simulation.identification import identify
 from jaxbandits.simulation.regret import minimize_regret
 from jaxbandits.simulation.replay import replay
@@ -50,6 +56,7 @@ from jaxbandits.stacking import stack
 from jaxbandits.sweeps.driver import sweep
 
 __all__ = [
+    "APT",
     "DKM",
     "IMED",
     "KLLUCB",
@@ -58,6 +65,7 @@ __all__ = [
     "MOSS",
     "RAGE",
     "UCB1",
+    "UCBE",
     "AboveLevel",
     "AllGood",
     "Ball",
@@ -83,14 +91,17 @@ __all__ = [
     "LinearBandit",
     "LinearProblem",
     "LogisticBandit",
+    "ODLinBAI",
     "Poisson",
     "Polytope",
     "Problem",
     "Racing",
     "RatingsBandit",
     "SamplingRule",
+    "SequentialHalving",
     "State",
     "Strategy",
+    "SuccessiveRejects",
     "Thompson",
     "TopM",
     "TopTwo",
@@ -108,6 +119,7 @@ __all__ = [
     "check_rule",
     "closest_alternative",
     "designs",
+    "explore",
     "identify",
     "instances",
     "minimize_regret",

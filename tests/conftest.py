@@ -29,10 +29,13 @@ AS_USERS_COMPILE = {
 }
 # These compile many programs and run each only briefly.
 BRIEF = {
+    "test_batches",
     "test_bounds",
+    "test_budget",
     "test_contract",
     "test_elimination",
     "test_every_pair",
+    "test_explore",
     "test_golden_runs",
     "test_independent_allocations",
     "test_library_goals",

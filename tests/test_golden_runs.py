@@ -82,6 +82,15 @@ def minimized(name, rule, bandit, **options):
     CASES[f"regret {name}"] = run
 
 
+def explored(rule, bandit, goal, **options):
+    def run():
+        options.update(budget=150, times=[10, 77], runs=12, tile_width=8)
+        return vars(jb.explore(KEY, rule, bandit, goal, **options))
+
+    RULES.add(type(rule))
+    CASES[f"explore {rule.name}"] = run
+
+
 replayed("LeBAI", jb.LeBAI(), LINEAR, MULTIPLICATIVE)
 replayed("LeBAI proof", jb.LeBAI(bonus="proof", parameter_bound=1.1), LINEAR, ADDITIVE)
 replayed("LeBAI furthest", jb.LeBAI(target="furthest"), LINEAR, ADDITIVE)
@@ -129,6 +138,11 @@ identified("Racing", jb.Racing(), BERNOULLI, jb.Best())
 minimized("KLUCB on a stack", jb.KLUCB(), STACK, first_run=5)
 minimized("Thompson Gaussian", jb.Thompson(), UNEQUAL)
 minimized("Thompson Exponential", jb.Thompson(), EXPONENTIAL)
+explored(jb.SuccessiveRejects(), BERNOULLI, jb.Best())
+explored(jb.SequentialHalving(), BERNOULLI, jb.Best())
+explored(jb.ODLinBAI(), jb.LinearBandit(LINEAR.arms, LINEAR.theta), jb.Best())
+explored(jb.APT(), GAUSSIAN, jb.AboveLevel(0.4))
+explored(jb.UCBE(2.0), GAUSSIAN, jb.Best(), batch=20)
 
 
 def single_precision_runs():

@@ -126,7 +126,7 @@ def widening(function: F) -> F:
         bound = signature.bind(*arguments, **named)
         bound.apply_defaults()
         given = bound.arguments
-        pulls = given.get("max_pulls", given.get("horizon"))
+        pulls = given.get("max_pulls", given.get("horizon", given.get("budget")))
         if under_trace(arguments, list(named.values())):
             return function(*arguments, **named)
         goal = TopM(given["m"]) if "m" in given else given.get("goal")

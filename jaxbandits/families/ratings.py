@@ -139,7 +139,7 @@ class Ratings(_OnScale, Undetermined):
         return before.tally + (given[:, None] & pulled[None, :]).astype(jnp.int32)
 
     def fitted(self, statistics: Any) -> tuple[Histogram, Array, Array]:
-        counts = jnp.where(statistics.pulls > 0, statistics.tally, 1).astype(statistics.dtype)
+        counts = jnp.where(statistics.tally.any(0), statistics.tally, 1).astype(statistics.dtype)
         shares = counts / counts.sum(0)
         means = (shares * self.scale(shares[0])).sum(0)
         return Histogram(self.ratings, tuple(shares)), means, statistics.counts

@@ -1,5 +1,6 @@
 """Every answer within ε of the best."""
 
+import dataclasses
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -58,6 +59,9 @@ class AllGood(Mask):
         allowed = values >= self._bar(values.max(), self.epsilon + self.slack)
         needed = (values > self._bar(values.max(), self.epsilon)) | (values == values.max())
         return jnp.where(answer, allowed, ~needed).all()
+
+    def simple_regret(self, values: Array, answer: Array) -> Array:
+        return Mask.simple_regret(dataclasses.replace(self, slack=0), values, answer)
 
     @property
     def has_one_answer(self) -> Any:

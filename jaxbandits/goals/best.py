@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.goals.built_in import Tolerant
+from jaxbandits.numerics import random
 from jaxbandits.numerics.checks import Valid, require
 from jaxbandits.numerics.pytrees import Numeric, pytree, static
 
@@ -36,6 +37,9 @@ class Best(Tolerant):
 
     def candidates(self, values: Array) -> Array:
         return jnp.arange(len(values), dtype=jnp.int32)
+
+    def guess(self, values: Array, measured: Any, seed: Array) -> Array:
+        return random.seeded_argmax(jnp.where(measured, self.oriented(values), -jnp.inf), seed)
 
     def piece_labels(self, size: int, answer: Array) -> tuple[Array, int]:
         """At ε = 0 beating is transitive, so a rival is out whoever beats it."""

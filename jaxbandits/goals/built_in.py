@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.goals.goal import Goal
+from jaxbandits.numerics import random
 from jaxbandits.numerics.checks import (
     Valid,
     require,
@@ -78,6 +79,17 @@ class Tolerant(BuiltIn):
     def best_value(self, values: Array) -> Array:
         return values.min(-1) if self.lowest else values.max(-1)
 
+    def simple_regret(self, values: Array, answer: Array) -> Array:
+        values = self.oriented(values)
+        last = values.max() if self.size == 1 else jnp.sort(values)[-self.size]
+        return last - values[answer].min()
+
+    def guess(self, values: Array, measured: Any, seed: Array) -> Array:
+        # Ties by index would favour instances that list the best first.
+        scores = jnp.where(measured, self.oriented(values), -jnp.inf)
+        ranks = ranks_of(scores, random.lots(seed, len(values)))
+        return self.answer(self.oriented(-ranks.astype(values.dtype)))
+
     def centred(self, answers: Array) -> Array:
         return answers if self.multiplicative else answers - answers[..., :1, :]
 
@@ -106,6 +118,10 @@ class Mask(BuiltIn):
     def answer(self, values: Array) -> Array:
         return self.leads(values) >= 0
 
+    def simple_regret(self, values: Array, answer: Array) -> Array:
+        leads = self.leads(values)
+        return jnp.where(answer == (leads >= 0), 0, abs(leads)).max()
+
     def candidates(self, values: Array) -> Array:
         """Every cut of the ranking, and every choice for the most doubtful flags."""
         leads = self.leads(values)
@@ -121,13 +137,15 @@ class Mask(BuiltIn):
         return jnp.arange(count, dtype=jnp.int32) + count * flags, 2 * count
 
 
-def ranks_of(values: Array) -> Array:
-    """Each value's place from the highest, counted from 0. Of equals, the first comes first."""
+def ranks_of(values: Array, lots: Array | None = None) -> Array:
+    """Each value's place from the highest, from 0. Of equals, the least lot or index is first."""
     index = jnp.arange(len(values), dtype=jnp.int32)
     # Among lanes, comparing all pairs of a few is far quicker than a sort.
     if len(values) > 64:
-        return index.at[jnp.argsort(-values)].set(index)
-    earlier = (values[:, None] == values[None, :]) & (index[:, None] < index[None, :])
+        order = jnp.argsort(-values) if lots is None else jnp.lexsort((lots, -values))
+        return index.at[order].set(index)
+    lots = index if lots is None else lots
+    earlier = (values[:, None] == values[None, :]) & (lots[:, None] < lots[None, :])
     return ((values[:, None] > values[None, :]) | earlier).sum(0, dtype=jnp.int32)
 
 

@@ -104,6 +104,14 @@ class Goal:
     def is_correct(self, values: Array, answer: Array) -> Array:
         return ~(self.table(values, answer) < 0).all(-1).any()
 
+    def simple_regret(self, values: Array, answer: Array) -> Array:
+        """How far the answer is from right: here, the depth of the values in their worst piece."""
+        return jnp.maximum(-self.table(values, answer).max(-1).min(), 0)
+
+    def guess(self, values: Array, measured: Any, seed: Array) -> Array:
+        """The answer to give at these estimates, of which some may not be `measured` yet."""
+        return jnp.asarray(self.answer(values))
+
     def table(self, values: Array, answer: Array) -> Array:
         """The margins as (pieces, rows)."""
         margins = jnp.atleast_1d(jnp.asarray(self.margins(values, answer), values.dtype))

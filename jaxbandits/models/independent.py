@@ -67,6 +67,12 @@ class Problem:
     def estimate(self, statistics: Any) -> Array:
         return statistics.means
 
+    def expected_rewards(self, statistics: Any) -> Array:
+        """For each arm, the reward that would leave the estimate where it is."""
+        pooled = statistics.totals.sum() / jnp.maximum(statistics.counts.sum(), 1)
+        unseen = jnp.where(statistics.time > 0, pooled, self.family.fitted(statistics)[1])
+        return jnp.where(statistics.pulls > 0, statistics.means, unseen)
+
     def estimated_point(self, statistics: Any, ridge: None) -> tuple[ArmPoint, Array]:
         family, means, weights = self.family.fitted(statistics)
         return ArmPoint(family, means, rough=True), weights

@@ -141,6 +141,9 @@ class LinearProblem:
     def estimate(self, statistics: Any) -> Array:
         return dot(statistics.frame.basis, statistics.fit().parameter)
 
+    def expected_rewards(self, statistics: Any) -> Array:
+        return dot(statistics.frame.arms, statistics.fit().parameter) * self.noise_std
+
     def estimated_point(self, statistics: Any, ridge: Any) -> tuple[LinearPoint, Array]:
         fit = statistics.fit(ridge)
         return LinearPoint.in_frame(fit.frame, fit.parameter), fit.weights

@@ -97,6 +97,9 @@ class LogisticProblem:
     def estimate(self, statistics: Any) -> Array:
         return dot(statistics.frame.basis, statistics.tally.parameter)
 
+    def expected_rewards(self, statistics: Any) -> Array:
+        return jax.nn.sigmoid(dot(statistics.frame.arms, statistics.tally.parameter))
+
     def estimated_point(self, statistics: Any, ridge: None) -> tuple[LogisticPoint, Array]:
         """From the greatest likelihood, a piece's cost is the log likelihood that it gives up."""
         parameter, found = statistics.tally

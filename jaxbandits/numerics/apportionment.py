@@ -55,3 +55,23 @@ def spanning_first(weights: Array, total: Array, rows: Array, rank: Array) -> Ar
 
     _, picked = jax.lax.fori_loop(0, rank, pick, (rows, jnp.zeros(len(rows), bool)))
     return (jnp.where(picked, -jnp.inf, -weights).argsort().argsort() < total).astype(jnp.int32)
+
+
+def thinned(weights: Array, features: Array) -> Array:
+    """Weights on at most D rows of `features` (K, D), with the same weighted sum of them.
+
+    This is Carathéodory's construction. The weights' own sum does not grow.
+    """
+    size = features.shape[1]
+    if len(weights) <= size:
+        return weights
+
+    def drop_one(weights: Array) -> Array:
+        held, chosen = jax.lax.top_k(weights, size + 1)
+        idle = jnp.linalg.qr(features[chosen], mode="complete")[0][:, -1]
+        idle = jnp.where(idle.sum() < 0, -idle, idle)
+        steps = jnp.where(idle > 0, held / idle, jnp.inf)
+        held = jnp.maximum(held - steps.min() * idle, 0).at[steps.argmin()].set(0)
+        return weights.at[chosen].set(held)
+
+    return jax.lax.while_loop(lambda weights: (weights > 0).sum() > size, drop_one, weights)

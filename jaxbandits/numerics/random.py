@@ -94,8 +94,18 @@ def argmax(scores: Array, key: Array, *, salt: int = 0) -> Array:
 
     Calls that share a key break their ties independently if their salts differ.
     """
+    return seeded_argmax(scores, seed_of(key, salt))
+
+
+def seed_of(key: Array, salt: int) -> Array:
+    """One word for breaking ties."""
     first, second = key_words(key)
-    return seeded_argmax(scores, scramble(first) + second + np.uint32(salt * 0x632BE5AB % 2**32))
+    return scramble(first) + second + np.uint32(salt * 0x632BE5AB % 2**32)
+
+
+def lots(seed: Array, size: int) -> Array:
+    """So many different words, in a random order."""
+    return scramble(scramble(seed) + scramble(np.arange(size, dtype=np.uint32)))
 
 
 @jax.jit  # one trace, so that the batching can tell when two parts of a step ask the same

@@ -18,7 +18,8 @@ from jaxbandits.models.checks import AnyProblem, checked_with_goal
 from jaxbandits.models.independent import Problem
 from jaxbandits.models.linear import LinearProblem
 from jaxbandits.models.logistic import LogisticProblem
-from jaxbandits.numerics.checks import Valid, require, require_scalar
+from jaxbandits.numerics import random
+from jaxbandits.numerics.checks import Valid, require, require_scalar, whole_number
 from jaxbandits.numerics.programs import Program
 from jaxbandits.numerics.pytrees import cast_numbers, float_dtype, is_traced, pytree
 from jaxbandits.rules.state import State
@@ -62,12 +63,14 @@ class SamplingRule:
         problems: The kinds of problem that the rule runs on.
         goals: The kinds of goal that it serves.
         needs_goal: Whether it reads `state.goal`, and so cannot minimise regret.
+        needs_budget: Whether it reads `state.budget`, and so runs only under `explore`.
         uses_threshold: Whether it reads `state.level()`, so that its pulls depend on δ.
     """
 
     problems: ClassVar[tuple[type, ...]] = (Problem, LinearProblem, LogisticProblem)
     goals: ClassVar[tuple[type, ...]] = (Goal,)
     needs_goal: ClassVar[bool] = False
+    needs_budget: ClassVar[bool] = False
     uses_threshold: ClassVar[bool] = False
     # The stopping rules on offer, the default first. `assess` implements any but "glr".
     stopping_rules: ClassVar[tuple[str, ...]] = ("glr",)
@@ -75,15 +78,21 @@ class SamplingRule:
     needs_one_parameter: ClassVar[bool] = False  # it reads the family at any mean
 
     def init(
-        self, problem: AnyProblem, goal: Any = None, *, delta: Any = None, threshold: Any = None
+        self,
+        problem: AnyProblem,
+        goal: Any = None,
+        *,
+        delta: Any = None,
+        threshold: Any = None,
+        budget: int | None = None,
     ) -> State:
-        """The state before any pull. Only a rule with `uses_threshold` needs the last two."""
+        """The state before any pull. The last three are for rules that sample by them."""
         problem, goal, dtype = checked_problem(problem, goal)
         rule = cast_numbers(self, dtype)
         rule.require_support(problem, goal)
         threshold, _ = checked_threshold(threshold, self.stopping_rules[0], problem, dtype, goal)
-        level = self.checked_delta(delta, dtype)
-        return begin(rule, problem, goal, np.zeros((), dtype), threshold, level)
+        level, ends = self.checked_delta(delta, dtype), self.checked_budget(problem, budget)
+        return begin(rule, problem, goal, np.zeros((), dtype), threshold, level, ends)
 
     def select(self, state: State, key: Array) -> tuple[Array, State]:
         """The arm to pull next, and the state after choosing it."""
@@ -119,6 +128,12 @@ class SamplingRule:
         """The rule's own stopping rule, which stops when the evidence is positive."""
         raise NotImplementedError(f"{self.name} has no stopping rule of its own")
 
+    @transition
+    def recommendation(self, state: State, key: Array) -> Array:
+        """The answer if the pulls ended now. By default the estimate's, at random among ties."""
+        measured = state.pulls > 0 if state.problem.has_independent_arms else True
+        return state.goal.guess(state.point()[0].values, measured, random.seed_of(key, 2))
+
     @property
     def name(self) -> str:
         return type(self).__name__
@@ -130,6 +145,13 @@ class SamplingRule:
 
     def check_stopping(self, stopping: str, goal: Any, threshold: Any) -> None:
         """Raises an error if one of `stopping_rules` cannot serve this goal or threshold."""
+
+    def least_budget(self, problem: Any) -> int:
+        return 1
+
+    def phase_ends(self, problem: Any, budget: int) -> list[int]:
+        """Worked out on the host, where rounding cannot add a pull."""
+        return []
 
     def instance_axes(self) -> Any:
         """The rule's `in_axes` over a stack, if it holds values for each instance."""
@@ -175,6 +197,23 @@ class SamplingRule:
         require_scalar("delta", delta)
         return log_inverse(delta, dtype)[0]
 
+    def checked_budget(self, problem: Any, budget: Any) -> np.ndarray | None:
+        """The `ends` of a state."""
+        if budget is None:
+            if self.needs_budget:
+                raise ValueError(
+                    f"{self.name} plans its pulls from a budget; use jb.explore, or by hand "
+                    "init(..., budget=)"
+                )
+            return None
+        budget, least = whole_number("budget", budget), self.least_budget(problem)
+        if budget < least:
+            raise ValueError(
+                f"{self.name} needs a budget of at least {least:,} on these {problem.num_arms:,} "
+                f"arms, got {budget:,}"
+            )
+        return np.array([*self.phase_ends(problem, budget), budget], np.int32)
+
     def first_state(
         self,
         problem: Any,
@@ -182,12 +221,14 @@ class SamplingRule:
         dtype: Any,
         threshold: Any = None,
         log_inverse_delta: Any = None,
+        ends: Any = None,
         *,
         furthest: bool = False,
     ) -> State:
         self.require_stack(())
         confidence = (threshold, log_inverse_delta) if self.uses_threshold else None
         state = State.empty(problem, goal, dtype, confidence, furthest or self.follows_furthest)
+        state = state.replace(ends=ends)
         return state.replace(memory=self.start(state))
 
     @transition

@@ -22,12 +22,14 @@ class State(Statistics):
         pulls: The pulls of each arm, (K,).
         totals: The summed rewards of each arm, (K,).
         memory: Any pytree, as made by the rule's `start`.
+        budget: The pulls that `explore` allows, or else None.
     """
 
     memory: Any
     path: General
     confidence: Any  # the threshold and ln(1/δ), for rules that sample by them
     elimination: Any = dataclasses.field(default=None, kw_only=True)  # if that is how it stops
+    ends: Any = dataclasses.field(default=None, kw_only=True)  # of each phase, then of the budget
 
     @classmethod
     def empty(cls, problem: Any, goal: Any, dtype: Any, confidence: Any, furthest: bool) -> Self:
@@ -42,6 +44,10 @@ class State(Statistics):
         state = super().add(arm, reward)
         state = state.replace(path=state.path.after_pull(state, arm))
         return state.replace(elimination=state.elimination and state.elimination.after_pull(state))
+
+    @property
+    def budget(self) -> Array | None:
+        return None if self.ends is None else self.ends[-1]
 
     @property
     def threshold(self) -> Any:

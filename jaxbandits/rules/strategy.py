@@ -123,6 +123,7 @@ class Strategy:
     def checked(self, problem: Any, goal: Any, dtype: Any) -> tuple[Self, Valid]:
         """The strategy with its defaults filled in. Refuses combinations that make no sense."""
         rule = cast_numbers(as_rule(self.sampling), dtype)
+        rule.checked_budget(problem, None)
         valid = rule.require_support(problem, goal)
         stopping = self.stopping or rule.stopping_rules[0]
         offered = [*rule.stopping_rules, *["elimination"] * ("glr" in rule.stopping_rules)]

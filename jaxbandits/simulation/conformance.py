@@ -37,8 +37,10 @@ def check_rule(rule: Any, bandit: AnyBandit, goal: Goal | None = None, *, pulls:
     bandit, _ = checked_bandit(bandit)
     dtype, pulls = float_dtype(bandit), whole_number("pulls", pulls)
     rule = cast_numbers(as_rule(rule), dtype)
-    state, means = rule.init(bandit.problem, goal, delta=_DELTA), jnp.asarray(bandit.means)
-    law = jax.tree.map(jnp.asarray, bandit.law)
+    state = rule.init(
+        bandit.problem, goal, delta=_DELTA, budget=pulls if rule.needs_budget else None
+    )
+    law, means = jax.tree.map(jnp.asarray, (bandit.law, bandit.means))
 
     def step(rule: Any, state: Any, key: Array) -> tuple[Any, Array, dict[str, Any]]:
         rule_key, reward_key = jax.random.split(key)

@@ -26,6 +26,7 @@ from jaxbandits.simulation.batch import (
     simulation,
     warn_of_derivatives,
 )
+from jaxbandits.simulation.feedback import checked_batch_size, stopping_in_batches
 from jaxbandits.simulation.play import Instance, rehearsal
 from jaxbandits.simulation.stopping import INVALID, STOPPED, Outcome, StoppingRecorder
 from jaxbandits.stopping.proofs import is_proven
@@ -68,10 +69,18 @@ class Task(NamedTuple):
     log_inverse_delta: Array
     max_pulls: Array
     valid: Array
+    batch_size: Any = None
 
     @classmethod
     def checked(
-        cls, algorithm: Any, bandit: Any, goal: Any, delta: Any, max_pulls: Any, **options: Any
+        cls,
+        algorithm: Any,
+        bandit: Any,
+        goal: Any,
+        delta: Any,
+        max_pulls: Any,
+        batch: Any = 1,
+        **options: Any,
     ) -> "Task":
         given = bandit, goal
         bandit, goal, valid = checked_with_goal(bandit, goal)
@@ -82,7 +91,7 @@ class Task(NamedTuple):
         max_pulls, bounded = checked_count("max_pulls", max_pulls, np.int32, 1, MOST_PULLS)
         valid = valid & suits & possible & bounded & require_sharp(*given, max_pulls)
         valid &= require_sound(bandit.problem.family, bandit.means)
-        return cls(strategy, bandit, goal, level, max_pulls, valid)
+        return cls(strategy, bandit, goal, level, max_pulls, valid, checked_batch_size(batch))
 
     @property
     def most_tiles(self) -> int:
@@ -100,11 +109,12 @@ class Task(NamedTuple):
         return type(self)(*axes)
 
     def instance(self, key: Any) -> Instance:
-        strategy, bandit, goal, level, max_pulls, valid = self
+        strategy, bandit, goal, level, max_pulls, valid, batch_size = self
         state = strategy.first_state(bandit.problem, goal, level.dtype, level)
         limits = level.reshape(-1), max_pulls, valid, state.path.blank_answer(state)
         recorder = StoppingRecorder(strategy, bandit.problem, goal, *limits)
-        return Instance(key, bandit.law, bandit.means, strategy, state, recorder)
+        instance = Instance(key, bandit.law, bandit.means, strategy, state, recorder)
+        return stopping_in_batches(instance, batch_size, max_pulls)
 
     def judged(self, values: Array, answer: Array) -> tuple[Array, Array]:
         """The answer of a run as users get it, and whether it is correct at these values."""
@@ -136,6 +146,7 @@ def identify(
     recommend: str | None = None,
     stopping: str | None = None,
     max_pulls: Any = 1_000_000,
+    batch: int = 1,
     first_run: Any = 0,
     tile_width: int | None = None,
 ) -> Runs:
@@ -151,6 +162,7 @@ def identify(
         runs: The number of runs on each instance.
         threshold, recommend, stopping: As in `Strategy`. By default the threshold is a proven one.
         max_pulls: Where a run is cut off.
+        batch: The rule sees rewards, and may stop, only after each so many pulls.
         first_run: The number of the first run, for making a large study in pieces.
         tile_width: The runs computed side by side. None suits the problem's size and the device.
 
@@ -159,10 +171,10 @@ def identify(
         runs.stopping_time.mean(), (runs.stopped & ~runs.correct).mean()
     """
     options = {"threshold": threshold, "recommend": recommend, "stopping": stopping}
-    task = Task.checked(algorithm, bandit, goal, delta, max_pulls, **options)
-    batch, valid = Batch.checked(key, task, runs, first_run, tile_width)
+    task = Task.checked(algorithm, bandit, goal, delta, max_pulls, batch, **options)
+    wanted, valid = Batch.checked(key, task, runs, first_run, tile_width)
     task = warn_of_derivatives(task._replace(valid=task.valid & valid), "identify")
-    result = in_pieces(identification_runs, task, batch, "proven")
+    result = in_pieces(identification_runs, task, wanted, "proven")
     times = namespace(result).asarray(result.stopping_time)
     require_intact(times.min() >= 0, task.strategy.rule.name)
     return result

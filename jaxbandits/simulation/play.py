@@ -42,6 +42,14 @@ class Block(NamedTuple):
     keys: random.Words  # those given to `select`
     noise: Any  # `reward_from` turns it into the reward
 
+    def pulls_before(self, end: Array, num_arms: int) -> tuple[Array, Array]:
+        """The pulls of each arm up to the time `end`, and whether all those arms exist."""
+        counted = self.times < end
+        arms = jnp.where(counted, self.arms, -1)
+        hits = arms[:, None] == jnp.arange(num_arms, dtype=jnp.int32)[None, :]
+        known = ~counted | ((arms >= 0) & (arms < num_arms))
+        return hits.sum(0, dtype=jnp.int32), known.all()
+
 
 class Recorder(Protocol):
     """Keeps what is wanted from one run, in a record of fixed size. Its arrays are per instance."""

@@ -29,6 +29,7 @@ from jaxbandits.simulation.batch import (
     simulation,
     warn_of_derivatives,
 )
+from jaxbandits.simulation.feedback import checked_batch_size, in_batches
 from jaxbandits.simulation.play import Block, Instance, rehearsal
 
 _DEFAULT_TIMES = 100
@@ -76,15 +77,9 @@ class _RegretRecorder:
 
         ends = block.times[0], block.times[-1] + 1
         first, last = ((self.times <= end).sum(dtype=jnp.int32) for end in ends)
-        counted = block.times < self.times[-1]
-        arms = jnp.where(counted, block.arms, -1)
-        hits = arms[:, None] == jnp.arange(len(self.gaps), dtype=jnp.int32)[None, :]
-        known = ~counted | ((arms >= 0) & (arms < len(self.gaps)))
-        return _Curve(
-            jax.lax.fori_loop(first, last, keep, curve.regret),
-            curve.pulls + hits.sum(0, dtype=jnp.int32),
-            curve.intact & known.all(),
-        )
+        pulls, known = block.pulls_before(self.times[-1], len(self.gaps))
+        regret = jax.lax.fori_loop(first, last, keep, curve.regret)
+        return _Curve(regret, curve.pulls + pulls, curve.intact & known)
 
     def finished(self, curve: _Curve) -> Array:
         return (curve.pulls.sum() >= self.times[-1]) | ~curve.intact
@@ -107,9 +102,12 @@ class RegretTask(NamedTuple):
     bandit: Any
     times: Array
     valid: Array
+    batch_size: Any = None
 
     @classmethod
-    def checked(cls, algorithm: Any, bandit: Any, horizon: Any, times: Any) -> "RegretTask":
+    def checked(
+        cls, algorithm: Any, bandit: Any, horizon: Any, times: Any, batch: Any = 1
+    ) -> "RegretTask":
         if isinstance(algorithm, Strategy):
             raise TypeError("minimize_regret never stops early, so it takes a rule, not a Strategy")
         given, (bandit, valid) = bandit, checked_bandit(bandit)
@@ -118,8 +116,10 @@ class RegretTask(NamedTuple):
             valid & rule.require_support(bandit.problem, None) & np.ones(bandit.batch_shape, bool)
         )
         rule.require_stack(bandit.batch_shape)
+        rule.checked_budget(bandit.problem, None)
         times = checked_times(horizon, times)
-        return cls(rule, bandit, times, valid & require_sharp(given, None, times[-1]))
+        valid = valid & require_sharp(given, None, times[-1])
+        return cls(rule, bandit, times, valid, checked_batch_size(batch))
 
     @property
     def most_tiles(self) -> int:
@@ -135,11 +135,12 @@ class RegretTask(NamedTuple):
         return type(self)(*axes)
 
     def instance(self, key: Any) -> Instance:
-        rule, bandit, times, valid = self
+        rule, bandit, times, valid, batch_size = self
         means = bandit.means
         state = rule.first_state(bandit.problem, None, means.dtype)
         recorder = _RegretRecorder(means.max() - means, times, valid)
-        return Instance(key, bandit.law, means, _Policy(rule), state, recorder)
+        instance = Instance(key, bandit.law, means, _Policy(rule), state, recorder)
+        return in_batches(instance, batch_size)
 
     def rehearse(self) -> Any:
         """Calls whatever in the task may be a user's code."""
@@ -156,6 +157,7 @@ def minimize_regret(
     horizon: int,
     runs: int = 1,
     times: Any = None,
+    batch: int = 1,
     first_run: Any = 0,
     tile_width: int | None = None,
 ) -> RegretCurves:
@@ -169,6 +171,7 @@ def minimize_regret(
         runs: The number of runs on each instance.
         times: Increasing numbers of pulls at which to keep the regret; the horizon is added if it
             is missing. None gives up to 100 log-spaced ones.
+        batch: The rule sees rewards only after each so many pulls.
         first_run: The number of the first run, for making a large study in pieces.
         tile_width: The runs computed side by side. None suits the problem's size and the device.
 
@@ -176,10 +179,10 @@ def minimize_regret(
         curve = jb.minimize_regret(key, jb.KLUCB(), bandit, horizon=20_000, runs=1000)
         curve.regret[:, -1].mean()
     """
-    task = RegretTask.checked(algorithm, bandit, horizon, times)
-    batch, valid = Batch.checked(key, task, runs, first_run, tile_width)
+    task = RegretTask.checked(algorithm, bandit, horizon, times, batch)
+    wanted, valid = Batch.checked(key, task, runs, first_run, tile_width)
     task = warn_of_derivatives(task._replace(valid=task.valid & valid), "minimize_regret")
-    curves = in_pieces(regret_curves, task, batch, "times")
+    curves = in_pieces(regret_curves, task, wanted, "times")
     if not is_traced(curves):
         require_intact(not np.isnan(np.asarray(curves.regret)[..., -1]).any(), task.rule.name)
     return curves
@@ -192,8 +195,8 @@ def regret_curves(task: RegretTask, batch: Batch) -> RegretCurves:
     return RegretCurves(task.times, jnp.where(intact[..., None], regret, jnp.nan), pulls)
 
 
-def checked_times(horizon: Any, times: Any) -> Any:
-    horizon = whole_number("horizon", horizon, most=MOST_PULLS)
+def checked_times(horizon: Any, times: Any, name: str = "horizon") -> Any:
+    horizon = whole_number(name, horizon, most=MOST_PULLS)
     if times is None:
         # Early times are pushed apart, so that there are always as many and nothing recompiles.
         count = min(_DEFAULT_TIMES, horizon)
@@ -206,6 +209,6 @@ def checked_times(horizon: Any, times: Any) -> Any:
     if times.ndim != 1:
         raise ValueError(f"times must be a list of numbers of pulls, got shape {times.shape}")
     in_range = (times >= 1) & (times <= horizon) & (np.floor(times) == times)
-    require(in_range, f"times must be whole numbers from 1 to the horizon, {horizon}", got=times)
+    require(in_range, f"times must be whole numbers from 1 to the {name}, {horizon}", got=times)
     require(np.diff(times, prepend=0) > 0, "times must increase", got=times)
     return np.union1d(times, [horizon]).astype(np.int32)

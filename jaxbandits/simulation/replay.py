@@ -37,7 +37,7 @@ class Trace:
         rewards: The reward of each pull, (n,).
         keys: The key given to `select` for each pull, (n,).
         answers: The answer that the run would have given, (n + 1,) or (n + 1, m).
-        evidence: The evidence for that answer, (n + 1,).
+        evidence: The evidence for that answer, (n + 1,). Within a batch it is −inf.
         threshold: What the evidence must exceed, (n + 1,). It is 0 for a rule's own stopping rule.
         intervals: For LUCB and racing, each arm's confidence bounds, (n + 1, K, 2); else None.
         stopped: Whether the stopping rule ended the run, rather than `max_pulls`.
@@ -73,6 +73,7 @@ def replay(
     recommend: str | None = None,
     stopping: str | None = None,
     max_pulls: int = 1_000_000,
+    batch: int = 1,
     tile_width: int | None = None,
 ) -> Trace:
     """The trace of the run that `identify` makes with these arguments, as number `run`.
@@ -85,19 +86,19 @@ def replay(
     """
     require_scalar("delta", delta)
     options = {"threshold": threshold, "recommend": recommend, "stopping": stopping}
-    task = Task.checked(algorithm, bandit, goal, delta, max_pulls, **options)
-    batch, _ = Batch.checked(key, task, 1, whole_number("run", run, least=0), tile_width)
-    if is_traced(task, batch):
+    task = Task.checked(algorithm, bandit, goal, delta, max_pulls, batch, **options)
+    wanted, _ = Batch.checked(key, task, 1, whole_number("run", run, least=0), tile_width)
+    if is_traced(task, wanted):
         raise ValueError("replay returns a trace as long as the run, so it cannot be traced")
     stack = task.bandit.batch_shape
     if (instance is None) == bool(stack):
         raise ValueError("instance must be given for a stack of bandits, and only for a stack")
     index = whole_number("instance", instance, least=0, most=stack[0] - 1) if stack else 0
 
-    progress = _begin(task, batch, index)
+    progress = _begin(task, wanted, index)
     pieces, status = [], RUNNING
     while status == RUNNING:
-        progress, piece = _continue(task, batch, index, progress)
+        progress, piece = _continue(task, wanted, index, progress)
         pieces.append(jax.device_get(piece))
         outcome = jax.tree.map(lambda x: np.asarray(x)[0, ..., 0], progress[0].record)
         status = outcome.status.array

@@ -200,6 +200,8 @@ def plain_loop(name):
 def test_every_public_rule_is_under_contract():
     public = {value for value in vars(jb).values() if isinstance(value, type)}
     rules = {kind for kind in public if issubclass(kind, jb.SamplingRule)} - {jb.SamplingRule}
+    # test_budget.py holds these to the same contract, under `explore`.
+    rules -= {jb.SuccessiveRejects, jb.SequentialHalving, jb.ODLinBAI, jb.APT, jb.UCBE}
     assert rules == {type(case.rule) for case in CASES.values()}
 
 

@@ -65,9 +65,13 @@ class _IntervalRule(SamplingRule):
             # Arms that have left the race keep their side.
             settled = jnp.where(current.leaders.inside, jnp.inf, -jnp.inf)
             scores = jnp.where(current.remaining, scores, settled)
+        leaders = current.leaders.after_pull(arm, scores)
+        # A run that goes on, as in batches, must not lend its evidence to other leaders.
+        changed = (leaders.inside != current.leaders.inside).any()
         current = current._replace(
             waiting=current.waiting.at[arm].set(False),
-            leaders=current.leaders.after_pull(arm, scores),
+            leaders=leaders,
+            evidence=jnp.where(changed, jnp.minimum(current.evidence, 0), current.evidence),
         )
         return jax.lax.cond(
             current.waiting.any(), lambda: current, lambda: self._next_round(state, current)

@@ -1,0 +1,1 @@
+"""Rules that spend a fixed budget of pulls, and have no δ."""

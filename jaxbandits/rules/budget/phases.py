@@ -1,0 +1,105 @@
+"""Dropping the worst arms at times that the budget fixes."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbandits.goals import Best
+from jaxbandits.goals.built_in import ranks_of
+from jaxbandits.numerics import random
+from jaxbandits.numerics.checks import Valid, require
+from jaxbandits.rules.rule import SamplingRule, transition
+from jaxbandits.rules.state import State
+
+
+class Phase(NamedTuple):
+    active: Array  # (K,)
+    seed: Array  # from the last key, for ties as the phase ends
+    plan: Any
+
+
+class Phased(SamplingRule):
+    """Each phase shares its pulls among the active arms, and ends by keeping the best of them."""
+
+    needs_goal = needs_budget = True
+
+    def survivors(self, problem: Any) -> list[int]:
+        """The arms left after each of the `phase_ends`."""
+        raise NotImplementedError
+
+    def plan(self, state: State, active: Array, *, first: bool) -> Any:
+        """What a phase that starts now has to remember."""
+        return None
+
+    def lags(self, state: State, phase: Phase) -> Array:
+        """Of the active arms, the one with the largest is pulled."""
+        return -state.pulls
+
+    def evidence(self, state: State, phase: Phase) -> State:
+        """The data on which the phase is judged."""
+        return state
+
+    def scores(self, state: State) -> Array:
+        """Higher for a better arm."""
+        return jnp.where(state.pulls > 0, state.goal.oriented(state.means), -jnp.inf)
+
+    def check(self, problem: Any, goal: Any) -> Valid:
+        require_goal_is(Best, self.name, goal)
+        if problem.has_independent_arms:
+            return True
+        same = problem.answers.shape == problem.arms.shape
+        same = same and (problem.answers == problem.arms).all((-2, -1))
+        message = f"{self.name} drops arms, so the answers must be the arms themselves"
+        return require(same, message, batch_ndim=np.ndim(same))
+
+    def start(self, state: State) -> Phase:
+        active = jnp.ones(state.num_arms, bool)
+        return Phase(active, jnp.uint32(0), self.plan(state, active, first=True))
+
+    @transition
+    def select(self, state: State, key: Array) -> tuple[Array, State]:
+        phase = state.memory._replace(seed=random.seed_of(key, 1))
+        arm = random.argmax(_among(phase.active, self.lags(state, phase)), key)
+        return arm, state.replace(memory=phase)
+
+    def observe(self, state: State, arm: Array, reward: Array) -> Phase:
+        phase, ends = state.memory, state.ends[:-1]
+
+        def following() -> Phase:
+            # A phase of no pulls ends together with the one before it.
+            sizes = jnp.array([state.num_arms, *self.survivors(state.problem)], jnp.int32)
+            scores = _among(phase.active, self.scores(self.evidence(state, phase)))
+            ranks = ranks_of(scores, random.lots(phase.seed, state.num_arms))
+            active = ranks < sizes[(ends <= state.time).sum(dtype=jnp.int32)]
+            return Phase(active, phase.seed, self.plan(state, active, first=False))
+
+        return jax.lax.cond((ends == state.time).any(), following, lambda: phase)
+
+    @transition
+    def recommendation(self, state: State, key: Array) -> Array:
+        """The active arm that all the data favour. At the budget only one is active."""
+        return random.argmax(_among(state.memory.active, self.scores(state)), key, salt=2)
+
+
+def since(state: State, pulls: Array, totals: Array, needed: Array) -> State:
+    """What came after these counts; or all, if batches have left a `needed` arm with nothing."""
+    fresh = ((state.pulls > pulls) | ~needed).all()
+    pulls, totals = (jnp.where(fresh, x, 0) for x in (pulls, totals))
+    return state.replace(pulls=state.pulls - pulls, totals=state.totals - totals)
+
+
+def require_goal_is(kind: type, name: str, goal: Any) -> None:
+    if not isinstance(goal, kind):
+        raise ValueError(
+            f"{name} serves only {kind.__name__}; use Uniform, TopTwo, FrankWolfe or TrackAndStop"
+        )
+
+
+def _among(active: Array, scores: Array) -> Array:
+    """The scores, with every active arm above every other."""
+    if jnp.issubdtype(scores.dtype, jnp.integer):
+        return jnp.where(active, scores, jnp.iinfo(scores.dtype).min)
+    return jnp.where(active, jnp.maximum(scores, jnp.finfo(scores.dtype).min), -jnp.inf)

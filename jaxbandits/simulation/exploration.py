@@ -1,0 +1,247 @@
+"""Simulated identification with a fixed budget, and the error at any time before it."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbandits.allocation.arguments import answer_form, answer_unless_invalid
+from jaxbandits.allocation.precision import require_sharp, widening
+from jaxbandits.families.conformance import require_sound
+from jaxbandits.goals import Goal
+from jaxbandits.models.checks import AnyBandit, checked_with_goal
+from jaxbandits.numerics.ownership import overridden
+from jaxbandits.numerics.platforms import on_cpu
+from jaxbandits.numerics.pytrees import cast_numbers, float_dtype, is_traced, pytree, unstack
+from jaxbandits.rules.rule import SamplingRule, as_rule
+from jaxbandits.rules.state import State
+from jaxbandits.rules.strategy import Strategy
+from jaxbandits.simulation.batch import (
+    Batch,
+    in_pieces,
+    require_intact,
+    simulation,
+    warn_of_derivatives,
+)
+from jaxbandits.simulation.feedback import checked_batch_size, in_batches
+from jaxbandits.simulation.play import Block, Instance, rehearsal
+from jaxbandits.simulation.regret import checked_times
+
+
+@pytree
+class Exploration:
+    """What each run would have answered at each time, with axes ([instance,] run, time, ...).
+
+    A run that could not be made, because traced input was invalid or the rule gave NaN, has the
+    answer −1, is not correct, and has NaN for its simple regret.
+
+    Attributes:
+        times: The numbers of pulls, ending at the budget.
+        answer: In the form that `identify` gives.
+        correct: Whether the answer is correct for the goal, with its ε.
+        simple_regret: How far the answer is from exact, whatever ε forgives. For `Best` and `TopM`
+            it is the gap from the best, or m-th best, to the worst value chosen; for a mask, the
+            largest distance from its bar of a value with the wrong flag; for a goal of your own,
+            the largest amount by which all margins of a piece are negative.
+        pulls: The pulls of each arm at the budget, as ([instance,] run, arm).
+    """
+
+    times: Array
+    answer: Array
+    correct: Array
+    simple_regret: Array
+    pulls: Array
+
+
+class _Answers(NamedTuple):
+    looks: tuple[Array, Array, Array]  # the answer, its correctness and its regret at each time
+    pulls: Array
+    intact: Array
+    ended: Array
+
+
+@pytree
+class _AnswerRecorder:
+    goal: Any
+    values: Array
+    times: Array  # at which answers are read; they may repeat
+    blank: _Answers
+
+    def start(self) -> _Answers:
+        return self.blank
+
+    def observe(self, record: _Answers, block: Block) -> _Answers:
+        def keep(index: Array, carry: Any) -> Any:
+            (looks, intact), step = carry, self.times[index] - block.times[0]
+            answer, sound = (x[step] for x in block.assessments)
+            correct = self.goal.is_correct(self.values, answer)
+            look = answer, correct, self.goal.simple_regret(self.values, answer)
+            pairs = zip(looks, look, strict=True)
+            looks = tuple(jax.lax.dynamic_update_index_in_dim(*pair, index, 0) for pair in pairs)
+            return looks, intact & sound
+
+        ends = block.times[0], block.times[-1] + 1
+        first, last = ((self.times < end).sum(dtype=jnp.int32) for end in ends)
+        looks, intact = jax.lax.fori_loop(first, last, keep, (record.looks, record.intact))
+        pulls, known = block.pulls_before(self.times[-1], len(record.pulls))
+        return _Answers(looks, record.pulls + pulls, intact & known, last == len(self.times))
+
+    def finished(self, record: _Answers) -> Array:
+        return record.ended | ~record.intact
+
+
+class _Explorer(NamedTuple):
+    rule: SamplingRule
+    times: Array
+    blank_answer: Array
+
+    def running_fit(self, state: State) -> None:
+        return None
+
+    def assess(self, state: State, key: Array) -> tuple[Array, Array]:
+        """The answer, and whether it can be trusted. A CPU finds them only when they are due."""
+        if not on_cpu():
+            return self._answer(state, key)
+        due, blank = (self.times == state.time).any(), (self.blank_answer, jnp.array(True))
+        return jax.lax.cond(due, lambda: self._answer(state, key), lambda: blank)
+
+    def _answer(self, state: State, key: Array) -> tuple[Array, Array]:
+        answer, sound = jnp.asarray(self.rule.recommendation(state, key)), True
+        if "recommendation" in overridden(self.rule):
+            if answer.shape != self.blank_answer.shape:
+                raise ValueError(
+                    f"{self.rule.name}.recommendation must give an answer of shape "
+                    f"{self.blank_answer.shape}, got shape {answer.shape}"
+                )
+            answer, sound = state.path.accepted_answer(state, answer)
+            answer = state.path.public_answer(state.goal, answer)
+        return answer.astype(self.blank_answer.dtype), sound & ~jnp.isnan(state.totals).any()
+
+
+class ExploreTask(NamedTuple):
+    """The checked arguments of an exploration."""
+
+    rule: SamplingRule
+    bandit: Any
+    goal: Any
+    times: Array
+    valid: Array
+    ends: Any = None
+    batch_size: Any = None
+
+    @classmethod
+    def checked(
+        cls, algorithm: Any, bandit: Any, goal: Any, budget: Any, times: Any, batch: Any = 1
+    ) -> "ExploreTask":
+        if isinstance(algorithm, Strategy):
+            raise TypeError(
+                "a run with a budget never stops early, so it takes a rule, not a Strategy"
+            )
+        given = bandit, goal
+        bandit, goal, valid = checked_with_goal(bandit, goal)
+        rule = cast_numbers(as_rule(algorithm), float_dtype(bandit))
+        if rule.uses_threshold:
+            raise ValueError(f"{rule.name} samples by its confidence, and a budget has no delta")
+        valid = valid & rule.require_support(bandit.problem, goal)
+        rule.require_stack(bandit.batch_shape)
+        times = checked_times(budget, times, "budget")
+        ends = rule.checked_budget(bandit.problem, budget)
+        valid = valid & require_sharp(*given, times[-1])
+        valid &= require_sound(bandit.problem.family, bandit.means)
+        return cls(rule, bandit, goal, times, valid, ends, checked_batch_size(batch))
+
+    @property
+    def most_tiles(self) -> int:
+        return 16
+
+    @property
+    def bytes_per_run(self) -> int:
+        answer = answer_form(self.bandit, self.goal).size
+        return 4 * self.bandit.problem.num_arms + (9 + 4 * answer) * len(self.times)
+
+    def axes(self, *varied: str) -> Any:
+        """The `in_axes` over a stack, along which the "strategy" and the "goal" may vary too."""
+        rule = 0 if "strategy" in varied else self.rule.instance_axes()
+        axes: list[Any] = [rule, 0, 0 if "goal" in varied else None, None, 0]
+        return type(self)(*axes)
+
+    def instance(self, key: Any) -> Instance:
+        rule, bandit, goal, times, valid, ends, batch_size = self
+        problem, dtype = bandit.problem, bandit.means.dtype
+        if batch_size is not None:
+            # Only the budget cuts a batch short, so other times get the last answer before them.
+            times = jnp.where(times == times[-1], times, times - times % batch_size)
+        form = answer_form(bandit, goal)
+        answer = jnp.zeros(form.shape, bool if form.dtype == bool else jnp.int32)
+        look = answer, jnp.array(False), jnp.zeros((), dtype)
+        looks: Any = tuple(jnp.broadcast_to(x, (len(times), *x.shape)) for x in look)
+        blank = _Answers(looks, jnp.zeros(problem.num_arms, jnp.int32), valid, jnp.array(False))
+        recorder = _AnswerRecorder(goal, bandit.values, times, blank)
+        player, state = (
+            _Explorer(rule, times, answer),
+            rule.first_state(problem, goal, dtype, ends=ends),
+        )
+        return in_batches(
+            Instance(key, bandit.law, bandit.means, player, state, recorder), batch_size
+        )
+
+    def rehearse(self) -> Any:
+        """Calls whatever in the task may be a user's code."""
+        task = unstack(self, 0, self.axes()) if self.bandit.batch_shape else self
+        state, (after, ((answer, _), arm)) = rehearsal(task.instance(np.zeros((2, 2), np.uint32)))
+        return state, after, arm, task.goal.simple_regret(task.bandit.values, answer)
+
+
+@widening
+def explore(
+    key: Array,
+    algorithm: Any,
+    bandit: AnyBandit,
+    goal: Goal,
+    *,
+    budget: int,
+    runs: int = 1,
+    times: Any = None,
+    batch: int = 1,
+    first_run: Any = 0,
+    tile_width: int | None = None,
+) -> Exploration:
+    """Simulates runs of `budget` pulls, and keeps the answer that each would give at a few times.
+
+    Args:
+        key: A JAX random key. With the instance and the run's number it fixes a run's randomness.
+        algorithm: Any sampling rule that needs no δ.
+        bandit: One instance, or a `stack` of them.
+        goal: One of the library's, or a `Goal` of your own.
+        budget: The pulls in each run, whatever they cost.
+        runs: The number of runs on each instance.
+        times: Increasing numbers of pulls at which to keep the answer; the budget is added if it
+            is missing. None gives up to 100 log-spaced ones.
+        batch: The rule sees rewards only after each so many pulls, and at the budget.
+        first_run: The number of the first run, for making a large study in pieces.
+        tile_width: The runs computed side by side. None suits the problem's size and the device.
+
+    Example:
+        found = jb.explore(key, jb.SuccessiveRejects(), bandit, jb.Best(), budget=60, runs=1000)
+        1 - found.correct[:, -1].mean(), found.simple_regret[:, -1].mean()
+    """
+    task = ExploreTask.checked(algorithm, bandit, goal, budget, times, batch)
+    wanted, valid = Batch.checked(key, task, runs, first_run, tile_width)
+    task = warn_of_derivatives(task._replace(valid=task.valid & valid), "explore")
+    found = in_pieces(explorations, task, wanted, "times")
+    if not is_traced(found):
+        require_intact(not np.isnan(np.asarray(found.simple_regret)[..., -1]).any(), task.rule.name)
+    return found
+
+
+@simulation
+def explorations(task: ExploreTask, batch: Batch) -> Exploration:
+    """`explore` on checked arguments."""
+    (answer, correct, regret), pulls, intact, _ = batch.simulate(task, one_length=True)
+    answer = answer_unless_invalid(jnp.expand_dims(intact, range(intact.ndim, answer.ndim)), answer)
+    intact = intact[..., None]
+    return Exploration(
+        task.times, answer, correct & intact, jnp.where(intact, regret, jnp.nan), pulls
+    )
