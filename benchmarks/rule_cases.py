@@ -17,9 +17,10 @@ Case = Callable[[], dict[str, Job]]
 HARD, TEN = jb.instances.hard(), jb.instances.ten_bernoulli()
 FOUR = jb.Bandit(jb.Bernoulli(), [0.5, 0.45, 0.43, 0.4])
 GOAL, THRESHOLD = jb.Best(0.05, kind="multiplicative"), jb.thresholds.LogLog(2, 4, 2)
-HORIZON = 5000
+SPREAD = jb.Bandit(jb.Bernoulli(), np.linspace(0.275, 0.725, 10))
+HORIZON, BUDGET = 5000, 2000
 _STARS = [[1, 1, 4, 6, 8], [4, 1, 1, 4, 10], [2, 2, 4, 6, 6], [2, 4, 8, 4, 2]]
-MODELS = {
+_MODELS = {
     "unknown variance": jb.Bandit(jb.Gaussian(known=False), FOUR.means),
     "ratings": jb.RatingsBandit([1, 2, 3, 4, 5], np.array(_STARS) / 20),
     "logistic": jb.LogisticBandit(HARD.arms, HARD.theta),
@@ -108,6 +109,31 @@ def linear_top_m_beside() -> dict[str, Job]:
     return goal_beside(*given, "m_lingape_loop", arms, bandit.theta, 2)
 
 
+def budget_beside(rule: Any, bandit: Any, goal: Any, loop: str, *given: Any) -> dict[str, Job]:
+    key, runs = jax.random.key(0), 20_000
+
+    def ours() -> tuple[int, float]:
+        found = jb.explore(key, rule, bandit, goal, budget=BUDGET, times=[BUDGET], runs=runs)
+        return runs * BUDGET, 100 * (1 - np.asarray(found.correct).mean())
+
+    def theirs() -> tuple[int, float]:
+        import budget_loops
+
+        rng = np.random.default_rng(0)
+        return runs * BUDGET, getattr(budget_loops, loop)(*given, BUDGET, runs, rng)
+
+    return {"ours": ours, "draws every pull": theirs}
+
+
+def od_linbai_beside() -> dict[str, Job]:
+    bandit = on_the_sphere(20, 4)
+    # The first round has ⌊M⌋ + 10 pulls, with 2M = BUDGET − 10 − 2.
+    weights = jb.designs.g_optimal(bandit.arms).weights
+    first = np.asarray(jb.designs.round_to_pulls(weights, BUDGET // 2 + 4), np.int64)
+    given = "od_linbai_loop", bandit.arms, bandit.theta, first
+    return budget_beside(jb.ODLinBAI(), bandit, jb.Best(), *given)
+
+
 # A scalar loop's cost is proportional to its runs, so the slow ones make fewer.
 LOOPS: dict[str, Case] = {
     "LεBAI, hard instance": lambda: lebai_beside("for d = 2", "plane_loop", HARD, 20_000, 10_000),
@@ -127,8 +153,23 @@ LOOPS: dict[str, Case] = {
         jb.Thompson(), {"plain": ("thompson", 300), "cached terms": ("cached_thompson", 500)}
     ),
     "KL-LUCB": kl_lucb_beside,
+}
+GOALS: dict[str, Case] = {
     "Thresholding by TopTwo, K = 10": thresholding_beside,
     "m-LinGapE, d = 3, K = 4": linear_top_m_beside,
+    "APT, K = 10": lambda: budget_beside(
+        jb.APT(), SPREAD, jb.AboveLevel(0.5, 0.01), "apt_loop", SPREAD.means, 0.5, 0.01
+    ),
+    "UCB-E, K = 10": lambda: budget_beside(
+        jb.UCBE(2.0), SPREAD, jb.Best(), "ucb_e_loop", SPREAD.means, 2.0
+    ),
+    "Successive Rejects, K = 10": lambda: budget_beside(
+        jb.SuccessiveRejects(), SPREAD, jb.Best(), "successive_rejects_loop", SPREAD.means
+    ),
+    "Sequential Halving, K = 10": lambda: budget_beside(
+        jb.SequentialHalving(), SPREAD, jb.Best(), "sequential_halving_loop", SPREAD.means
+    ),
+    "OD-LinBAI, d = 4, K = 20": od_linbai_beside,
 }
 
 
@@ -193,9 +234,6 @@ def _rules() -> dict[str, Case]:
         cases[f"{rule.name}, four arms"] = case(four_arm_rule, rule)
     for variant, pulls in {"TCI": 2000, "T3C": 2000, "TTTS": 200}.items():
         cases[f"TopTwo {variant}"] = case(four_arm_rule, jb.TopTwo(variant=variant), pulls)
-    cases["FrankWolfe, four arms"] = case(four_arm_rule, jb.FrankWolfe())
-    for name, bandit in MODELS.items():
-        cases[f"TopTwo TCI, {name}"] = case(four_arm_rule, jb.TopTwo(variant="TCI"), 500, bandit)
     for rule in jb.UCB1(), jb.MOSS(), jb.KLUCB(), jb.KLUCBPlus(), jb.IMED(), jb.Thompson():
         cases[rule.name] = case(policy, rule)
     cases["BayesUCB"] = case(policy, jb.BayesUCB(), horizon=200)
@@ -205,6 +243,13 @@ def _rules() -> dict[str, Case]:
 
 
 RULES = _rules()
+MODELS: dict[str, Case] = {
+    "FrankWolfe, Bernoulli": functools.partial(four_arm_rule, jb.FrankWolfe()),
+    **{
+        f"TopTwo TCI, {name}": functools.partial(four_arm_rule, jb.TopTwo(variant="TCI"), 500, own)
+        for name, own in _MODELS.items()
+    },
+}
 
 
 def sized(rule: Any, num_arms: int, dimension: int = 0, runs: int = 500, pulls: int = 512) -> Job:

@@ -23,14 +23,16 @@ PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 CASES = {
     "loops": rule_cases.LOOPS,
     "solvers": solver_cases.SOLVERS,
+    "goals": rule_cases.GOALS,
     "rules": rule_cases.RULES,
+    "models": rule_cases.MODELS,
     "growth": rule_cases.GROWTH | solver_cases.GROWTH,
 }
 Row = list[Any]
 
 
 def measure_here(table: str, name: str) -> dict[str, Timing]:
-    return time_side_by_side(CASES[table][name](), 3 if table in ("loops", "solvers") else 1)
+    return time_side_by_side(CASES[table][name](), 1 if table in ("rules", "growth") else 3)
 
 
 def measured(table: str) -> Iterator[tuple[str, Timing, dict[str, Timing]]]:
@@ -54,10 +56,10 @@ def first_call(timing: Timing) -> Row:
     return [f"{timing.compile_seconds:.1f}", f"{timing.peak_bytes / 1e6:.0f}"]
 
 
-def loops(_: argparse.Namespace) -> Iterator[Row]:
+def loops(table: str, _: argparse.Namespace) -> Iterator[Row]:
     names = ["Work", "Numba loop", "Ours, ns", "Loop, ns", "Speed-up", "Mean result (ours, loop)"]
     yield [*names, "Compile, s", "Peak, MB"]
-    for name, ours, baselines in measured("loops"):
+    for name, ours, baselines in measured(table):
         for loop, theirs in baselines.items():
             times = [figure(each(timing) * 1e9) for timing in (ours, theirs)]
             results = "; ".join(figure(timing.result[1]) for timing in (ours, theirs))
@@ -65,10 +67,10 @@ def loops(_: argparse.Namespace) -> Iterator[Row]:
             yield [name, loop, *times, ratio, results, *first_call(ours)]
 
 
-def solvers(_: argparse.Namespace) -> Iterator[Row]:
+def solvers(table: str, _: argparse.Namespace) -> Iterator[Row]:
     names = ["Work", "Baseline", "Ours, ms", "Baseline, ms", "Speed-up", "Largest difference"]
     yield [*names, "With gradient", "Compile, s", "Peak, MB"]
-    for name, ours, baselines in measured("solvers"):
+    for name, ours, baselines in measured(table):
         gradient = baselines.pop("gradient", None)
         ((baseline, theirs),) = baselines.items()
         expected = theirs.result[1]
@@ -79,29 +81,35 @@ def solvers(_: argparse.Namespace) -> Iterator[Row]:
         yield [name, baseline, *times, ratio, f"{difference:.0e}", slower, *first_call(ours)]
 
 
-def rules(arguments: argparse.Namespace) -> Iterator[Row]:
+def rules(table: str, arguments: argparse.Namespace) -> Iterator[Row]:
     others = {}
-    if arguments.others:
+    if arguments.others and table == "rules":
         command = [arguments.others, str(Path(__file__).with_name("other_libraries.py"))]
         others = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-    names = ["Rule", "Ours, ns", "Plain `vmap`, ns", "Speed-up"]
-    yield [*names, "Compile, s", "Peak, MB", "Another library, ns"]
-    for name, ours, baselines in measured("rules"):
+    names = ["Rule", "Ours, ns", "Plain `vmap`, ns", "Speed-up", "Compile, s", "Peak, MB"]
+    yield names + ["Another library, ns"] * bool(others)
+    for name, ours, baselines in measured(table):
         fast, slow = each(ours) * 1e9, each(baselines["plain"]) * 1e9
         other = "{}: {:,.0f}".format(*others[name]) if name in others else ""
-        yield [name, figure(fast), figure(slow), figure(slow / fast), *first_call(ours), other]
+        row = [name, figure(fast), figure(slow), figure(slow / fast), *first_call(ours)]
+        yield row + [other] * bool(others)
 
 
-def growth(_: argparse.Namespace) -> Iterator[Row]:
+def growth(table: str, _: argparse.Namespace) -> Iterator[Row]:
     yield ["Work", "Time, times the smaller", "Compile, s (smaller, larger)", "Peak, MB (both)"]
-    for name, usual, others in measured("growth"):
+    for name, usual, others in measured(table):
         larger = others["larger"]
         compiling, peaks = ("; ".join(pair) for pair in zip(*map(first_call, (usual, larger))))  # noqa: B905
         yield [name, figure(each(larger) / each(usual)), compiling, peaks]
 
 
-TABLES: dict[str, Callable[[argparse.Namespace], Iterator[Row]]] = {
-    table.__name__: table for table in (loops, solvers, rules, growth)
+TABLES: dict[str, Callable[[str, argparse.Namespace], Iterator[Row]]] = {
+    "loops": loops,
+    "goals": loops,
+    "solvers": solvers,
+    "rules": rules,
+    "models": rules,
+    "growth": growth,
 }
 
 
@@ -125,7 +133,7 @@ def main() -> None:
     os.environ.update(JAX_PLATFORMS="cpu", JAX_ENABLE_COMPILATION_CACHE="false")
     for name in arguments.tables or TABLES:
         lines = [f"{machine()}:", ""]
-        for number, row in enumerate(TABLES[name](arguments)):
+        for number, row in enumerate(TABLES[name](name, arguments)):
             lines += map(markdown_row, [row, ["---"] * len(row)] if number == 0 else [row])
             print(markdown_row(row), flush=True)
         write(f"{name} {arguments.label}".strip(), lines)

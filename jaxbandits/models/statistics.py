@@ -23,7 +23,8 @@ class Statistics:
     time: Array
     pulls: Array
     totals: Array
-    lost: Array  # what rounding has dropped from `totals`, to be added with the next reward
+    # What rounding has dropped from `totals`, to add with the next reward. None if sums are exact.
+    lost: Array | None
     frame: Any  # whatever the model works out before the first pull
     tally: Any = dataclasses.field(default=None, kw_only=True)  # what else the model keeps up
     # Only within a block of the engine.
@@ -37,7 +38,10 @@ class Statistics:
     def add(self, arm: Array, reward: Array) -> Self:
         """Counts one reward."""
         pulled = jnp.arange(self.num_arms, dtype=jnp.int32) == arm
-        totals, lost = add_at(self.totals, self.lost, arm, reward)
+        if self.lost is None:
+            totals, lost = self.totals + jnp.where(pulled, reward, 0), None
+        else:
+            totals, lost = add_at(self.totals, self.lost, arm, reward)
         pulls = self.pulls + pulled.astype(jnp.int32)
         after = self.replace(time=self.time + 1, pulls=pulls, totals=totals, lost=lost)
         if self.tally is not None:

@@ -13,7 +13,6 @@ from jaxbandits.families.conformance import require_sound
 from jaxbandits.goals import Goal
 from jaxbandits.models.checks import AnyBandit, checked_with_goal
 from jaxbandits.numerics.ownership import overridden
-from jaxbandits.numerics.platforms import on_cpu
 from jaxbandits.numerics.pytrees import cast_numbers, float_dtype, is_traced, pytree, unstack
 from jaxbandits.rules.rule import SamplingRule, as_rule
 from jaxbandits.rules.state import State
@@ -94,20 +93,13 @@ class _AnswerRecorder:
 
 class _Explorer(NamedTuple):
     rule: SamplingRule
-    times: Array
     blank_answer: Array
 
     def running_fit(self, state: State) -> None:
         return None
 
     def assess(self, state: State, key: Array) -> tuple[Array, Array]:
-        """The answer, and whether it can be trusted. A CPU finds them only when they are due."""
-        if not on_cpu():
-            return self._answer(state, key)
-        due, blank = (self.times == state.time).any(), (self.blank_answer, jnp.array(True))
-        return jax.lax.cond(due, lambda: self._answer(state, key), lambda: blank)
-
-    def _answer(self, state: State, key: Array) -> tuple[Array, Array]:
+        """The answer, and whether it can be trusted."""
         answer, sound = jnp.asarray(self.rule.recommendation(state, key)), True
         if "recommendation" in overridden(self.rule):
             if answer.shape != self.blank_answer.shape:
@@ -130,6 +122,7 @@ class ExploreTask(NamedTuple):
     valid: Array
     ends: Any = None
     batch_size: Any = None
+    lost: Any = None  # the first state's
 
     @classmethod
     def checked(
@@ -150,7 +143,10 @@ class ExploreTask(NamedTuple):
         ends = rule.checked_budget(bandit.problem, budget)
         valid = valid & require_sharp(*given, times[-1])
         valid &= require_sound(bandit.problem.family, bandit.means)
-        return cls(rule, bandit, goal, times, valid, ends, checked_batch_size(batch))
+        # Carrying rounding takes a quarter of a simple rule's time, and sums of 0 and 1 have none.
+        exact = bandit.problem.family.is_binary and bandit.rewards is None and times[-1] <= 2**24
+        lost = None if exact else np.zeros(bandit.problem.num_arms, float_dtype(bandit))
+        return cls(rule, bandit, goal, times, valid, ends, checked_batch_size(batch), lost)
 
     @property
     def most_tiles(self) -> int:
@@ -168,7 +164,7 @@ class ExploreTask(NamedTuple):
         return type(self)(*axes)
 
     def instance(self, key: Any) -> Instance:
-        rule, bandit, goal, times, valid, ends, batch_size = self
+        rule, bandit, goal, times, valid, ends, batch_size, lost = self
         problem, dtype = bandit.problem, bandit.means.dtype
         if batch_size is not None:
             # Only the budget cuts a batch short, so other times get the last answer before them.
@@ -179,13 +175,10 @@ class ExploreTask(NamedTuple):
         looks: Any = tuple(jnp.broadcast_to(x, (len(times), *x.shape)) for x in look)
         blank = _Answers(looks, jnp.zeros(problem.num_arms, jnp.int32), valid, jnp.array(False))
         recorder = _AnswerRecorder(goal, bandit.values, times, blank)
-        player, state = (
-            _Explorer(rule, times, answer),
-            rule.first_state(problem, goal, dtype, ends=ends),
-        )
-        return in_batches(
-            Instance(key, bandit.law, bandit.means, player, state, recorder), batch_size
-        )
+        state = rule.first_state(problem, goal, dtype, ends=ends).replace(lost=lost)
+        player = _Explorer(rule, answer)
+        instance = Instance(key, bandit.law, bandit.means, player, state, recorder, times)
+        return in_batches(instance, batch_size)
 
     def rehearse(self) -> Any:
         """Calls whatever in the task may be a user's code."""

@@ -70,6 +70,7 @@ class Instance(NamedTuple):
     player: Player
     state: State
     recorder: Recorder
+    looks: Array | None = None  # the times whose assessments the recorder reads, if not all
 
 
 def reward_from(law: Any, means: Array, arm: Array, noise: Any) -> Array:
@@ -149,9 +150,42 @@ def play_block(
 
     times = time + jnp.arange(BLOCK_LENGTH, dtype=jnp.int32)
     draws = _draws(instance, number, times)
+    if instance.looks is not None and on_cpu():
+        moving, noted = _between_looks(step, (moving, None), (times, *draws), instance.looks)
+        return moving, Block(times, *noted, *draws)
     # On a GPU, steps in turn write to each other's buffers, which spares copying the state.
     unroll = 1 if on_cpu() or instance.state.problem.step_size > _MOST_UNROLLED else 4
     # Each block starts from the counts, so the rounding of rank-one updates cannot build up.
     start = moving, instance.player.running_fit(assemble(moving))
     (moving, _), (assessments, arms) = lax.scan(step, start, (times, *draws), unroll=unroll)
     return moving, Block(times, assessments, arms, *draws)
+
+
+def _between_looks(step: Any, start: Any, draws: Any, looks: Array) -> tuple[list[Array], Any]:
+    """A scan of `step` whose assessments are made only at `looks`, outside the loop of pulls.
+
+    A branch at each step would make XLA copy the state, and loops of any length make a GPU wait.
+    """
+
+    def at(index: Array) -> Any:
+        return jax.tree.map(lambda x: lax.dynamic_index_in_dim(x, index, keepdims=False), draws)
+
+    def put(index: Array, rows: Any, row: Any) -> Any:
+        return jax.tree.map(lambda x, y: lax.dynamic_update_index_in_dim(x, y, index, 0), rows, row)
+
+    def pull(index: Array, carry: Any) -> Any:
+        after, (_, arm) = step(carry[0], at(index))
+        return after, put(index, carry[1], arm)
+
+    def stretch(carry: Any) -> Any:
+        first, state, (assessments, arms) = carry
+        assessments = put(first, assessments, step(state, at(first))[1][0])
+        last = jnp.where(places > first, places, BLOCK_LENGTH).min(initial=BLOCK_LENGTH)
+        state, arms = lax.fori_loop(first, last, pull, (state, arms))
+        return last, state, (assessments, arms)
+
+    places, zero = looks - draws[0][0], jnp.int32(0)
+    forms = jax.eval_shape(step, start, at(zero))[1]
+    blank = jax.tree.map(lambda x: jnp.zeros((BLOCK_LENGTH, *x.shape), x.dtype), forms)
+    _, state, noted = lax.while_loop(lambda x: x[0] < BLOCK_LENGTH, stretch, (zero, start, blank))
+    return state[0], noted

@@ -37,6 +37,7 @@ def reproduce(tmp_path, capsys):
         ("track-and-stop", 1000, 3),
         ("linear-top-m", 500, 2),
         ("frank-wolfe", 300, 8),
+        ("fixed-budget", 544, 78),
     ],
 )
 def test_published_values_are_matched(reproduce, name, runs, judged):

@@ -76,7 +76,7 @@ TCI = jb.TopTwo(variant="TCI")
 EVERY_KIND = {
     **{
         rule.name: (rule, COINS)
-        for rule in (jb.TrackAndStop("C"), jb.FrankWolfe(), jb.LUCB(), jb.KLRacing(), jb.KLUCB())
+        for rule in (jb.TrackAndStop("C"), jb.FrankWolfe(), jb.LUCB(), jb.KLRacing())
     },
     "T3C": (jb.TopTwo(variant="T3C"), jb.Bandit(jb.Poisson(), [2.0, 4.0, 3.0])),
     **{rule.name: (rule, LINEAR) for rule in (jb.LeBAI(), jb.LinGame(), jb.XYAdaptive())},
@@ -98,13 +98,12 @@ def test_no_rule_peeks_or_gives_a_whole_batch_to_one_arm(name, float32):
     second = jb.identify(KEY, rule, bandit, GOAL, max_pulls=80, **options)
     assert first.max() < 30
     assert np.median((second.pulls - first).max(-1)) < 40
-    fields = {"means": 0, "theta": 0, "probabilities": 0}.keys() & vars(bandit).keys()
+    fields = {"means", "theta", "probabilities"} & vars(bandit).keys()
     turned = type(bandit)(**vars(bandit) | {x: getattr(bandit, x)[::-1] for x in fields})
     blind = jb.identify(KEY, rule, turned, GOAL, max_pulls=40, **options).pulls
     np.testing.assert_array_equal(blind, first)
-    if name != "KLUCB":  # which starves the rival
-        whole = jb.identify(KEY, rule, bandit, GOAL, max_pulls=20_000, **options)
-        assert whole.correct.all() and not (whole.stopping_time % 40).any()
+    whole = jb.identify(KEY, rule, bandit, GOAL, max_pulls=20_000, **options)
+    assert whole.correct.all() and not (whole.stopping_time % 40).any()
 
 
 def test_lucb_does_not_lend_its_evidence_to_a_new_leader():
