@@ -1,3 +1,4 @@
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,6 +6,8 @@ import pytest
 from scipy import stats
 
 import jaxbandits as jb
+from jaxbandits.simulation import play
+from jaxbandits.simulation.exploration import ExploreTask
 
 KEY = jax.random.key(0)
 MEANS = np.array([0.3, 0.0, 0.25, -0.2, 0.1])
@@ -87,6 +90,26 @@ def test_a_stack_under_jit_marks_only_its_invalid_instance():
     np.testing.assert_array_equal(traced.answer[1], direct.answer[1])
     assert (traced.answer[0] == -1).all() and not traced.correct[0].any()
     assert np.isnan(traced.simple_regret[0]).all()
+
+
+def test_answers_at_every_step_as_a_gpu_finds_them_are_the_same(monkeypatch):
+    def found():
+        return jb.explore(KEY, jb.Uniform(), ARMS, Signs(), **SMALL)
+
+    expected = found()
+    monkeypatch.setattr(play, "on_cpu", lambda: False)
+    monkeypatch.delattr(play, "_between_looks")
+    chex.assert_trees_all_equal(jax.jit(found)(), expected)
+
+
+def test_sums_of_ones_carry_their_rounding_once_it_can_arise(float32):
+    def lost(budget):
+        coins = jb.Bandit(jb.Bernoulli(), [1, 0])
+        return ExploreTask.checked(jb.Uniform(), coins, jb.Best(), budget, None).lost
+
+    last_exact = 2**24
+    assert np.float32(last_exact) + 1 == np.float32(last_exact) == np.float32(last_exact - 1) + 1
+    assert lost(last_exact) is None and lost(last_exact + 1) is not None
 
 
 @jb.pytree
