@@ -8,13 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits.families import Bernoulli
+from jaxbandits.families import Bernoulli, Family, Gaussian
 from jaxbandits.models.independent import Bandit
 from jaxbandits.models.linear import LinearBandit
-from jaxbandits.numerics.checks import require, whole_number
+from jaxbandits.numerics.checks import require, require_number, require_scalar, whole_number
 
 __all__ = [
     "confusing_arm",
+    "equal_gaps",
     "hard",
     "random_bernoulli",
     "random_linear",
@@ -62,6 +63,16 @@ def transductive(dimension: int = 4, *, angle: float = 0.1) -> LinearBandit:
 def ten_bernoulli() -> Bandit:
     """The low-reward scenario of Garivier and Cappé (COLT 2011)."""
     return Bandit(Bernoulli(), [0.1] + [0.05] * 3 + [0.02] * 3 + [0.01] * 3)
+
+
+def equal_gaps(
+    num_arms: int = 2, *, gap: float = 0.1, best: float = 0.5, family: Family | None = None
+) -> Bandit:
+    """One arm with mean `best`, and the others `gap` below it. Rewards are Gaussian by default."""
+    require_number("gap", gap, or_zero=True)
+    require_scalar("best", best)
+    means = best - gap * (np.arange(whole_number("num_arms", num_arms, least=2)) > 0)
+    return Bandit(Gaussian() if family is None else family, means)
 
 
 def _each_key(key: Array, instances: int, draw: Any) -> Array:

@@ -42,6 +42,10 @@ def regret(**changes):
     return jb.sweep(**arguments | changes)
 
 
+def legend(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
 def chunks(store):
     return sorted(store.glob("chunks/*/*.nc"))
 

@@ -3,49 +3,56 @@
 import inspect
 import math
 import tomllib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import jax
-
 import jaxbandits as jb
+from jaxbandits.cli.own_rules import read_rules
 from jaxbandits.cli.sheet import printable
-from jaxbandits.numerics.checks import blaming, whole_number
-from jaxbandits.sweeps.grid import nearest
-from jaxbandits.sweeps.limits import MOST_CELLS
-from jaxbandits.tuning.documents import (
-    BANDITS,
-    FAMILIES,
-    GOALS,
-    PARAMETER_SETS,
-    THRESHOLDS,
-    by_name,
+from jaxbandits.cli.study_tables import (
+    NUMBERS,
+    STRATEGY,
+    TOP,
+    as_table,
+    build,
+    checked_value,
+    key_from,
+    parameters_of,
+    require_known,
+    require_present,
+    type_of,
 )
+from jaxbandits.numerics.checks import blaming, whole_number
+from jaxbandits.rules.strategy import as_strategy
+from jaxbandits.sweeps.grid import checked_grid, settable
+from jaxbandits.sweeps.limits import MOST_CELLS
+from jaxbandits.tuning.documents import BANDITS, GOALS, by_name
 
 _MOST_CHARACTERS = 10_000_000
 _MOST_SIZES = {"instances": MOST_CELLS, "num_arms": 100_000, "dimension": 1_000}
 _MOST_NUMBERS = 10**7  # in the instances that one table generates
 
 _PRECISIONS = ("float32", "float64")
-_NUMBERS = ("runs", "delta", "max_pulls", "horizon", "times", "tile_width")
-_STRATEGY = ("threshold", "recommend", "stopping")
-_TOP = ("seed", "precision", *_NUMBERS, *_STRATEGY, "goal", "grid", "algorithms", "instances")
+_OWN_RULES = "A study file runs no code: for a rule of your own, give --rules FILE.py"
 
-
-_INSTANCES = by_name(*(getattr(jb.instances, name) for name in jb.instances.__all__))
-_INSTANCES |= BANDITS
+_GENERATORS = by_name(*(getattr(jb.instances, name) for name in jb.instances.__all__))
+_INSTANCES = _GENERATORS | BANDITS
 _RULES = by_name(
+    jb.sweeps.Oracle,
     *(
         value
         for value in (getattr(jb, name) for name in jb.__all__)
         if isinstance(value, type) and jb.SamplingRule in value.__mro__[1:]
-    )
+    ),
 )
-# Keys that say which goal is meant.
+# Keys that say which goal or bandit is meant.
 _GOAL_KEYS = {"m": "TopM", "level": "AboveLevel", "control": "BeatsControl", "slack": "AllGood"}
-# Keys whose value is itself a named thing.
-_PARTS = {"threshold": THRESHOLDS, "family": FAMILIES, "parameter_set": PARAMETER_SETS}
+_BANDIT_KEYS = {
+    "Bandit": {"means", "family"},
+    "LinearBandit": {"arms", "theta"},
+    "RatingsBandit": {"ratings", "probabilities"},
+}
 
 
 def read_study(path: Path) -> dict[str, Any]:
@@ -61,125 +68,128 @@ def read_study(path: Path) -> dict[str, Any]:
             raise ValueError("is not UTF-8 text; save it as UTF-8") from None
         except RecursionError:
             raise ValueError("is nested too deeply") from None
-        _require_known("key", study, _TOP)
-        _require_known("precision", [study.setdefault("precision", "float32")], _PRECISIONS)
+        for key in study.keys() & {"rules", "over", "measure", "baseline"}:
+            raise ValueError(f"{key} is an option of the command, and not a key; give --{key}")
+        require_known("key", study, TOP)
+        require_known("precision", [study.setdefault("precision", "float32")], _PRECISIONS)
     return study
 
 
-def sweep_arguments(study: Mapping[str, Any], path: Path) -> dict[str, Any]:
+def sweep_arguments(
+    study: Mapping[str, Any], path: Path, rule_files: Iterable[Path] = ()
+) -> dict[str, Any]:
     """The arguments of `jb.sweep`. Call it in the study's precision."""
+    rules = _RULES | read_rules(rule_files, _RULES)
     with blaming(printable(str(path))):
-        _require_present(study, ["runs", "algorithms", "instances"])
-        arguments = {name: _value(name, study[name]) for name in _NUMBERS if name in study}
-        arguments |= _strategy_options(study)
-        arguments["key"] = _key(study.get("seed", 0))
-        if "goal" in study or "delta" in study:
+        require_present(study, ["runs", "algorithms", "instances"])
+        arguments = {name: checked_value(name, study[name]) for name in NUMBERS if name in study}
+        arguments |= _strategy_options(study, path.parent)
+        arguments["key"], arguments["grid"] = key_from(study.get("seed", 0)), _grid(study)
+        if study.keys() & {"goal", "delta"}:
             with blaming("goal"):
-                goal = _table(study.get("goal", {}))
+                goal = as_table(study.get("goal", {}))
                 default = next((_GOAL_KEYS[key] for key in goal if key in _GOAL_KEYS), "Best")
-                arguments["goal"] = _build(goal, GOALS, default)
-        for group, read in (("algorithms", _algorithm), ("instances", _instance)):
-            with blaming(group):
-                tables = _table(study[group])
-            arguments[group] = {}
-            for name, table in tables.items():
-                with blaming(f"{group}.{printable(name)}"):
-                    arguments[group][name] = read(name, _table(table))
-        return arguments | {"grid": study.get("grid")}
+                arguments["goal"] = build(goal, GOALS, default)
+        arguments["algorithms"] = _each(study, "algorithms", _algorithm, rules, path.parent)
+        arguments["instances"] = _each(study, "instances", _instance, _free_axes(arguments))
+        return arguments
 
 
-def _algorithm(name: str, table: dict[str, Any]) -> Any:
-    own = {key: value for key, value in table.items() if key not in _STRATEGY}
-    rule, options = _build(own, _RULES, name, also=_STRATEGY), _strategy_options(table)
-    return jb.Strategy(rule, **options) if options else rule
+def _each(study: Mapping[str, Any], group: str, read: Any, *context: Any) -> dict[str, Any]:
+    with blaming(group):
+        tables = as_table(study[group])
+    found = {}
+    for name, table in tables.items():
+        with blaming(f"{group}.{printable(name)}"):
+            found[name] = read(name, as_table(table), *context)
+    return found
 
 
-def _strategy_options(table: Mapping[str, Any]) -> dict[str, Any]:
+def _grid(study: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """TOML reads `goal.epsilon` without quotes as a table."""
+    with blaming("grid"):
+        given = as_table(study.get("grid", {}))
+    grid: dict[str, Any] = {}
+    for part, values in given.items():
+        is_table = isinstance(values, dict) and values
+        own = {f"{part}.{x}": y for x, y in values.items()} if is_table else {part: values}
+        for axis in own.keys() & grid.keys():
+            raise ValueError(f"two axes of the grid set {printable(axis)}")
+        grid |= own
+    return checked_grid(grid)
+
+
+def _algorithm(name: str, table: dict[str, Any], rules: Mapping[str, Any], folder: Path) -> Any:
+    try:
+        type_of(table, rules, name)
+    except ValueError as error:
+        raise ValueError(f"{error}. {_OWN_RULES}") from None
+    own = {key: value for key, value in table.items() if key not in STRATEGY}
+    rule, options = build(own, rules, name, also=STRATEGY), _strategy_options(table, folder)
+    return as_strategy(rule, **options) if options else rule
+
+
+def _strategy_options(table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     return {
-        name: _value(name, table[name], str if name != "threshold" else None)
-        for name in _STRATEGY
-        if name in table
+        name: _threshold(value, folder)
+        if name == "threshold"
+        else checked_value(name, value, "str")
+        for name, value in table.items()
+        if name in STRATEGY
     }
 
 
-def _instance(name: str, table: dict[str, Any]) -> Any:
-    sizes = [
-        whole_number(key, table[key], most=most)
-        for key, most in _MOST_SIZES.items()
-        if key in table
-    ]
-    if math.prod(sizes) > _MOST_NUMBERS:
-        raise ValueError(f"has {math.prod(sizes):,} numbers, over the limit of {_MOST_NUMBERS:,}")
-    if table.keys() & {"means", "family"}:
-        name = "Bandit"
-    elif table.keys() & {"arms", "theta"}:
-        name = "LinearBandit"
-    elif table.keys() & {"ratings", "probabilities"}:
-        name = "RatingsBandit"
-    return _build(table, _INSTANCES, name)
+def _threshold(given: Any, folder: Path) -> Any:
+    if isinstance(given, str) and given.lower().endswith(".json"):
+        given = {"file": given}
+    if not isinstance(given, dict) or "file" not in given:
+        return checked_value("threshold", given)
+    with blaming("threshold"):
+        if len(given) > 1:
+            raise ValueError("a saved threshold is used as it is, so file must be its only key")
+        path = folder / Path(checked_value("file", given["file"], "str")).expanduser()
+        shown = printable(str(path))
+        if not path.is_file():
+            raise ValueError(f"there is no file {shown}; a path starts from the study's folder")
+        if path.stat().st_size > _MOST_CHARACTERS:
+            raise ValueError(f"{shown} is over the limit of {_MOST_CHARACTERS:,} bytes")
+        try:
+            return jb.tuning.load_threshold(path)
+        except RecursionError:
+            raise ValueError(f"{shown} is nested too deeply") from None
 
 
-def _build(
-    given: Any, makers: Mapping[str, Any], default: str | None = None, also: Collection[str] = ()
-) -> Any:
-    """From a name, or a table with a `type` and the arguments. `also` are keys read elsewhere."""
-    table = {"type": given} if isinstance(given, str) else dict(_table(given))
-    if "type" not in table and default not in makers:
-        stand_in = f", and {default!r} is not one{nearest(default, makers)}" if default else ""
-        raise ValueError(f"type is missing{stand_in}")
-    kind: Any = table.pop("type", default)
-    _require_known("type", [kind], makers)
-    parameters = {
-        "seed" if name == "key" else name: parameter
-        for name, parameter in inspect.signature(makers[kind]).parameters.items()
-        if not name.startswith("_")
-    }
-    _require_known(f"key for {kind}", table, ["type", *parameters, *also])
-    _require_present(table, [name for name, x in parameters.items() if x.default is x.empty])
-    arguments = {
-        name: _value(name, value, type(parameters[name].default)) for name, value in table.items()
-    }
-    if "seed" in arguments:
-        arguments["key"] = _key(arguments.pop("seed"))
-    return makers[kind](**arguments)
+def _free_axes(arguments: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """Those that no goal, rule or threshold takes, by the key that each would set."""
+    goal, shared = arguments.get("goal"), jb.Strategy(None, threshold=arguments.get("threshold"))
+    strategies = [shared, *map(as_strategy, arguments["algorithms"].values())]
+    taken = {field for x in strategies for _, field in settable(x, goal, stops=True)}
+    grid = arguments["grid"]
+    return {axis.removeprefix("instance."): grid[axis] for axis in grid if axis not in taken}
 
 
-def _value(name: str, value: Any, kind: Any = None) -> Any:
-    """A word or a flag if `kind` says so, a named thing if `name` does, and otherwise numbers."""
-    if name in _PARTS:
-        with blaming(name):
-            return _build(value, _PARTS[name])
-    wanted = {str: "a word in quotes", bool: "true or false"}.get(kind)
-    if not (isinstance(value, kind) if wanted else _is_numbers(value)):
-        wanted = wanted or "a number or a list of numbers, without quotes"
-        raise ValueError(f"{name} must be {wanted}, got {value!r:.60}")
-    return value
+def _instance(name: str, table: dict[str, Any], axes: Mapping[str, list[Any]]) -> Any:
+    """A bandit, or a function of the keys that the grid sets."""
+    keys = table.keys() - (parameters_of(_GENERATORS[name]) if name in _GENERATORS else ())
+    kind = type_of(table, _INSTANCES, next((x for x, y in _BANDIT_KEYS.items() if keys & y), name))
+    varied = {key: axes[key] for key in parameters_of(_INSTANCES[kind]) if key in axes}
+    _require_small({key: [value] for key, value in table.items()} | varied)
+
+    def generate(**values: Any) -> Any:
+        return build(table | values, _INSTANCES, kind)
+
+    parameters = [inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY) for key in varied]
+    generate.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return generate if varied else generate()
 
 
-def _is_numbers(value: Any) -> bool:
-    return all(map(_is_numbers, value)) if isinstance(value, list) else type(value) in (int, float)
-
-
-def _key(seed: Any) -> Any:
-    return jax.random.key(whole_number("seed", seed, least=0))
-
-
-def _table(value: Any) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise ValueError(f"must be a table, got {value!r:.60}")
-    return value
-
-
-def _require_known(what: str, names: Collection[Any], known: Collection[str]) -> None:
-    for name in names:
-        if not isinstance(name, str) or name not in known:
-            hint = nearest(name, known)
-            if name in _TOP and what.startswith("key for"):
-                hint += f", and {name} goes above the first table"
-            raise ValueError(f"unknown {what}: {name!r:.60}{hint}")
-
-
-def _require_present(table: Mapping[str, Any], names: Collection[str]) -> None:
-    for name in names:
-        if name not in table:
-            raise ValueError(f"{name} is missing")
+def _require_small(choices: Mapping[str, Collection[Any]]) -> None:
+    """For a table with these values of each key."""
+    count = math.prod(
+        sum(
+            whole_number(key, x, most=_MOST_SIZES[key]) if key in _MOST_SIZES else 1 for x in values
+        )
+        for key, values in choices.items()
+    )
+    if count > _MOST_NUMBERS:
+        raise ValueError(f"has {count:,} numbers, over the limit of {_MOST_NUMBERS:,}")

@@ -4,23 +4,25 @@ import argparse
 import os
 import re
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 
-from jaxbandits import plots
 from jaxbandits.cli.sheet import printable
 from jaxbandits.cli.study import read_study, sweep_arguments
+from jaxbandits.cli.sweep_figures import draw, most_drawn
 from jaxbandits.cli.text import table
 from jaxbandits.sweeps.driver import sweep
 from jaxbandits.sweeps.grid import nearest
 from jaxbandits.sweeps.summary import compare, summarize
+from jaxbandits.sweeps.typesetting import latex
 
 _MOST_ROWS_SHOWN = 60
-_MOST_DRAWN = {"instance": 12, "algorithm": 20}
-_NOT_SHOWN = ("runs", "q05", "q25", "q75", "q95", "error_rate", "lower_bound")
+_NOT_SHOWN = {"instances", "runs", "q05", "q25", "q75", "q95", "lower_bound", "without_bound"}
+_SHORT = {"ratio_standard_error": "ratio s.e.", "simple_regret_standard_error": "regret s.e."}
+# What each kind of study can show in place of its usual measure.
+_MEASURES = {"ratio": "delta or horizon", "simple_regret": "budget"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,6 +34,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="for the tables, the figures and the store (default: NAME-results for NAME.toml)",
     )
     parser.add_argument("--baseline", metavar="NAME", help="compare the other algorithms with it")
+    parser.add_argument("--over", choices=["instance"], help="pool the instances")
+    parser.add_argument(
+        "--measure",
+        choices=list(_MEASURES),
+        help="compare and plot the ratio to the lower bound, or with a budget the simple regret",
+    )
+    parser.add_argument(
+        "--rules",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE.py",
+        help="run this Python file, so that the study can name the rules that it defines",
+    )
     parser.add_argument("--workers", type=int, help="chunks at once (default: one a core or GPU)")
     parser.add_argument(
         "--allow-mixed",
@@ -43,19 +59,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> tuple[Any, str]:
     out = arguments.out or Path(f"{arguments.study.stem}-results")
     data = _results(arguments, out / "store")
-    tables = {"summary": summarize(data)}
+    over, measure = arguments.over, arguments.measure
+    tables = {"summary": summarize(data, over=over)}
     if arguments.baseline is not None:
-        tables["comparison"] = compare(data, arguments.baseline)
+        tables["comparison"] = compare(data, arguments.baseline, over=over, measure=measure)
     files = [out / f"{name}.csv" for name in tables]
     for frame, path in zip(tables.values(), files, strict=True):
         frame.map(_inert).to_csv(path, index=False)
-    files += _draw(data, out)
+    files += draw(data, out, over, measure)
+    for name, frame in tables.items():
+        files.append(out / f"{name}.tex")
+        files[-1].write_text(latex(frame), encoding="utf-8")
 
     rows = {name: frame.to_dict("records") for name, frame in tables.items()}
     parts = [_shown(rows["summary"])]
     if "comparison" in rows:
-        parts.append(f"Less {printable(arguments.baseline)}, paired:\n{_shown(rows['comparison'])}")
-    notes = _notes(tables["summary"], data)
+        what = f", in {measure.replace('_', ' ')}" if measure else ""
+        title = f"Less {printable(arguments.baseline)}{what}, paired:"
+        parts.append(f"{title}\n{_shown(rows['comparison'])}")
+    notes = _notes(tables["summary"], data, over)
     parts.append("\n".join([*notes, *(f"Wrote {printable(str(path))}" for path in files)]))
     result = rows | {"notes": notes, "files": list(map(str, files)), "store": str(out / "store")}
     return result, "\n\n".join(parts)
@@ -66,11 +88,16 @@ def _results(arguments: argparse.Namespace, store: Path) -> Any:
     options = {"workers": arguments.workers, "allow_mixed": arguments.allow_mixed}
     try:
         with jax.enable_x64(study["precision"] == "float64"):
-            given = sweep_arguments(study, arguments.study)
+            given = sweep_arguments(study, arguments.study, arguments.rules)
             names, baseline = list(given["algorithms"]), arguments.baseline
             if baseline is not None and baseline not in names:
                 hint = nearest(baseline, names)
                 raise ValueError(f"--baseline {baseline!r} is not an algorithm{hint}")
+            if baseline is not None and len(names) < 2:
+                raise ValueError(f"there is no algorithm to compare with {baseline!r}")
+            measure = arguments.measure
+            if measure and ("budget" in given) != (measure == "simple_regret"):
+                raise ValueError(f"--measure {measure} is for a study with {_MEASURES[measure]}")
             return sweep(**given, store=store, **options)
     except (TypeError, ArithmeticError) as error:
         raise ValueError(str(error)) from None
@@ -90,46 +117,28 @@ def _shown(rows: list[dict[str, Any]]) -> str:
     def plain(cell: Any) -> Any:
         return printable(cell) if isinstance(cell, str) else None if cell != cell else cell
 
+    hidden = _NOT_SHOWN | ({"error_rate"} if "mean" in rows[0] else set())
+    hidden |= set() if "instances" in rows[0] else {"ratio_standard_error"}
     shown = [
-        {name: plain(cell) for name, cell in row.items() if name not in _NOT_SHOWN}
+        {_SHORT.get(name, name): plain(cell) for name, cell in row.items() if name not in hidden}
         for row in rows[:_MOST_ROWS_SHOWN]
     ]
     rest = len(rows) - len(shown)
     return table(shown) + (f"\n... and {rest:,} more rows" if rest else "")
 
 
-def _notes(summary: Any, data: Any) -> list[str]:
-    notes = [f"{data.sizes['run']:,} runs a row. The ratio is to the asymptotic lower bound."]
+def _notes(summary: Any, data: Any, over: str | None) -> list[str]:
+    runs = f"{data.sizes['run']:,} runs"
+    first = f"{runs} a row."
+    if over:
+        first = f"{runs} on each of {data.sizes[over]:,} instance(s), the units of standard errors."
+    notes = [first + " The ratio is to the asymptotic lower bound." * ("ratio" in summary)]
+    if "without_bound" in summary and (count := summary.without_bound.max()):
+        notes.append(f"Ratios leave out up to {count:,} instance(s) without a finite lower bound.")
     if "cut_off" in summary and summary.cut_off.any():
         notes.append("Runs that were cut off count at max_pulls, so their rows' means are too low.")
-    for axis, most in _MOST_DRAWN.items():
+    for axis, most in most_drawn(over).items():
         if data.sizes[axis] > most:
-            notes.append(f"Only the first {most} {axis}s are in the figures.")
+            pool = " --over instance pools them all." if axis == "instance" else ""
+            notes.append(f"Only the first {most} {axis}s are in the figures.{pool}")
     return notes
-
-
-def _draw(data: Any, out: Path) -> Iterator[Path]:
-    """A figure for each instance: the first point of each axis, and the means along each."""
-    from matplotlib.figure import Figure
-
-    data = data.isel({axis: slice(most) for axis, most in _MOST_DRAWN.items()})
-    axes = [x for x in data.pulls.dims[2:-2] if data.sizes[x] > 1]
-    for index, name in enumerate(data.instance.values.tolist()):
-        one, panels = data.isel(instance=index), 2 + len(axes)
-        height = -(-panels // 2)
-        figure = Figure(figsize=(11, 4.2 * height), layout="constrained")
-        figure.suptitle(printable(name), parse_math=False)
-        for place, along in enumerate([None, None, *axes]):
-            ax = figure.add_subplot(height, 2, place + 1)
-            fixed = {axis: 0 for axis in axes if axis != along}
-            if along:
-                plots.means(one.isel(fixed), along, ax=ax)
-            else:
-                main: Any = plots.regret if "regret" in data else plots.stopping_times
-                (plots.pulls if place else main)(one.isel(fixed), ax=ax)
-            title = ", ".join(f"{axis} = {data[axis].values[0]}" for axis in fixed)
-            ax.set_title(title, fontsize="medium", parse_math=False)
-        # The number keeps apart names that differ only in what a file's name cannot hold.
-        path = out / f"{index + 1}-{re.sub(r'[^A-Za-z0-9_-]+', '_', name)[:60]}.png"
-        figure.savefig(path, dpi=130)
-        yield path

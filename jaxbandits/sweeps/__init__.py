@@ -1,6 +1,8 @@
-"""Reading the results of `jb.sweep`: stores, summaries and paired comparisons."""
+"""For `jb.sweep`: its stores, summaries and paired comparisons, and an oracle to compare with."""
 
 from jaxbandits.sweeps.driver import load
+from jaxbandits.sweeps.oracle import Oracle
 from jaxbandits.sweeps.summary import compare, summarize
+from jaxbandits.sweeps.typesetting import latex
 
-__all__ = ["compare", "load", "summarize"]
+__all__ = ["Oracle", "compare", "latex", "load", "summarize"]

@@ -1,29 +1,37 @@
 """A sweep's arguments, checked and laid out as cells."""
 
-import contextlib
 import hashlib
 import itertools
+import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxbandits.allocation.precision import which_need_float64
 from jaxbandits.goals import require_goal
-from jaxbandits.models.checks import AnyBandit, checked_bandit
+from jaxbandits.models.checks import AnyBandit
 from jaxbandits.numerics.checks import blaming, whole_number
 from jaxbandits.numerics.fingerprints import Fingerprint
-from jaxbandits.numerics.pytrees import float_dtype, given_dtype, is_traced, unstack
-from jaxbandits.rules.rule import as_rule
+from jaxbandits.numerics.pytrees import float_dtype, given_dtype, is_traced
 from jaxbandits.simulation.batch import checked_key
 from jaxbandits.sweeps.description import MOST_LISTED, Settled, describe, digest
-from jaxbandits.sweeps.experiments import Experiment, own_precision
-from jaxbandits.sweeps.grid import at_point, checked_grid, find_targets
+from jaxbandits.sweeps.experiments import Experiment
+from jaxbandits.sweeps.generators import arguments_of, generated
+from jaxbandits.sweeps.grid import (
+    at_point,
+    checked_grid,
+    find_targets,
+    in_words,
+    settable,
+    taken_name,
+)
 from jaxbandits.sweeps.layout import Layout
-from jaxbandits.sweeps.limits import require_memory, require_within_limits
-from jaxbandits.sweeps.shelves import Shelf, form_of, members, shelved, stacked
+from jaxbandits.sweeps.limits import require_few_cells, require_memory, require_within_limits
+from jaxbandits.sweeps.oracle import differs_by_instance, require_rows_match
+from jaxbandits.sweeps.shelves import Shelf, Variant, form_of, own_precision, shelved, stacked
+from jaxbandits.sweeps.tasks import Question
 from jaxbandits.sweeps.traces import Programs, Tracer
 
 
@@ -47,12 +55,13 @@ class Stream(NamedTuple):
 class Cell(NamedTuple):
     name: str  # a digest of all that its numbers depend on
     labels: dict[str, Any]
+    variant: str
     experiment: Experiment
     task: Any
     stream: Stream
     code: Fingerprint | None  # of the user's own code in the task
     form: int  # the same for tasks that differ only in their numbers
-    varied: tuple[str, ...]  # the parts of the task in which the grid changes numbers
+    varied: tuple[str, ...]  # the parts of the task whose numbers differ between cells
     proven: bool
 
 
@@ -97,22 +106,17 @@ class CheckedSweep(NamedTuple):
         for name, algorithm in _named("algorithms", algorithms).items():
             with blaming(f"algorithm {name!r}"):
                 strategies[name] = experiment.strategy(algorithm)
-        targets = find_targets(grid, strategies, goal)
-        is_one = isinstance(instances, AnyBandit)
+        is_one = isinstance(instances, AnyBandit) or callable(instances)
         given = {"": instances} if is_one else _named("instances", instances)
-        dtype = float_dtype(list(given.values()))
-        bandits, shelves = shelved(given, dtype)
-        sizes: dict[str, int] = {}
-        for names, bandit in shelves:
-            sizes |= dict.fromkeys(names, bandit.problem.num_arms)
-            # A store knows costs by their description, which for more arms is only a digest.
-            if bandit.costs is not None and bandit.problem.num_arms > MOST_LISTED:
-                raise ValueError(f"a sweep takes costs for at most {MOST_LISTED:,} arms")
+        fields = {x: settable(y, goal, stops=experiment.stops) for x, y in strategies.items()}
+        targets = find_targets(grid, fields, {x for y in given.values() for x in arguments_of(y)})
+        made = list(generated(given, grid, len(strategies)))
+        dtype = float_dtype([x.bandit for x in made])
+        variants, shelves = shelved(made, dtype)
         settings = experiment.settings()
         layout = Layout(
             algorithms=list(strategies),
-            instances=list(bandits),
-            num_arms=[sizes[name] for name in bandits],
+            **_instance_fields(variants, shelves, grid),
             grid=grid,
             goal_axes=[
                 x for x, (part, _) in next(iter(targets.values())).items() if part == "goal"
@@ -128,24 +132,29 @@ class CheckedSweep(NamedTuple):
         require_within_limits(layout)
 
         settings |= {"key": key, "precision": dtype.name, "grid": sorted(grid)}
+        bandits = {name: x.bandit for name, x in variants.items()}
         configuration = describe({"settings": settings, "instances": bandits})
         configuration["settings"] = Settled(configuration["settings"])
         configuration["instances"] = {x: Settled(y) for x, y in configuration["instances"].items()}
         source = np.asarray(jax.random.key_data(key)), str(jax.random.key_impl(key))
-        streams = {name: Stream.of(*source, name) for name in bandits}
+        streams = {name: Stream.of(*source, name) for name in layout.instances}
+        order = {name: place for place, name in enumerate(variants)}
         found: dict[Any, Cell] = {}
         forms: dict[Any, int] = {}
         tracer = Tracer()
         for algorithm, own in targets.items():
-            numeric = {part for axis, (part, _) in own.items() if type(grid[axis][0]) is not str}
+            with blaming(f"algorithm {algorithm!r}"):
+                require_rows_match(strategies[algorithm], [x.bandit for x in made])
+                numeric = {"strategy"} if differs_by_instance(strategies[algorithm]) else set()
+            numeric |= {part for axis, (part, _) in own.items() if type(grid[axis][0]) is not str}
             varied = tuple(sorted({x if x == "goal" else "strategy" for x in numeric}))
             for shelf, *point in itertools.product(shelves, *(grid[axis] for axis in own)):
                 values = dict(zip(own, point, strict=True))
-                labels = {x: {"algorithm": algorithm, "instance": x, **values} for x in shelf.names}
+                labels = {x: _labels(algorithm, variants[x], values) for x in shelf.names}
                 with blaming(in_words(labels[shelf.names[0]])):
-                    fields = {own[axis]: value for axis, value in values.items()}
-                    question = experiment, *at_point(strategies[algorithm], goal, fields), dtype
-                for tasks in _checked_tasks(shelf, labels, *question):
+                    changes = {own[axis]: value for axis, value in values.items()}
+                    asked = at_point(strategies[algorithm], goal, changes)
+                for tasks in Question(experiment, *asked, dtype, order).tasks(shelf, labels):
                     places = (digest(describe(labels[name])) for name in tasks)
                     name, first = next(iter(tasks.items()))
                     with blaming(in_words(labels[name])), own_precision(first.bandit):
@@ -153,7 +162,8 @@ class CheckedSweep(NamedTuple):
                     common = code, forms.setdefault(form_of(first), len(forms)), varied
                     proofs = experiment.proven(list(tasks.values()))
                     for (name, task), proven in zip(tasks.items(), proofs, strict=True):
-                        parts = "", labels[name], experiment, task, streams[name]
+                        stream = streams[variants[name].instance]
+                        parts = "", labels[name], name, experiment, task, stream
                         found[algorithm, name, *point] = Cell(*parts, *common, proven)
 
         # One at a time, so that an algorithm's description does not depend on the others.
@@ -163,50 +173,50 @@ class CheckedSweep(NamedTuple):
         wide = {form: given_dtype(cell.task.bandit) != dtype for form, cell in typical.items()}
         named = {place: _named_cell(x, configuration, wide[x.form]) for place, x in found.items()}
         layout = layout._replace(top=_longest_answer(found.values(), typical))
-        for algorithm, instance, *point in itertools.product(*layout.axes.values()):
-            point = [x for axis, x in zip(grid, point, strict=True) if axis in targets[algorithm]]
-            layout.cells.append(named[algorithm, instance, *point].name)
+        along = layout.variant_axes
+        bandit_at = np.array(layout.variant_names, object).reshape(*along.values())
+        for place in layout.places():
+            at = dict(zip(layout.axes, place, strict=True))
+            algorithm = layout.algorithms[at["algorithm"]]
+            variant = bandit_at[tuple(at[axis] for axis in along)]
+            point = [grid[axis][at[axis]] for axis in targets[algorithm]]
+            layout.cells.append(named[algorithm, variant, *point].name)
         return cls(configuration, layout, {x.name: x for x in named.values()}, tracer.programs)
 
 
-def _checked_tasks(shelf: Shelf, labels: dict[str, Any], *question: Any) -> list[dict[str, Any]]:
-    """The task of each instance by name, in groups of one form."""
-    bandits = [shelf.bandit]
-    if shelf.bandit.batch_shape:
-        # If the stack fails, its members are tried in turn, so that the error names one.
-        with contextlib.suppress(ValueError, TypeError, OverflowError):
-            return list(_tasks(shelf, *question))
-        bandits = list(members(shelf.bandit))
-    found: list[dict[str, Any]] = []
-    for name, bandit in zip(shelf.names, bandits, strict=True):
-        with blaming(in_words(labels[name])):
-            found += _tasks(Shelf([name], bandit), *question)
-    return found
+def _instance_fields(
+    variants: dict[str, Variant], shelves: list[Shelf], grid: dict[str, list[Any]]
+) -> dict[str, Any]:
+    """The part of the layout that says which bandit is where."""
+    sizes: dict[str, int] = {}
+    for names, bandit in shelves:
+        sizes |= dict.fromkeys(names, bandit.problem.num_arms)
+        # A store knows costs by their description, which for more arms is only a digest.
+        if bandit.costs is not None and bandit.problem.num_arms > MOST_LISTED:
+            raise ValueError(f"a sweep takes costs for at most {MOST_LISTED:,} arms")
+    if "num_arms" in grid and any(
+        x.values.get("num_arms") != sizes[x.name] for x in variants.values()
+    ):
+        raise taken_name("num_arms")
+    own = {x.instance: x.values.keys() for x in variants.values()}
+    axes = [axis for axis in grid if any(axis in taken for taken in own.values())]
+    require_few_cells(len(own) * math.prod(len(grid[axis]) for axis in axes))
+    names = [
+        Variant(name, {x: y for x, y in zip(axes, point, strict=True) if x in own[name]}, None).name
+        for name, *point in itertools.product(own, *(grid[axis] for axis in axes))
+    ]
+    fields = {"instances": list(own), "num_arms": [sizes[name] for name in names]}
+    return fields | ({"instance_axes": axes, "variants": names} if axes else {})
 
 
-def _tasks(
-    shelf: Shelf, experiment: Experiment, strategy: Any, goal: Any, dtype: Any
-) -> Iterator[dict[str, Any]]:
-    as_rule(strategy.sampling).require_stack(())
-    is_stack, names = bool(shelf.bandit.batch_shape), np.array(shelf.names, object)
-    wide = which_need_float64(shelf.bandit, goal, experiment.most_pulls) | np.zeros(
-        len(names), bool
-    )
-    for chosen, precision in (~wide, dtype), (wide, np.float64):
-        if chosen.any():
-            bandit = unstack(shelf.bandit, chosen) if is_stack else shelf.bandit
-            bandit, _ = checked_bandit(bandit, precision)
-            with own_precision(bandit):
-                task = jax.device_get(experiment.task(strategy, bandit, goal))
-            own = task.bandit, task.valid
-            parts = zip(names[chosen], members(own) if is_stack else [own], strict=True)
-            yield {name: task._replace(bandit=x, valid=valid) for name, (x, valid) in parts}
+def _labels(algorithm: str, variant: Variant, values: dict[str, Any]) -> dict[str, Any]:
+    return {"algorithm": algorithm, "instance": variant.instance, **variant.values, **values}
 
 
 def _longest_answer(cells: Iterable[Cell], typical: dict[int, Cell]) -> int | None:
     """Zeros pad the shorter ones, and would pass for arms unless the instance told the length."""
     known = {form: cell.experiment.answer_length(cell.task) for form, cell in typical.items()}
-    lengths = {(cell.labels["instance"], known[cell.form]) for cell in cells}
+    lengths = {(cell.variant, known[cell.form]) for cell in cells}
     if len(dict(lengths)) < len(lengths):
         raise ValueError("the grid changes the length of an answer; make a sweep for each length")
     return max(length for _, length in lengths) or None
@@ -214,15 +224,12 @@ def _longest_answer(cells: Iterable[Cell], typical: dict[int, Cell]) -> int | No
 
 def _named_cell(cell: Cell, configuration: dict[str, Any], widened: bool) -> Cell:
     parts = [describe(cell.labels), configuration["settings"]]
-    parts += [configuration[f"{axis}s"][cell.labels[axis]] for axis in ("algorithm", "instance")]
+    parts.append(configuration["algorithms"][cell.labels["algorithm"]])
+    parts.append(configuration["instances"][cell.variant])
     if widened:
         # So that runs made in float64 are never pooled with runs of the rounded instance.
         parts.append(describe(cell.task.bandit))
     return cell._replace(name=digest(parts, depth=1))
-
-
-def in_words(labels: Mapping[str, Any]) -> str:
-    return ", ".join(f"{axis} {label!r}" for axis, label in labels.items())
 
 
 def _named(what: str, given: Any) -> Mapping[str, Any]:

@@ -3,7 +3,7 @@
 import collections
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,11 +24,13 @@ from jaxbandits.sweeps.workers import DaskPool, Done, LocalPool, Pool
 if TYPE_CHECKING:
     from xarray import Dataset
 
+Instances = AnyBandit | Callable[..., AnyBandit]
+
 
 def sweep(
     key: Array,
     algorithms: Mapping[str, Any],
-    instances: Mapping[str, AnyBandit] | AnyBandit,
+    instances: Mapping[str, Instances] | Instances,
     *,
     runs: int,
     goal: Goal | None = None,
@@ -53,11 +55,13 @@ def sweep(
         key: A JAX random key. With the instance's name and the run's number it fixes a run's
             randomness, which all algorithms share.
         algorithms: Sampling rules or strategies, by name.
-        instances: Bandits by name, of any sizes, or one stack.
+        instances: Bandits by name, of any sizes, or one stack. In place of either, a function
+            that makes it from arguments that the grid sets.
         runs: The runs of each algorithm on each instance, at each point of the grid.
         goal, delta, threshold, recommend, stopping, max_pulls: As in `identify`.
         horizon, times: As in `minimize_regret`. A horizon makes it a regret sweep.
-        grid: Values for fields of the goal, the rules or their thresholds. Each adds an axis.
+        grid: Values for fields of the goal, the rules or their thresholds, or for arguments of
+            the instances' functions. Each adds an axis.
         store: A folder that keeps finished chunks, so that only missing runs are computed.
         allow_mixed: Add runs even if the JAX version, the kind of device, the tile width or the
             version of the random streams is not that of the others.
@@ -130,7 +134,7 @@ def _complete(
         return tile_width_for(cell.task.bandit.problem, tile_width, pool.platform, jobs)
 
     full = {form: width_for(x, math.inf) for form, x in {x.form: x for x in cells.values()}.items()}
-    widths = {cell.labels["instance"]: full[cell.form] for cell in cells.values()}
+    widths = {cell.variant: full[cell.form] for cell in cells.values()}
     cores = 1
     if isinstance(pool, LocalPool) and pool.platform == "cpu":
         cores = pool.size()
@@ -154,7 +158,7 @@ def _complete(
             if store:
                 store.register(actual, allow_mixed=allow_mixed)
         names, made_with = [x.name for x in kept], done.made_with
-        made_with = made_with | {"tile_width": widths[kept[0].labels["instance"]]}
+        made_with = made_with | {"tile_width": widths[kept[0].variant]}
         arrays = done.arrays | (
             {"proven": np.array([x.proven for x in kept])} if layout.delta else {}
         )
@@ -175,8 +179,8 @@ def _complete(
 
 def _hardness(study: CheckedSweep, known: dict[str, float], cores: int) -> dict[str, float]:
     """Each cell's constant, which is solved once for an instance and a goal, unless it is known."""
-    axes = "instance", *study.layout.goal_axes
-    subjects = {name: tuple(x.labels[axis] for axis in axes) for name, x in study.cells.items()}
+    axes = study.layout.goal_axes
+    subjects = {name: (x.variant, *map(x.labels.get, axes)) for name, x in study.cells.items()}
     constants = {subjects[name]: constant for name, constant in known.items()}
     alike = collections.defaultdict(list)
     for subject, name in {x: name for name, x in subjects.items() if x not in constants}.items():

@@ -1,25 +1,21 @@
 """The two things that a sweep can measure, behind one interface."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any, ClassVar
 
-import jax
 import numpy as np
 
 from jaxbandits.allocation.arguments import answer_form
-from jaxbandits.allocation.precision import which_need_float64
 from jaxbandits.allocation.times import characteristic_time
 from jaxbandits.bounds import lai_robbins_constant
 from jaxbandits.goals import log_inverse
 from jaxbandits.numerics.checks import whole_number
-from jaxbandits.numerics.cores import on_cores
 from jaxbandits.rules.strategy import Strategy, as_strategy
 from jaxbandits.simulation.batch import MOST_PULLS, Batch
 from jaxbandits.simulation.identification import Task, identification_runs
 from jaxbandits.simulation.regret import RegretTask, checked_times, regret_curves
 from jaxbandits.stopping.proofs import is_proven
-from jaxbandits.sweeps.shelves import stacked
+from jaxbandits.sweeps.shelves import in_stacks
 
 # The arrays of some runs, with axes (cell, [delta,] run, ...).
 Arrays = dict[str, np.ndarray]
@@ -34,6 +30,7 @@ class Identification:
 
     # The fewest tiles that make an efficient chunk, given the lanes that idle at its end.
     efficient_tiles = 32
+    stops = True
     fields: ClassVar[dict[str, str]] = {}  # the parts that its task knows by another name
 
     @property
@@ -59,10 +56,10 @@ class Identification:
 
     def hardness(self, tasks: list[Task], cores: int) -> np.ndarray:
         """The constants of the asymptotic lower bound for one goal, or NaN where none is known."""
-        goal = tasks[0].goal
+        goal, bandits = tasks[0].goal, [task.bandit for task in tasks]
         if not goal.has_exact_time:
             return np.full(len(tasks), np.nan)
-        return _in_stacks(lambda stack: characteristic_time(stack, goal), tasks, goal, cores)
+        return in_stacks(lambda stack: characteristic_time(stack, goal), bandits, goal, cores)
 
     def likely_pulls(self, hardness: Any) -> Any:
         """A rough length of a run."""
@@ -88,6 +85,7 @@ class Regret:
 
     goal = None
     efficient_tiles = 1  # all runs end together, so no lane idles
+    stops = False
     fields: ClassVar[dict[str, str]] = {"strategy": "rule"}
 
     @property
@@ -113,7 +111,7 @@ class Regret:
     def hardness(self, tasks: list[RegretTask], cores: int) -> np.ndarray:
         if not tasks[0].bandit.has_regret_bound:
             return np.full(len(tasks), np.nan)
-        return _in_stacks(lai_robbins_constant, tasks, None, cores)
+        return in_stacks(lai_robbins_constant, [task.bandit for task in tasks], None, cores)
 
     def likely_pulls(self, hardness: Any) -> Any:
         return np.full(np.shape(hardness), float(self.horizon))
@@ -154,29 +152,3 @@ def _wanted(array: Any, batch: Batch) -> np.ndarray:
     """With axes (cell, run, ...)."""
     each, _, count = batch.jobs
     return np.asarray(array)[:count].reshape(-1, each, *array.shape[1:]).copy()
-
-
-def _in_stacks(
-    function: Callable[[Any], Any], tasks: list[Any], goal: Any, cores: int
-) -> np.ndarray:
-    """`function` of each bandit, in stacks whose size and precision no companion can change."""
-    bandits = [task.bandit for task in tasks]
-    size = min(max(2**11 // bandits[0].problem.step_size, 1), 128)
-    found = np.empty(len(bandits))
-
-    def solve(places: np.ndarray) -> None:
-        stack = stacked([bandits[place] for place in places], size)
-        found[places] = np.asarray(function(stack))[: len(places)]
-
-    with own_precision(bandits[0]):
-        wide = which_need_float64(stacked(bandits), goal) | np.zeros(len(bandits), bool)
-        for places in np.flatnonzero(~wide), np.flatnonzero(wide):
-            pieces = [places[start : start + size] for start in range(0, len(places), size)]
-            on_cores(solve, pieces[:1], 1)  # which compiles
-            on_cores(solve, pieces[1:], cores)
-    return found
-
-
-def own_precision(bandit: Any) -> Any:
-    """The context in which to compute on a cell's bandit, which may be wider than its sweep."""
-    return jax.enable_x64(jax.tree.leaves(bandit)[0].dtype == np.float64)

@@ -12,9 +12,9 @@ Target = tuple[str, str]
 
 # The dataset and its tables use these.
 _TAKEN = {
-    *("algorithm", "instance", "delta", "run", "time", "arm", "member", "num_arms", "quantile"),
+    *("algorithm", "instance", "delta", "run", "time", "arm", "member", "quantile"),
     *("stopping_time", "answer", "correct", "stopped", "pulls", "proven", "regret", "runs"),
-    "cost",
+    *("cost", "simple_regret", "instances"),
     *("mean", "median", "errors", "cut_off", "lower_bound", "ratio", "difference", "low", "high"),
 }
 
@@ -26,6 +26,17 @@ def nearest(name: Any, known: Collection[str]) -> str:
     return f"; the nearest is {folded[matches[0]]!r}" if matches else ""
 
 
+def in_words(labels: Mapping[str, Any]) -> str:
+    return ", ".join(f"{axis} {label!r}" for axis, label in labels.items())
+
+
+def taken_name(axis: Any) -> ValueError:
+    return ValueError(
+        f"a grid's axis cannot be named {axis!r}; a rule's field of that name is "
+        f"'sampling.{axis}', and an argument of an instance's function 'instance.{axis}'"
+    )
+
+
 def checked_grid(grid: Any) -> dict[str, list[Any]]:
     if not isinstance(grid, Mapping | None):
         raise TypeError('grid must map names to lists, such as {"epsilon": [0.05, 0.1]}')
@@ -34,10 +45,7 @@ def checked_grid(grid: Any) -> dict[str, list[Any]]:
 
 def _checked_values(axis: Any, given: Any) -> list[Any]:
     if not isinstance(axis, str) or axis in _TAKEN:
-        raise ValueError(
-            f"a grid's axis cannot be named {axis!r}; a rule's field of that name is "
-            f"'sampling.{axis}'"
-        )
+        raise taken_name(axis)
     given = given.tolist() if hasattr(given, "tolist") else given
     listed = isinstance(given, Iterable) and not isinstance(given, str | Mapping)
     values = [x.tolist() if hasattr(x, "tolist") else x for x in given] if listed else []
@@ -53,7 +61,8 @@ def _parts(strategy: Strategy, goal: Any) -> dict[str, Any]:
     return {"goal": goal, "sampling": strategy.sampling, "threshold": strategy.threshold}
 
 
-def _settable(strategy: Strategy, goal: Any) -> list[Target]:
+def settable(strategy: Strategy, goal: Any, *, stops: bool) -> list[Target]:
+    """What a grid can set for an algorithm, whose runs may be ones that it `stops` itself."""
     targets = [
         (name, field.name)
         for name, part in _parts(strategy, goal).items()
@@ -62,30 +71,32 @@ def _settable(strategy: Strategy, goal: Any) -> list[Target]:
         # The size of an answer is the length of an axis, so it cannot vary.
         if not field.name.startswith("_") and (name, field.name) != ("goal", "m")
     ]
-    return targets + ([] if goal is None else [("strategy", "recommend"), ("strategy", "stopping")])
+    return targets + ([("strategy", "recommend"), ("strategy", "stopping")] if stops else [])
 
 
 def find_targets(
-    axes: Collection[str], strategies: Mapping[str, Strategy], goal: Any
+    axes: Collection[str], fields: Mapping[str, list[Target]], arguments: Collection[str]
 ) -> dict[str, dict[str, Target]]:
-    """For each algorithm, what the axes set. It lacks those that it has no field for."""
-    settable = {name: _settable(strategy, goal) for name, strategy in strategies.items()}
-    found: dict[str, dict[str, Target]] = {name: {} for name in strategies}
+    """Which of each algorithm's `fields` the axes set. Others set the `arguments` of instances."""
+    found: dict[str, dict[str, Target]] = {name: {} for name in fields}
     for axis in axes:
-        for name, targets in settable.items():
+        argument = axis.removeprefix("instance.")
+        of_instances = [("instance", argument)] if argument in arguments else []
+        for name, targets in fields.items():
             matches = [target for target in targets if axis in (target[1], ".".join(target))]
-            if len(matches) > 1:
-                choices = " or ".join(repr(".".join(match)) for match in matches)
+            if len(matches + of_instances) > 1:
+                choices = " or ".join(repr(".".join(match)) for match in matches + of_instances)
                 raise ValueError(f"grid {axis!r} is ambiguous for {name!r}; write {choices}")
             if matches and matches[0] in found[name].values():
                 raise ValueError(f"two axes of the grid set {'.'.join(matches[0])}")
             if matches:
                 found[name][axis] = matches[0]
-        if not any(axis in targets for targets in found.values()):
-            known = {field for targets in settable.values() for _, field in targets}
+        if not of_instances and not any(axis in targets for targets in found.values()):
+            known = {field for targets in fields.values() for _, field in targets}
             raise ValueError(
-                f"grid {axis!r} is not a field of the goal, or of any rule or threshold given"
-                + nearest(axis, sorted(known))
+                f"grid {axis!r} is not a field of the goal, or of any rule or threshold given, or "
+                "an argument of a function that makes instances"
+                + nearest(axis, sorted({*known, *arguments}))
             )
     return found
 

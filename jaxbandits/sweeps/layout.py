@@ -44,7 +44,7 @@ class Layout(NamedTuple):
 
     algorithms: list[str]
     instances: list[str]
-    num_arms: list[int]
+    num_arms: list[int]  # of each of the `variant_names`
     grid: dict[str, list[Any]]
     goal_axes: list[str]  # those of the grid that change the goal
     runs: int
@@ -53,6 +53,28 @@ class Layout(NamedTuple):
     top: int | None  # the entries of an answer, unless it is one number
     times: list[int] | None
     cells: list[str]  # at each of the `places`
+    # A store that needs any of these has format 3.
+    instance_axes: list[str] | None = None  # those of the grid that change the instances
+    variants: list[str] | None = None  # at each instance and point of those axes
+
+    def as_data(self) -> dict[str, Any]:
+        """Without the later fields that it has no use for, so that earlier releases can read it."""
+        unused = {name for name in self._field_defaults if getattr(self, name) is None}
+        return {name: value for name, value in self._asdict().items() if name not in unused}
+
+    @property
+    def format(self) -> int:
+        return 3 if self.as_data().keys() & self._field_defaults.keys() else 2
+
+    @property
+    def variant_axes(self) -> dict[str, int]:
+        """The axes along which the bandit changes, with their lengths."""
+        return {x: len(self.axes[x]) for x in ("instance", *(self.instance_axes or ()))}
+
+    @property
+    def variant_names(self) -> list[str]:
+        """What the configuration calls the bandit at each place along the `variant_axes`."""
+        return self.variants or self.instances
 
     @property
     def axes(self) -> dict[str, list[Any]]:
@@ -106,7 +128,7 @@ class Results:
         self.filled: dict[str, list[range]] = {cell: [] for cell in self.places}
         self.hardness: dict[str, float] = {}
         self.made_with: dict[str, set[Any]] = defaultdict(set)
-        self.tile_widths: dict[str, set[int]] = defaultdict(set)  # of each instance
+        self.tile_widths: dict[str, set[int]] = defaultdict(set)  # of each variant
         shape = [len(labels) for labels in layout.axes.values()]
         self.proven = np.zeros(shape, bool)
         # Zeros pad the pulls and answers of instances with fewer arms.
@@ -129,8 +151,10 @@ class Results:
             array[(*places, *deltas, slice(runs.start, runs.stop), *later)] = part
         if self.layout.delta:
             self.proven[tuple(places)] = chunk.arrays["proven"][rows]
-        for instance in set(places[1].tolist()):
-            self.tile_widths[self.layout.instances[instance]].add(chunk.made_with["tile_width"])
+        along, names = self.layout.variant_axes, self.layout.variant_names
+        own = [x for axis, x in zip(self.layout.axes, places, strict=True) if axis in along]
+        for variant in set(np.ravel_multi_index(own, tuple(along.values())).tolist()):
+            self.tile_widths[names[variant]].add(chunk.made_with["tile_width"])
         for row, cell in known.items():
             self.filled[cell].append(runs)
             self.hardness[cell] = float(chunk.hardness[row])
@@ -154,13 +178,17 @@ class Results:
         starts = [gaps[0].start for gaps in self.missing().values()]
         return min(starts, default=self.layout.runs)
 
-    def _costs(self, described: dict[str, Any]) -> np.ndarray | None:
-        """(instance, arm), if some instance has any. A pull of another costs 1."""
-        given = [described[name].get("costs") for name in self.layout.instances]
-        costs = np.ones((len(given), max(self.layout.num_arms)))
+    def _spending(self, described: dict[str, Any]) -> np.ndarray | None:
+        """The cost of each run, if some instance has costs. A pull of another costs 1."""
+        layout, pulls = self.layout, self.arrays["pulls"]
+        given = [described[name].get("costs") for name in layout.variant_names]
+        if not any(given):
+            return None
+        costs = np.ones((len(given), max(layout.num_arms)))
         for row, own in zip(costs, given, strict=True):
             row[: len(own or ())] = own or ()
-        return costs if any(given) else None
+        shape = [layout.variant_axes.get(axis, 1) for axis in layout.axes]
+        return np.einsum("...drk,...k->...dr", pulls, costs.reshape(*shape, -1))
 
     def dataset(self, configuration: dict[str, Any]) -> "Dataset":
         import xarray
@@ -172,17 +200,19 @@ class Results:
         }
         constants = np.reshape([self.hardness[cell] for cell in layout.cells], self.proven.shape)
         constant = xarray.Variable(axes, constants)
-        shared = {axis: 0 for axis in axes if axis not in ("instance", *layout.goal_axes)}
+        along = layout.variant_axes
+        shared = {axis: 0 for axis in axes if axis not in (*along, *layout.goal_axes)}
         variables[layout.hardness_name] = constant.isel(shared)
         coordinates: dict[str, Any] = layout.axes | {
             "run": np.arange(layout.runs, dtype=np.int32),
             "arm": np.arange(max(layout.num_arms)),
-            "num_arms": ("instance", layout.num_arms),
         }
+        # An axis of the grid has that name only if its values are the numbers of arms.
+        sizes = np.reshape(layout.num_arms, tuple(along.values()))
+        coordinates.setdefault("num_arms", (list(along), sizes))
         if layout.delta:
             variables["proven"], coordinates["delta"] = (axes, self.proven), layout.delta
-            if (costs := self._costs(configuration["instances"])) is not None:
-                spent = np.einsum("ai...k,ik->ai...", self.arrays["pulls"], costs)
+            if (spent := self._spending(configuration["instances"])) is not None:
                 variables["cost"] = variables["stopping_time"][0], spent
         else:
             coordinates["time"] = layout.times

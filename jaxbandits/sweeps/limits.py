@@ -29,12 +29,16 @@ def _refuse(layout: Layout, needed: int, free: int, where: str) -> None:
         )
 
 
-def require_within_limits(layout: Layout) -> None:
-    if layout.size > MOST_CELLS:
+def require_few_cells(count: int) -> None:
+    if count > MOST_CELLS:
         raise ValueError(
-            f"the study is too large: algorithms × instances × grid points is {layout.size:,}, "
+            f"the study is too large: algorithms × instances × grid points is {count:,}, "
             f"over the limit of {MOST_CELLS:,}"
         )
+
+
+def require_within_limits(layout: Layout) -> None:
+    require_few_cells(layout.size)
     if layout.runs > _MOST_RUNS:
         raise ValueError(f"runs must be at most {_MOST_RUNS:,}, got {layout.runs:,}")
 

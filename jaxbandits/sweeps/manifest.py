@@ -12,7 +12,7 @@ from jaxbandits.sweeps.description import as_json, differences, digest, without_
 from jaxbandits.sweeps.layout import Layout
 from jaxbandits.sweeps.traces import Programs
 
-FORMAT = 2
+NEWEST_FORMAT = 3
 # Results differ unless these agree. So must the tile width, which is each instance's own.
 DECISIVE = ("jax_version", "device", "random_streams")
 
@@ -42,7 +42,7 @@ class Manifest(NamedTuple):
             version, checksum = content["format"], content.pop("checksum", None)
         except (ValueError, TypeError, KeyError):
             version = checksum = content = None
-        if isinstance(version, int) and version > FORMAT:
+        if isinstance(version, int) and version > NEWEST_FORMAT:
             raise ValueError(f"{path.parent} has format {version}; upgrade jaxbandits to open it")
         if checksum != digest(content):
             raise ValueError(
@@ -52,7 +52,7 @@ class Manifest(NamedTuple):
         return cls._make(content.get(name) for name in cls._fields)
 
     def to_bytes(self) -> bytes:
-        content = {"format": FORMAT, **self._asdict(), "layout": self.layout._asdict()}
+        content = {"format": self.layout.format, **self._asdict(), "layout": self.layout.as_data()}
         content["checksum"] = digest(content, depth=3)
         # The rest keeps the order of its keys, which is that of the grid's axes.
         configuration = as_json(content.pop("configuration"), depth=2)
@@ -119,7 +119,7 @@ class Manifest(NamedTuple):
         )
 
     def configuration_of_layout(self) -> dict[str, Any]:
-        names = {"algorithms": self.layout.algorithms, "instances": self.layout.instances}
+        names = {"algorithms": self.layout.algorithms, "instances": self.layout.variant_names}
         chosen = {x: {name: self.configuration[x][name] for name in names[x]} for x in names}
         return self.configuration | chosen
 

@@ -1,21 +1,40 @@
 """A sweep's instances, sorted into stacks of one form so that they are checked together."""
 
 import collections
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import json
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from jaxbandits.allocation.precision import which_need_float64
 from jaxbandits.models.checks import checked_bandit
 from jaxbandits.numerics.checks import blaming
+from jaxbandits.numerics.cores import on_cores
 from jaxbandits.numerics.ownership import parts_of
 from jaxbandits.numerics.pytrees import given_dtype
-from jaxbandits.sweeps.description import listed
+from jaxbandits.sweeps.description import describe, listed
+
+_REPEATED = "two instances are named {!r}, counting members of stacks"
+
+
+class Variant(NamedTuple):
+    """An instance at one point of the axes that its function takes. Most have no such axes."""
+
+    instance: str
+    values: dict[str, Any]
+    bandit: Any
+
+    @property
+    def name(self) -> str:
+        """Stores know it by this."""
+        pairs = sorted(self.values.items())
+        return self.instance + "".join(f", {x} = {json.dumps(describe(y))}" for x, y in pairs)
 
 
 class Shelf(NamedTuple):
-    names: list[str]
+    names: list[str]  # of variants
     bandit: Any  # before any rounding: a stack, or one instance as it was given
 
 
@@ -37,33 +56,62 @@ def members(stack: Any, rows: Callable[[Any], Any] = iter) -> Iterator[Any]:
     return map(structure.unflatten, zip(*map(rows, leaves), strict=True))
 
 
-def shelved(given: Mapping[str, Any], dtype: Any) -> tuple[dict[str, Any], list[Shelf]]:
-    """Each instance by name, fit only to be described; and the shelves.
+def shelved(given: Sequence[Variant], dtype: Any) -> tuple[dict[str, Variant], list[Shelf]]:
+    """Each variant by name, with a bandit fit only to be described; and the shelves.
 
     A stack's members are numbered.
     """
-    bandits: dict[str, Any] = {}
+    variants: dict[str, Variant] = {}
     singles: dict[Any, dict[str, Any]] = collections.defaultdict(dict)
     shelves = []
-    for name, bandit in given.items():
+    for name, values, bandit in given:
         with blaming(f"instance {name or '0'!r}"):
             checked = unrounded = checked_bandit(bandit, dtype)[0]
         if (wide := np.result_type(dtype, given_dtype(bandit))) != dtype:
             unrounded = checked_bandit(bandit, wide)[0]
         if checked.batch_shape:
             each = enumerate(members(checked, listed))
-            own = {f"{name}[{index}]" if name else str(index): x for index, x in each}
-            shelves.append(Shelf(list(own), unrounded))
+            own = [Variant(f"{name}[{i}]" if name else str(i), values, x) for i, x in each]
+            shelves.append(Shelf([x.name for x in own], unrounded))
         else:
-            own = {name or "0": bandit}
+            own = [Variant(name or "0", values, bandit)]
             # Once cast, it would hide which of its arrays have only the digits of float32.
             rough = any(getattr(x, "dtype", None) == np.float32 for x in jax.tree.leaves(bandit))
-            kind = name if rough and wide != np.float32 else form_of(unrounded)
-            singles[kind][name or "0"] = unrounded
-        for repeated in own.keys() & bandits.keys():
-            raise ValueError(f"two instances are named {repeated!r}, counting members of stacks")
-        bandits |= own
+            kind = own[0].name if rough and wide != np.float32 else form_of(unrounded)
+            singles[kind][own[0].name] = unrounded
+        for variant in own:
+            if variants.setdefault(variant.name, variant) is not variant:
+                raise ValueError(_REPEATED.format(variant.name))
+    axes = {x.instance: list(x.values) for x in variants.values()}
+    for variant in variants.values():
+        if list(variant.values) != axes[variant.instance]:
+            raise ValueError(_REPEATED.format(variant.instance))
     for alike in singles.values():
         names = list(alike)
-        shelves.append(Shelf(names, stacked([*alike.values()]) if names[1:] else bandits[names[0]]))
-    return bandits, shelves
+        bandit = stacked([*alike.values()]) if names[1:] else variants[names[0]].bandit
+        shelves.append(Shelf(names, bandit))
+    return variants, shelves
+
+
+def in_stacks(function: Callable[[Any], Any], bandits: list[Any], goal: Any, cores: int) -> Any:
+    """`function` of each bandit, in stacks whose size and precision no companion can change."""
+    size = min(max(2**11 // bandits[0].problem.step_size, 1), 128)
+
+    def solve(places: np.ndarray) -> Any:
+        found = function(stacked([bandits[place] for place in places], size))
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[: len(places)], found)
+
+    with own_precision(bandits[0]):
+        wide = which_need_float64(stacked(bandits), goal) | np.zeros(len(bandits), bool)
+        groups, parts = (np.flatnonzero(~wide), np.flatnonzero(wide)), []
+        for places in groups:
+            pieces = [places[start : start + size] for start in range(0, len(places), size)]
+            parts += on_cores(solve, pieces[:1], 1)  # which compiles
+            parts += on_cores(solve, pieces[1:], cores)
+    order = np.argsort(np.concatenate(groups))
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves)[order], *parts)
+
+
+def own_precision(bandit: Any) -> Any:
+    """The context in which to compute on a cell's bandit, which may be wider than its sweep."""
+    return jax.enable_x64(jax.tree.leaves(bandit)[0].dtype == np.float64)

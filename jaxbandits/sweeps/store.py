@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 from jaxbandits.sweeps import chunk_files
 from jaxbandits.sweeps.description import digest
 from jaxbandits.sweeps.layout import Chunk, Layout, Results
-from jaxbandits.sweeps.manifest import FORMAT, Manifest, require_no_mixing
+from jaxbandits.sweeps.manifest import Manifest, require_no_mixing
 
 if TYPE_CHECKING:
     from xarray import Dataset
@@ -100,7 +100,7 @@ class Store:
         target = self.folder / _GATHERED
 
         def state(copy: Path) -> list[str]:
-            return [digest(layout), _digest_of_folder(copy)]
+            return [digest([*layout.as_data().values()]), _digest_of_folder(copy)]
 
         stored = self.manifest()
         if stored is None or stored.layout != layout or stored.gathered == state(target):
@@ -108,7 +108,7 @@ class Store:
         with self._writing():
             fresh, stale = self._temporary(), self._temporary()
             encoding = {name: _zarr_encoding(array) for name, array in data.variables.items()}
-            data.assign_attrs(format=FORMAT).to_zarr(
+            data.assign_attrs(format=layout.format).to_zarr(
                 fresh, zarr_format=2, encoding=encoding, consolidated=True
             )
             stored = self.manifest()

@@ -25,8 +25,10 @@ from jaxbandits.numerics.lanes import ON_VMAP
 from jaxbandits.numerics.ownership import parts_of
 from jaxbandits.simulation.batch import Batch, require_intact
 from jaxbandits.simulation.engine import RANDOM_STREAMS
-from jaxbandits.sweeps.cells import Cell, in_words
-from jaxbandits.sweeps.experiments import Arrays, own_precision
+from jaxbandits.sweeps.cells import Cell
+from jaxbandits.sweeps.experiments import Arrays
+from jaxbandits.sweeps.grid import in_words
+from jaxbandits.sweeps.shelves import own_precision
 
 # How long a cluster may have no workers, and none on their way.
 _MOST_DESERTED_SECONDS = 600.0

@@ -107,7 +107,8 @@ def test_every_kind_of_table_builds_what_it_names(tmp_path):
 
 def test_the_sample_study_is_valid():
     path = Path(__file__).parents[2] / "examples" / "study.toml"
-    assert list(sweep_arguments(read_study(path), path)["algorithms"]) == ["LeBAI", "uniform"]
+    names = ["LeBAI", "uniform", "oracle"]
+    assert list(sweep_arguments(read_study(path), path)["algorithms"]) == names
 
 
 @pytest.mark.parametrize(
@@ -128,6 +129,9 @@ def test_the_sample_study_is_valid():
         ("scale", "scael", "threshold: unknown key for LogLog: 'scael'; the nearest is 'scale'"),
         ("scale = 2", "scale = nan", "scale must be"),
         ("scale = 2", "scale = 1" + "0" * 400, "too large"),
+        ('= "LogLog"\n', '= "lost.json"\n', "threshold: there is no file lost.json"),
+        ('= "LogLog"\n', '= { file = "study.toml" }\n', "cannot load a threshold"),
+        ('type = "LogLog"', 'file = "it.json"', "its only key"),
         ('family = "Gaussian"', "", "instances.../three: family is missing"),
         ("[1, 0, 0.3]", "[[1, 0], [1]]", "rows of equal length"),
         ("0.3]\n", "0.3]\nmax_pulls = 9", "max_pulls goes above the first table"),
@@ -144,3 +148,109 @@ def test_a_mistake_gives_one_line(command, old, new, message):
     status, out, err = command(STUDY.replace(old, new))
     assert status == 2 and not out and message in err and err.count("\n") == 1
     assert not Path("study-results").exists()
+
+
+def arguments_of(text, folder, *rules):
+    (path := folder / "study.toml").write_text(text, encoding="utf-8")
+    return sweep_arguments(read_study(path), path, rules)
+
+
+@pytest.mark.slow
+def test_a_pooled_study_with_an_oracle_and_a_grid_of_gaps(command):
+    more = '[algorithms.Oracle]\nthreshold = "LogLog"\n[instances.equal_gaps]\nnum_arms = 3\n'
+    options = "--over", "instance", "--baseline", "Oracle", "--measure", "ratio"
+    status, out, _ = command(f"grid.gap = [0.5, 1]\n{STUDY}{more}", "--json", *options)
+    result, data = json.loads(out), jb.sweeps.load("study-results/store")
+    assert status == 0 and data.stopping_time.shape == (3, 2, 2, 2, 40)
+    means = data.stopping_time.mean(["instance", "run"]).values.ravel()
+    np.testing.assert_allclose([row["mean"] for row in result["summary"]], means)
+    ratios = np.reshape([row["ratio"] for row in result["summary"]], (3, 4))
+    differences = [row["difference"] for row in result["comparison"]]
+    np.testing.assert_allclose(differences, (ratios[:2] - ratios[2]).ravel())
+    assert [path.name for path in Path("study-results").glob("*.png")] == ["pooled.png"]
+    assert r"=1+1 \$\_\$ & $0.3$" in Path("study-results/summary.tex").read_text()
+
+
+def test_a_grid_sets_the_keys_of_an_instance_that_nothing_else_has(tmp_path):
+    study = """
+        runs = 1
+        delta = 0.1
+        algorithms.Uniform = {}
+        instances.hard = {}
+        instances.equal_gaps = { family = "Bernoulli", gap = 0.4 }
+        instances.random_linear = { seed = 3, instances = 2, num_arms = 4 }
+        [grid]
+        gap = [0.1]
+        dimension = [2, 3]
+        epsilon = [0.2]
+    """
+    made = arguments_of(study, tmp_path)["instances"]
+    random = jb.instances.random_linear(jax.random.key(3), instances=2, num_arms=4, dimension=3)
+    assert describe(made["hard"]) == describe(jb.instances.hard())
+    assert describe(made["equal_gaps"](gap=0.1)) == describe(jb.Bandit(jb.Bernoulli(), [0.5, 0.4]))
+    assert describe(made["random_linear"](dimension=3)) == describe(random)
+    given = arguments_of(study.replace("epsilon", "instance.epsilon"), tmp_path)
+    assert given["grid"]["instance.epsilon"] == [0.2]
+    assert describe(given["instances"]["hard"](epsilon=0.2)) == describe(jb.instances.hard(0.2))
+    with pytest.raises(ValueError, match="over the limit of 10,000,000"):
+        arguments_of(study.replace("[2, 3]", "[900, 1000]").replace("= 4", "= 3000"), tmp_path)
+
+
+@pytest.mark.parametrize("named", ['"saved/it.json"', '{ file = "saved/it.json" }'])
+def test_a_saved_threshold_is_found_from_the_folder_of_the_study(named, tmp_path):
+    (tmp_path / "saved").mkdir()
+    threshold = jb.thresholds.EValue(sizes=[5, 50], shift=1.5)
+    jb.tuning.save_threshold(threshold, tmp_path / "saved/it.json")
+    given = arguments_of(STUDY.replace('threshold = "LogLog"', f"threshold = {named}"), tmp_path)
+    assert describe(given["algorithms"]["Uniform"].threshold) == describe(threshold)
+
+
+RULES = """
+import jaxbandits as jb
+from jaxbandits import Uniform
+
+open("ran", "w").close()
+
+@jb.pytree
+class Only(jb.SamplingRule):
+    word: str = jb.static()
+    seed: int = 0
+
+    def select(self, state, key):
+        return 0 * state.time + self.seed, state
+
+ready = Only("x", 2)
+"""
+
+
+def test_a_rule_of_ones_own_comes_only_from_the_command_line(command):
+    Path("mine.py").write_text(RULES)
+    top = 'runs = 2\nhorizon = 100\ntimes = [10, 50]\nprecision = "float64"\ntile_width = 8\n'
+    rules = 'algorithms.Only = { word = "x", seed = 1 }\nalgorithms.ready = {}\n'
+    study = top + rules + STUDY[STUDY.index("[instances") :]
+    for text in study, 'rules = "mine.py"\n' + study, study.replace("s.Only", 's."mine.Only"'):
+        status, _, err = command(text)
+        assert status == 2 and "--rules" in err and not Path("ran").exists()
+    status, out, _ = command(study, "--rules", "mine.py", "--json", "--over", "instance")
+    assert status == 0
+    assert [row["mean"] for row in json.loads(out)["summary"]] == pytest.approx([100, 70])
+    Path("mine.py").write_text(RULES.replace("+ self.seed", "+ 2 - self.seed"))
+    assert "has changed" in command(study, "--rules", "mine.py")[2]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (None, "mine.py: there is no such file"),
+        ("x = 1", "defines no rule"),
+        ("x = 1\ny = z", "mine.py, line 2: NameError"),
+        ("x = (", "SyntaxError"),
+        (RULES.replace("Only", "TopTwo"), "already a rule named TopTwo"),
+    ],
+    ids=range(5),
+)
+def test_a_mistake_in_a_file_of_rules_gives_one_line(command, text, message):
+    if text is not None:
+        Path("mine.py").write_text(text)
+    status, _, err = command(STUDY, "--rules", "mine.py")
+    assert status == 2 and message in err and err.count("\n") == 1

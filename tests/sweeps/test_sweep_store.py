@@ -145,7 +145,7 @@ def test_a_manifest_that_is_damaged_or_newer_is_refused(store):
     for changed, message in [
         (text[:-5], "damaged"),
         (text.replace('["plain", "careful"]', '["careful", "plain"]'), "damaged"),
-        (json.dumps({"format": 3}), "format 3; upgrade"),
+        (json.dumps({"format": 4}), "format 4; upgrade"),
     ]:
         path.write_text(changed)
         with pytest.raises(ValueError, match=message):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from scipy import stats
-from small_sweeps import THREE, TWO, identification, regret
+from small_sweeps import THREE, TWO, identification, legend, regret
 
 import jaxbandits as jb
 
@@ -86,10 +86,6 @@ def test_edges_give_no_plausible_wrong_number(data):
         jb.sweeps.summarize(data.mean("run"))
     with pytest.raises(ValueError, match="nearest is 'plain'"):
         jb.sweeps.compare(data, "plane")
-
-
-def legend(ax):
-    return [text.get_text() for text in ax.get_legend().get_texts()]
 
 
 def test_boxes_count_cut_off_runs_and_have_their_own_bounds(data, ax):

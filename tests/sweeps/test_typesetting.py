@@ -1,0 +1,66 @@
+import math
+
+import pandas
+import pytest
+
+import jaxbandits as jb
+
+ROW = {"algorithm": "a", "delta": 0.01, "instances": 20, "runs": 2000}
+ROW |= {"mean": 12345.6, "standard_error": 234.5, "median": 99.0, "error_rate": 0.0015}
+ROW |= {"cut_off": 0, "ratio": 1.6789, "ratio_standard_error": 0.0996}
+
+
+def cells(columns=None, **changes):
+    text = jb.sweeps.latex(pandas.DataFrame([ROW | changes]), columns=columns)
+    return text.splitlines()[4].removesuffix(r" \\").split(" & ")
+
+
+def test_a_whole_table():
+    rows = [ROW, ROW | {"algorithm": "LεBAI", "delta": 1e-5, "cut_off": 1200, "ratio": math.nan}]
+    assert jb.sweeps.latex(pandas.DataFrame(rows)).splitlines() == [
+        r"\begin{tabular}{llrrrr}",
+        r"\toprule",
+        r"algorithm & $\delta$ & mean & ratio & error rate & cut off \\",
+        r"\midrule",
+        r"a & $0.01$ & $12{,}350 \pm 230$ & $1.68 \pm 0.10$ & $0.0015$ & $0$ \\",
+        r"L$\varepsilon$BAI & $10^{-5}$ & $\geq 12{,}350 \pm 230$ & -- & $0.0015$ & $1{,}200$ \\",
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "typeset"),
+    [
+        ("top_two & 5% #1", r"top\_two \& 5\% \#1"),
+        (r"\input{x}", r"\textbackslash{}input\{x\}"),
+        ("$x^2$ ~", r"\$x\textasciicircum{}2\$ \textasciitilde{}"),
+        ("[1pt]*", "{[}1pt]{*}"),
+        ("a<b|c", r"a\textless{}b\textbar{}c"),
+        ("a---b\n\nc", "a-{}-{}-b  c"),
+        ("007", "007"),
+    ],
+)
+def test_names_stay_text(name, typeset):
+    assert cells(algorithm=name)[0] == typeset
+
+
+@pytest.mark.parametrize(
+    ("mean", "error", "typeset"),
+    [
+        (999.7, math.nan, "$1{,}000$"),
+        (2.5e-7, 0.0, r"$2.5 \times 10^{-7}$"),
+        (-0.001, 1.23, r"$0.0 \pm 1.2$"),
+        (math.inf, math.nan, r"$\infty$"),
+    ],
+)
+def test_numbers_keep_the_digits_that_they_have(mean, error, typeset):
+    assert cells(["mean"], mean=mean, standard_error=error) == [typeset]
+
+
+def test_columns_are_chosen_by_name():
+    assert cells(["median", "algorithm"]) == ["$99$", "a"]
+    with pytest.raises(ValueError, match="nearest is 'median'"):
+        cells(["medain"])
+    with pytest.raises(ValueError, match="with columns="):
+        jb.sweeps.latex(pandas.DataFrame([ROW])[["algorithm", "mean"]])
