@@ -1,4 +1,4 @@
-"""Two tiny studies. Every test varies only their numbers, so that few programs compile."""
+"""Three tiny studies. Every test varies only their numbers, so that few programs compile."""
 
 import time
 
@@ -40,6 +40,11 @@ def regret(**changes):
         "tile_width": 8,
     }
     return jb.sweep(**arguments | changes)
+
+
+def fixed_budget(**changes):
+    arguments = {"algorithms": {"uniform": jb.Uniform()}, "goal": jb.Best(), "budget": 30}
+    return regret(**arguments | {"horizon": None, "times": [6, 15]} | changes)
 
 
 def legend(ax):

@@ -85,7 +85,7 @@ def sweep_arguments(
         arguments = {name: checked_value(name, study[name]) for name in NUMBERS if name in study}
         arguments |= _strategy_options(study, path.parent)
         arguments["key"], arguments["grid"] = key_from(study.get("seed", 0)), _grid(study)
-        if study.keys() & {"goal", "delta"}:
+        if study.keys() & {"goal", "delta", "budget"}:
             with blaming("goal"):
                 goal = as_table(study.get("goal", {}))
                 default = next((_GOAL_KEYS[key] for key in goal if key in _GOAL_KEYS), "Best")

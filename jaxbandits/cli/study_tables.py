@@ -10,7 +10,7 @@ from jaxbandits.numerics.checks import blaming, whole_number
 from jaxbandits.sweeps.grid import nearest
 from jaxbandits.tuning.documents import FAMILIES, PARAMETER_SETS, THRESHOLDS
 
-NUMBERS = ("runs", "delta", "max_pulls", "horizon", "times", "tile_width")
+NUMBERS = ("runs", "delta", "max_pulls", "horizon", "budget", "times", "batch", "tile_width")
 STRATEGY = ("threshold", "recommend", "stopping")
 TOP = ("seed", "precision", *NUMBERS, *STRATEGY, "goal", "grid", "algorithms", "instances")
 

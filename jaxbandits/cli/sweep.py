@@ -74,9 +74,7 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
     rows = {name: frame.to_dict("records") for name, frame in tables.items()}
     parts = [_shown(rows["summary"])]
     if "comparison" in rows:
-        what = f", in {measure.replace('_', ' ')}" if measure else ""
-        title = f"Less {printable(arguments.baseline)}{what}, paired:"
-        parts.append(f"{title}\n{_shown(rows['comparison'])}")
+        parts.append(f"Less {printable(arguments.baseline)}, paired:\n{_shown(rows['comparison'])}")
     notes = _notes(tables["summary"], data, over)
     parts.append("\n".join([*notes, *(f"Wrote {printable(str(path))}" for path in files)]))
     result = rows | {"notes": notes, "files": list(map(str, files)), "store": str(out / "store")}

@@ -17,7 +17,7 @@ from jaxbandits.numerics.fingerprints import Fingerprint
 from jaxbandits.numerics.pytrees import float_dtype, given_dtype, is_traced
 from jaxbandits.simulation.batch import checked_key
 from jaxbandits.sweeps.description import MOST_LISTED, Settled, describe, digest
-from jaxbandits.sweeps.experiments import Experiment
+from jaxbandits.sweeps.experiments import Experiment, answer_length
 from jaxbandits.sweeps.generators import arguments_of, generated
 from jaxbandits.sweeps.grid import (
     at_point,
@@ -127,11 +127,14 @@ class CheckedSweep(NamedTuple):
             top=None,
             times=settings.get("times"),
             cells=[],
+            budget=settings.get("budget"),
         )
         require_memory(layout)
         require_within_limits(layout)
 
         settings |= {"key": key, "precision": dtype.name, "grid": sorted(grid)}
+        if experiment.batch > 1:  # stores that were made before batches have no word of them
+            settings["batch"] = experiment.batch
         bandits = {name: x.bandit for name, x in variants.items()}
         configuration = describe({"settings": settings, "instances": bandits})
         configuration["settings"] = Settled(configuration["settings"])
@@ -215,7 +218,7 @@ def _labels(algorithm: str, variant: Variant, values: dict[str, Any]) -> dict[st
 
 def _longest_answer(cells: Iterable[Cell], typical: dict[int, Cell]) -> int | None:
     """Zeros pad the shorter ones, and would pass for arms unless the instance told the length."""
-    known = {form: cell.experiment.answer_length(cell.task) for form, cell in typical.items()}
+    known = {form: answer_length(cell.task) for form, cell in typical.items()}
     lengths = {(cell.variant, known[cell.form]) for cell in cells}
     if len(dict(lengths)) < len(lengths):
         raise ValueError("the grid changes the length of an answer; make a sweep for each length")

@@ -31,7 +31,7 @@ def encode(chunk: Chunk, layout: Layout, labels: list[dict[str, Any]]) -> tuple[
     import xarray
 
     axes = {name: list(sizes) for name, (sizes, _) in layout.variables().items()}
-    arrays = chunk.arrays | {layout.hardness_name: chunk.hardness}
+    arrays = chunk.arrays | ({layout.hardness_name: chunk.hardness} if layout.hardness_name else {})
     variables = {name: (["cell", *axes.get(name, [])], array) for name, array in arrays.items()}
     coordinates = {"run": np.arange(chunk.runs.start, chunk.runs.stop, dtype=np.int32)}
     other = {"delta": layout.delta} if layout.delta else {"time": layout.times}
@@ -57,5 +57,7 @@ def decode(path: Path, runs: range, layout: Layout) -> Chunk | None:
     if folder != PACKED:
         arrays = {name: array[None] for name, array in arrays.items()}
     cells = json.loads(data.attrs["cells"]) if folder == PACKED else [folder]
-    hardness = arrays.pop(layout.hardness_name)
+    hardness = (
+        arrays.pop(layout.hardness_name) if layout.hardness_name else np.full(len(cells), np.nan)
+    )
     return Chunk(cells, runs, arrays, hardness, json.loads(data.attrs["made_with"]))

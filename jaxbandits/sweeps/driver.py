@@ -40,7 +40,9 @@ def sweep(
     stopping: str | None = None,
     max_pulls: int | None = None,
     horizon: int | None = None,
+    budget: int | None = None,
     times: Any = None,
+    batch: int = 1,
     grid: Mapping[str, Sequence[Any]] | None = None,
     store: str | os.PathLike[str] | None = None,
     allow_mixed: bool = False,
@@ -60,6 +62,8 @@ def sweep(
         runs: The runs of each algorithm on each instance, at each point of the grid.
         goal, delta, threshold, recommend, stopping, max_pulls: As in `identify`.
         horizon, times: As in `minimize_regret`. A horizon makes it a regret sweep.
+        budget: With `goal` and `times`, as in `explore`. It makes it a fixed-budget sweep.
+        batch: The rules see rewards, and may stop, only after each so many pulls.
         grid: Values for fields of the goal, the rules or their thresholds, or for arguments of
             the instances' functions. Each adds an axis.
         store: A folder that keeps finished chunks, so that only missing runs are computed.
@@ -72,7 +76,7 @@ def sweep(
 
     Returns:
         The fields of `identify`, with axes (algorithm, instance, delta, *grid, run, ...), or
-        those of `minimize_regret`, with axes (algorithm, instance, *grid, run, ...).
+        those of `minimize_regret` or `explore`, with axes (algorithm, instance, *grid, run, ...).
 
     Example:
         data = jb.sweep(key, {"LeBAI": jb.LeBAI()}, {"hard": jb.instances.hard()},
@@ -81,7 +85,9 @@ def sweep(
         jb.sweeps.summarize(data)
     """
     options = {"threshold": threshold, "recommend": recommend, "stopping": stopping}
-    experiment = checked_experiment(goal, delta, max_pulls, horizon, times, **options)
+    experiment = checked_experiment(
+        goal, delta, max_pulls, horizon, budget, times, batch, **options
+    )
     if client is not None and workers is not None:
         raise ValueError("workers is for this machine; with a client, scale the cluster")
     keeper = None if store is None else Store(store)

@@ -23,6 +23,12 @@ _IDENTIFICATION = {
     "pulls": (("arm",), "int32"),
 }
 _REGRET = {"regret": (("time",), None), "pulls": (("arm",), "int32")}
+_FIXED_BUDGET = {
+    "answer": (("time", "member"), "int32"),
+    "correct": (("time",), "bool"),
+    "simple_regret": (("time",), None),
+    "pulls": (("arm",), "int32"),
+}
 
 
 class Chunk(NamedTuple):
@@ -54,6 +60,7 @@ class Layout(NamedTuple):
     times: list[int] | None
     cells: list[str]  # at each of the `places`
     # A store that needs any of these has format 3.
+    budget: int | None = None
     instance_axes: list[str] | None = None  # those of the grid that change the instances
     variants: list[str] | None = None  # at each instance and point of those axes
 
@@ -92,12 +99,13 @@ class Layout(NamedTuple):
         first = {"run": self.runs}
         first = {"delta": len(self.delta), **first} if self.delta else first
         later = {"arm": max(self.num_arms), "time": len(self.times or ()), "member": self.top or 0}
+        kinds: Any = _IDENTIFICATION if self.delta else _FIXED_BUDGET if self.budget else _REGRET
         return {
             name: (
                 first | {x: later[x] for x in axes if later[x]},
                 np.dtype(kind or self.precision),
             )
-            for name, (axes, kind) in (_IDENTIFICATION if self.delta else _REGRET).items()
+            for name, (axes, kind) in kinds.items()
         }
 
     @property
@@ -110,7 +118,10 @@ class Layout(NamedTuple):
         return (self.size * self.bytes_per_run + 4) * self.runs
 
     @property
-    def hardness_name(self) -> str:
+    def hardness_name(self) -> str | None:
+        """The constant of the lower bound. A fixed budget has none."""
+        if self.budget:
+            return None
         return "characteristic_time" if self.delta else "lai_robbins_constant"
 
     def covers(self, other: "Layout") -> bool:
@@ -202,7 +213,8 @@ class Results:
         constant = xarray.Variable(axes, constants)
         along = layout.variant_axes
         shared = {axis: 0 for axis in axes if axis not in (*along, *layout.goal_axes)}
-        variables[layout.hardness_name] = constant.isel(shared)
+        if layout.hardness_name:
+            variables[layout.hardness_name] = constant.isel(shared)
         coordinates: dict[str, Any] = layout.axes | {
             "run": np.arange(layout.runs, dtype=np.int32),
             "arm": np.arange(max(layout.num_arms)),

@@ -113,7 +113,10 @@ def compare(
     difference, error = mean_and_error(others - base, over)
     margin = error * stdtrit(units(base, over) - 1, (1 + confidence) / 2)
     base_mean, _ = mean_and_error(base, over)
-    columns = _counts(values, over) | {
+    # Where a sweep has several, a table must say which it holds.
+    named = {"measure": values.name} if measure or "simple_regret" in data else {}
+    columns = named | _counts(values, over)
+    columns |= {
         "difference": difference,
         "standard_error": error,
         "low": difference - margin,
@@ -148,6 +151,8 @@ def _table(columns: dict[str, Any], like: "DataArray") -> "DataFrame":
     import pandas
 
     labels = [name for name in like.coords if name in like.dims or name not in ("num_arms", "time")]
+    for name in columns.keys() & labels:
+        raise ValueError(f"the axis {name!r} has the name of a column; change it with data.rename")
     order = dict.fromkeys(["algorithm", "instance", "delta", *like.dims, *labels])
     columns = {str(name): like[name] for name in order if name in labels} | columns
     return pandas.DataFrame(

@@ -79,12 +79,12 @@ def _text(name: str) -> str:
     return re.sub(r"([-',])(?=\1)", r"\1{}", escaped)
 
 
-def _plain(value: Any, digits: int = 12) -> str:
+def _plain(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if not isinstance(value, int | float):
         return _text(str(value))
-    return "--" if math.isnan(value) else f"${_number(value, digits)}$"
+    return "--" if math.isnan(value) else f"${_number(value, 12)}$"
 
 
 def _result(row: dict[str, Any], name: str) -> str:
@@ -94,20 +94,24 @@ def _result(row: dict[str, Any], name: str) -> str:
     main = next((x for x in ("mean", "difference", "error_rate") if x in row), None)
     error = row.get("standard_error" if name == main else f"{name}_standard_error", math.nan)
     sign = r"\geq " if main == "mean" and name in _LOWERED_BY_CUTS and row.get("cut_off") else ""
+    is_end = name in ("low", "high")
+    error = row["standard_error"] if is_end else error
     if not 0 < error < math.inf:
-        return f"${sign}{_number(value, 3)}$"
+        return f"${sign}{_number(value, 3, zeros=bool(value))}$"
     places = 1 - int(f"{error:.1e}".partition("e")[2])
-    return rf"${sign}{_fixed(value, places)} \pm {_fixed(error, places)}$"
+    spread = "" if is_end else rf" \pm {_fixed(error, places)}"
+    return f"${sign}{_fixed(value, places)}{spread}$"
 
 
-def _number(value: float, digits: int) -> str:
+def _number(value: float, digits: int, *, zeros: bool = False) -> str:
+    """To so many significant digits, of which the last may be `zeros`."""
     if math.isinf(value):
         return r"\infty" if value > 0 else r"-\infty"
     if isinstance(value, int) or 10**digits - 0.5 <= abs(value):
         return _fixed(value, 0)
-    mantissa, _, power = f"{value:.{digits}g}".partition("e")
+    mantissa, _, power = f"{value:{'#' * zeros}.{digits}g}".partition("e")
     if not power:
-        return mantissa
+        return mantissa.removesuffix(".")
     return ("" if mantissa == "1" else rf"{mantissa} \times ") + f"10^{{{int(power)}}}"
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from small_sweeps import chunks, identification, uniform
+from small_sweeps import THREE, chunks, fixed_budget, identification, uniform
 
 import jaxbandits as jb
 from jaxbandits.cli.main import main
@@ -169,6 +169,34 @@ def test_a_pooled_study_with_an_oracle_and_a_grid_of_gaps(command):
     np.testing.assert_allclose(differences, (ratios[:2] - ratios[2]).ravel())
     assert [path.name for path in Path("study-results").glob("*.png")] == ["pooled.png"]
     assert r"=1+1 \$\_\$ & $0.3$" in Path("study-results/summary.tex").read_text()
+
+
+@pytest.mark.slow
+def test_a_study_with_a_budget_and_batches(command):
+    top = "runs = 40\nbudget = 30\ntimes = [6, 15]\nbatch = 4\n"
+    top += 'precision = "float64"\ntile_width = 8\n'
+    rules = "algorithms.Uniform = {}\nalgorithms.UCBE = { exploration = 2 }\n"
+    study = top + rules + STUDY[STUDY.index("[instances") :]
+    status, out, _ = command(study, "--json", "--baseline", "Uniform", "--measure", "simple_regret")
+    rules = {"Uniform": jb.Uniform(), "UCBE": jb.UCBE(2)}
+    data = fixed_budget(algorithms=rules, instances={"../three": THREE}, batch=4).sel(time=30)
+    result, regrets = json.loads(out), data.simple_regret.values.mean((1, 2))
+    assert status == 0 and Path("study-results/1-_three.png").exists()
+    assert [row["errors"] for row in result["summary"]] == (~data.correct).values.sum(
+        (1, 2)
+    ).tolist()
+    assert result["comparison"][0]["difference"] == pytest.approx(regrets[1] - regrets[0])
+    assert "is for a study with delta" in command(study, "--measure", "ratio")[2]
+
+
+def test_a_study_can_name_the_rules_of_a_budget(tmp_path):
+    names = ["SuccessiveRejects", "SequentialHalving", "APT", "ODLinBAI"]
+    study = "runs = 1\nbudget = 9\ninstances.hard = {}\n" + "".join(
+        f"[algorithms.{x}]\n" for x in names
+    )
+    given = arguments_of(study, tmp_path)
+    assert given["algorithms"] == {name: getattr(jb, name)() for name in names}
+    assert (given["budget"], describe(given["goal"])) == (9, describe(jb.Best()))
 
 
 def test_a_grid_sets_the_keys_of_an_instance_that_nothing_else_has(tmp_path):

@@ -169,6 +169,8 @@ def test_mistakes_are_named(data, curves, ax):
         jb.sweeps.summarize(data, over="instances")
     with pytest.raises(ValueError, match="'stopping_time', 'ratio'; got 'error'"):
         jb.sweeps.compare(data, "plain", measure="error")
+    with pytest.raises(ValueError, match="name of a column"):
+        jb.sweeps.summarize(data.expand_dims(instances=[1]), **POOLED)
     with pytest.raises(ValueError, match="no instances"):
         jb.sweeps.summarize(data.isel(instance=[]), **POOLED)
     with pytest.raises(ValueError, match='pool them with over="instance"'):

@@ -22,8 +22,8 @@ def test_a_whole_table():
         r"\toprule",
         r"algorithm & $\delta$ & mean & ratio & error rate & cut off \\",
         r"\midrule",
-        r"a & $0.01$ & $12{,}350 \pm 230$ & $1.68 \pm 0.10$ & $0.0015$ & $0$ \\",
-        r"L$\varepsilon$BAI & $10^{-5}$ & $\geq 12{,}350 \pm 230$ & -- & $0.0015$ & $1{,}200$ \\",
+        r"a & $0.01$ & $12{,}350 \pm 230$ & $1.68 \pm 0.10$ & $0.00150$ & $0$ \\",
+        r"L$\varepsilon$BAI & $10^{-5}$ & $\geq 12{,}350 \pm 230$ & -- & $0.00150$ & $1{,}200$ \\",
         r"\bottomrule",
         r"\end{tabular}",
     ]
@@ -49,7 +49,7 @@ def test_names_stay_text(name, typeset):
     ("mean", "error", "typeset"),
     [
         (999.7, math.nan, "$1{,}000$"),
-        (2.5e-7, 0.0, r"$2.5 \times 10^{-7}$"),
+        (2.5e-7, 0.0, r"$2.50 \times 10^{-7}$"),
         (-0.001, 1.23, r"$0.0 \pm 1.2$"),
         (math.inf, math.nan, r"$\infty$"),
     ],
@@ -58,8 +58,15 @@ def test_numbers_keep_the_digits_that_they_have(mean, error, typeset):
     assert cells(["mean"], mean=mean, standard_error=error) == [typeset]
 
 
+def test_a_comparison_has_one_precision_and_no_claim_about_cut_off_runs():
+    row = {"algorithm": "a", "runs": 9, "difference": -0.5201, "standard_error": 0.1196}
+    row |= {"low": -0.7705, "high": -0.2, "ratio": 0.9, "cut_off": 2}
+    line = jb.sweeps.latex(pandas.DataFrame([row])).splitlines()[4]
+    assert line == r"a & $-0.52 \pm 0.12$ & $-0.77$ & $-0.20$ & $0.900$ & $2$ \\"
+
+
 def test_columns_are_chosen_by_name():
-    assert cells(["median", "algorithm"]) == ["$99$", "a"]
+    assert cells(["median", "algorithm"]) == ["$99.0$", "a"]
     with pytest.raises(ValueError, match="nearest is 'median'"):
         cells(["medain"])
     with pytest.raises(ValueError, match="with columns="):
