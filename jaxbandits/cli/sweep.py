@@ -131,6 +131,8 @@ def _notes(summary: Any, data: Any, over: str | None) -> list[str]:
     if over:
         first = f"{runs} on each of {data.sizes[over]:,} instance(s), the units of standard errors."
     notes = [first + " The ratio is to the asymptotic lower bound." * ("ratio" in summary)]
+    if over and "error_upper_bound" in summary:
+        notes.append("The bound on errors is for their mean chance on these instances.")
     if "without_bound" in summary and (count := summary.without_bound.max()):
         notes.append(f"Ratios leave out up to {count:,} instance(s) without a finite lower bound.")
     if "cut_off" in summary and summary.cut_off.any():

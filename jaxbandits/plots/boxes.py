@@ -29,17 +29,19 @@ def stopping_times(
     """
     series = split(results, over)
     times, bounds, note = field_of(series, "stopping_time", 1, over), [], ""
+    cuts = {name: ~x for name, x in field_of(series, "stopped", 1, over).items()}
     if is_sweep(results):
         measure = outcomes.checked_measure(results, measure)
         note = require_ratios(results, over) if measure == "ratio" else ""
         times = {name: outcomes.outcome(one, measure).values for name, one in series.items()}
+        cuts = {name: outcomes.cut_off_in(one, measure).values for name, one in series.items()}
         bounds = [float(outcomes.bound_on(one, measure, over)) for one in series.values()]
     elif measure is not None:
         raise ValueError("measure is for the dataset of a sweep")
     slanted = len(times) > 4 or sum(len(str(name)) for name in times) > 60
     ax, labels, gap = axes_for(ax), [], " " if slanted else "\n"
     for name in times:
-        cut_off = int((~np.asarray(series[name].stopped)).sum())
+        cut_off = int(cuts[name].sum())
         labels.append(literal(name) + (f"{gap}({cut_off:,} cut off)" if cut_off else ""))
     drawn = ax.boxplot(
         [values[~np.isnan(values)] for values in times.values()],

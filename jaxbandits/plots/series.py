@@ -77,4 +77,4 @@ def require_ratios(data: "Dataset", over: str | None) -> str:
     if lacking.all():
         raise ValueError("these results have no finite lower bound, so they have no ratio")
     count = int(lacking.any([x for x in lacking.dims if x != over]).sum()) if over else 0
-    return f"\n{count:,} instance(s) without a bound are left out" if count else ""
+    return f"\nleaving out {count:,} instance(s) where they have no bound" if count else ""

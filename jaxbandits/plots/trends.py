@@ -46,7 +46,9 @@ def means(
             x.values for x in outcomes.mean_and_error(outcomes.outcome(one, measure), over)
         )
         entries[name] = ax.errorbar(positions, mean, 2 * error, marker="o", markersize=4, capsize=2)
-        if "stopped" in one and (low := ~one.stopped.all(outcomes.pooled_axes(over)).values).any():
+        if "stopped" not in one:
+            continue
+        if (low := outcomes.cut_off_in(one, measure).any(outcomes.pooled_axes(over)).values).any():
             (marks["some runs cut off"],) = ax.plot(positions[low], mean[low], "k^", zorder=3)
     own = (outcomes.bound_on(one, measure, over) for one in series.values())
     bounds = np.array([np.broadcast_to(bound, labels.shape) for bound in own])

@@ -22,7 +22,7 @@ class Oracle(SamplingRule):
 
     They are solved for each instance, and for each goal of the grid. It stops as any other rule
     does, so it shows what learning the weights costs. It is not a lower bound: at a moderate δ,
-    a rule that adapts to its rewards can stop sooner.
+    a rule that adapts to its rewards can stop sooner. Its weights are not those for a fixed budget.
     """
 
     needs_goal = True

@@ -57,6 +57,11 @@ def outcome(data: "Dataset", measure: str | None = None) -> "DataArray":
     return values.astype(np.float64).rename(measure)
 
 
+def cut_off_in(data: "Dataset", measure: str | None) -> "DataArray":
+    """The runs that were cut off, of those that have the measure."""
+    return ~data.stopped & outcome(data, measure).notnull()
+
+
 def final(data: "Dataset") -> "Dataset":
     return data.isel(time=-1, missing_dims="ignore")
 

@@ -8,6 +8,7 @@ import numpy as np
 from jaxbandits.numerics.binomial import failure_bound
 from jaxbandits.sweeps.grid import nearest
 from jaxbandits.sweeps.outcomes import (
+    cut_off_in,
     final,
     lower_bound,
     mean_and_error,
@@ -45,14 +46,10 @@ def summarize(data: "Dataset", *, confidence: float = 0.95, over: str | None = N
     if "simple_regret" in data:
         errors = (~data.correct).sum(axes)
         regret, regret_error = mean_and_error(outcome(data, "simple_regret"), over)
-        columns |= {
-            "errors": errors,
-            "error_rate": mean,
-            "standard_error": error,
-            "error_upper_bound": _upper_bound(errors, columns["runs"], confidence),
-            "simple_regret": regret,
-            "simple_regret_standard_error": regret_error,
-        }
+        columns |= {"errors": errors, "error_rate": mean, "standard_error": error}
+        if not over:  # a bound for these instances alone would pass for one on their family
+            columns["error_upper_bound"] = _upper_bound(errors, columns["runs"], confidence)
+        columns |= {"simple_regret": regret, "simple_regret_standard_error": regret_error}
         return _table(columns, mean)
 
     columns |= {"mean": mean, "standard_error": error}
@@ -124,8 +121,8 @@ def compare(
         "ratio": 1 + difference / base_mean.where(base_mean > 0),
     }
     if "stopped" in data:
-        stopped, base_stopped = split(data.stopped)
-        columns["cut_off"] = (~(stopped & base_stopped)).sum(pooled_axes(over))
+        cut, base_cut = split(cut_off_in(data, measure))
+        columns["cut_off"] = (cut | base_cut).sum(pooled_axes(over))
     if over and measure == "ratio":
         columns["without_bound"] = data.sizes[over] - units(base, over)
     return _table(columns, difference)

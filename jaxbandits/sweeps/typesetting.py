@@ -17,10 +17,11 @@ _CAVEATS = ("cut_off", "without_bound")
 _LOWERED_BY_CUTS = ("mean", "ratio")
 _HEADINGS = {"delta": r"$\delta$", "epsilon": r"$\varepsilon$"}
 
-_GREEK = r"""\alpha \beta \gamma \delta \varepsilon \zeta \eta \theta \iota \kappa \lambda \mu \nu
-\xi o \pi \rho \varsigma \sigma \tau \upsilon \varphi \chi \psi \omega \epsilon \phi \Gamma \Delta
-\Theta \Lambda \Xi \Pi \Sigma \Upsilon \Phi \Psi \Omega"""
-_LETTERS = zip("αβγδεζηθικλμνξοπρςστυφχψωϵϕΓΔΘΛΞΠΣΥΦΨΩ", _GREEK.split(), strict=True)
+# What pdfLaTeX cannot read as text.
+_COMMANDS = r"""\alpha \beta \gamma \delta \varepsilon \zeta \eta \theta \iota \kappa \lambda \mu
+\nu \xi o \pi \rho \varsigma \sigma \tau \upsilon \varphi \chi \psi \omega \epsilon \phi \Gamma
+\Delta \Theta \Lambda \Xi \Pi \Sigma \Upsilon \Phi \Psi \Omega \leq \geq \approx \surd \infty -"""
+_LETTERS = zip("αβγδεζηθικλμνξοπρςστυφχψωϵϕΓΔΘΛΞΠΣΥΦΨΩ≤≥≈√∞−", _COMMANDS.split(), strict=True)
 _ESCAPES = str.maketrans(
     {letter: f"${command}$" for letter, command in _LETTERS}
     | {mark: f"\\{mark}" for mark in "&%$#_{}"}

@@ -98,8 +98,11 @@ def test_instances_without_a_bound_are_counted_and_left_out_of_ratios_only(data,
     whole, part = (
         jb.sweeps.compare(x, "plain", **options) for x in (odd, odd.isel(instance=[1, 3]))
     )
+    assert whole.cut_off[0] == part.cut_off[0]
+    lost = odd.assign(stopped=odd.stopped & (odd.instance != "0"))
+    assert jb.sweeps.compare(lost, "plain", **options).cut_off[0] == part.cut_off[0]
     assert whole.without_bound[0] == 3 and whole.low[0] == pytest.approx(part.low[0])
-    assert "3 instance(s) without" in jb.plots.stopping_times(odd, ax=ax, **options).get_ylabel()
+    assert "out 3 instance(s)" in jb.plots.stopping_times(odd, ax=ax, **options).get_ylabel()
     none = odd.isel(instance=[0, 2])
     assert jb.sweeps.summarize(none, **POOLED).ratio.isna().all()
     with pytest.raises(ValueError, match="no finite lower bound"):

@@ -39,6 +39,7 @@ def test_a_whole_table():
         ("a<b|c", r"a\textless{}b\textbar{}c"),
         ("a---b\n\nc", "a-{}-{}-b  c"),
         ("007", "007"),
+        ("δ≤√t", r"$\delta$$\leq$$\surd$t"),
     ],
 )
 def test_names_stay_text(name, typeset):
