@@ -1,5 +1,6 @@
-"""Learn a stopping threshold by gradient and audit it, or tune a regret policy's constants."""
+"""Learn a stopping threshold by gradient and audit it, or tune a sampling rule or regret policy."""
 
+from jaxbandits.rules.randomized import RandomizedRule
 from jaxbandits.tuning.auditing import audit
 from jaxbandits.tuning.calibrated import Calibrated
 from jaxbandits.tuning.fitting import fit_threshold
@@ -7,12 +8,14 @@ from jaxbandits.tuning.importance import importance_sample
 from jaxbandits.tuning.policies import tune_policy
 from jaxbandits.tuning.proven import fit_proven
 from jaxbandits.tuning.recording import record
+from jaxbandits.tuning.sampling import tune_rule
 from jaxbandits.tuning.search import worst_instance
 from jaxbandits.tuning.smooth import smooth_estimates
 from jaxbandits.tuning.storage import load_threshold, save_threshold
 
 __all__ = [
     "Calibrated",
+    "RandomizedRule",
     "audit",
     "fit_proven",
     "fit_threshold",
@@ -22,5 +25,6 @@ __all__ = [
     "save_threshold",
     "smooth_estimates",
     "tune_policy",
+    "tune_rule",
     "worst_instance",
 ]

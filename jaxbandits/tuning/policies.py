@@ -7,19 +7,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxbandits.numerics.checks import require, require_number, whole_number
-from jaxbandits.numerics.pytrees import float_dtype, real_array
+from jaxbandits.numerics.pytrees import real_array
 from jaxbandits.simulation.batch import require_intact
 from jaxbandits.simulation.regret import RegretTask, minimize_regret
-from jaxbandits.tuning.descent import checked_optimizer, improve, require_no_divergence
-from jaxbandits.tuning.study import generator, named_instances, require_concrete, stream
-
-# The pairs of opposite draws behind each gradient.
-_PAIRS = 2
+from jaxbandits.tuning.descent import checked_optimizer
+from jaxbandits.tuning.slopes import learn_constants, require_fields
+from jaxbandits.tuning.study import named_instances, require_concrete, stream
 
 
 class PolicyFit(NamedTuple):
@@ -113,12 +110,7 @@ class _Trial(NamedTuple):
 
     def check(self) -> None:
         self._require_valid(self.policy)
-        fields = dataclasses.fields(self.policy) if dataclasses.is_dataclass(self.policy) else ()
-        known = [field.name for field in fields if not field.metadata.get("static")]
-        if not self.names or not set(self.names) <= set(known):
-            raise ValueError(
-                f"the constants of {type(self.policy).__name__} are {known}, got {self.names}"
-            )
+        require_fields(self.policy, self.names)
 
     def _require_valid(self, policy: Any) -> None:
         for bandit in self.bandits.values():
@@ -156,26 +148,12 @@ def _learn(
     """The constants reached, those before each step, and the regret around those."""
     for name in trial.names:
         require_number(f"{name}, which is learned on a log scale,", getattr(trial.policy, name))
-    logs = {name: jnp.log(float_dtype().type(getattr(trial.policy, name))) for name in trial.names}
-
-    @jax.jit
-    def advance(logs: dict[str, Array], state: Any, slopes: Array) -> Any:
-        def loss(candidate: dict[str, Array]) -> Array:
-            move = jnp.stack([candidate[name] - logs[name] for name in trial.names])
-            # The curvature is made up, to give a line search somewhere to stop.
-            return (slopes.astype(move.dtype) * move + move**2 / 2).sum()
-
-        return improve(optimizer, loss, logs, state)
-
-    state, random = optimizer.init(logs), generator(stream(key, "draws"))
-    path, regrets = [np.array([logs[name] for name in trial.names], np.float64)], np.empty(steps)
-    for step in range(steps):
-        noise = random.normal(size=(_PAIRS, len(trial.names)))
-        noise = np.concatenate([noise, -noise])
-        means = trial.regrets(stream(key, step), np.exp(path[-1] + spread * noise)).mean((1, 2))
-        regrets[step] = means.mean()
-        slopes = means @ noise / (len(noise) * spread * (regrets[step] or 1))
-        logs, state = advance(logs, state, slopes)
-        require_no_divergence(jax.tree.map(jnp.exp, logs), step + 1)
-        path.append(np.array([logs[name] for name in trial.names], np.float64))
-    return np.exp(path[-1]), np.exp(path[:-1]), regrets
+    path, regrets = learn_constants(
+        key,
+        lambda key, points: trial.regrets(key, points).mean((1, 2)),
+        {name: getattr(trial.policy, name) for name in trial.names},
+        optimizer,
+        steps,
+        spread,
+    )
+    return path[-1], path[:-1], regrets

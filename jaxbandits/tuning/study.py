@@ -48,14 +48,14 @@ def drawn_instances(key: Array, draw: Callable[[Array], Any], count: int) -> Any
     parts: list[Any] = []
     while (missing := count - sum(map(len, parts))) > 0:
         drawn = draw(jax.random.fold_in(key, len(parts)))
-        parts.append(_as_stack(checked_bandit(drawn, given_dtype(drawn))[0])[:missing])
+        parts.append(as_stack(checked_bandit(drawn, given_dtype(drawn))[0])[:missing])
     try:
         return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
     except ValueError:
         raise ValueError("the function must draw bandits of one kind and size") from None
 
 
-def _as_stack(bandit: Any) -> Any:
+def as_stack(bandit: Any) -> Any:
     return bandit if bandit.batch_shape else jax.tree.map(lambda x: np.asarray(x)[None], bandit)
 
 
@@ -190,7 +190,7 @@ class Study:
     def stacked(self) -> Self:
         """With each single instance as a stack of one."""
         tasks = {
-            name: task._replace(bandit=_as_stack(task.bandit), valid=task.valid.reshape(-1))
+            name: task._replace(bandit=as_stack(task.bandit), valid=task.valid.reshape(-1))
             for name, task in self.tasks.items()
         }
         return dataclasses.replace(self, tasks=tasks)

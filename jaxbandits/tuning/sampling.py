@@ -1,0 +1,238 @@
+"""Tuning a sampling rule over a family of instances."""
+
+import dataclasses
+import functools
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxbandits.goals import Goal
+from jaxbandits.numerics.checks import (
+    require_choice,
+    require_finite,
+    require_number,
+    require_positive,
+    require_scalar,
+    whole_number,
+)
+from jaxbandits.numerics.pytrees import cast_numbers, real_array
+from jaxbandits.rules.randomized import RandomizedRule
+from jaxbandits.rules.strategy import Strategy
+from jaxbandits.simulation.identification import Task
+from jaxbandits.tuning.aims import FewPulls
+from jaxbandits.tuning.descent import checked_optimizer
+from jaxbandits.tuning.scores import Measures, scored_gradients
+from jaxbandits.tuning.slopes import (
+    fields_at,
+    follow_slopes,
+    learn_constants,
+    leaves_of,
+    require_fields,
+    tunable_fields,
+)
+from jaxbandits.tuning.study import require_concrete, stream
+from jaxbandits.tuning.arena import Arena
+
+# Adam's default rates: on weights, and on the logarithms of constants.
+_WEIGHT_RATE, _CONSTANT_RATE = 0.05, 0.4
+# The last comparison has the runs of this many steps.
+_COMPARISONS = 8
+_MAX_PULLS = 100_000
+
+
+class RuleFit(NamedTuple):
+    """A tuned rule beside its start, on seeds and drawn instances that had no part in the descent.
+
+    The loss is the mean pulls, or spending if arms have costs. At a budget it is the error rate.
+
+    Attributes:
+        rule: The rule or `Strategy` after the last step, even if that is the worse of the two.
+        loss: Its loss.
+        initial_loss: That of the starting rule, on the same seeds and instances.
+        standard_error: That of their difference: over the instances if a function drew them, and
+            otherwise over the runs.
+        error_rate: The share of the tuned rule's runs that gave a wrong answer.
+        cut_off: The share of them that reached `max_pulls`.
+        history: The loss at each step, or around its constants.
+    """
+
+    rule: Any
+    loss: float
+    initial_loss: float
+    standard_error: float
+    error_rate: float
+    cut_off: float
+    history: np.ndarray
+
+
+def tune_rule(
+    key: Array,
+    rule: Any,
+    instances: Any,
+    goal: Goal,
+    *,
+    delta: float | None = None,
+    budget: int | None = None,
+    threshold: Any = None,
+    learn: str | Sequence[str] | None = None,
+    relative: bool = False,
+    optimizer: Any = None,
+    steps: int = 40,
+    runs: int = 1024,
+    spread: float = 0.5,
+    max_pulls: int | None = None,
+    tile_width: int | None = None,
+) -> RuleFit:
+    """Lowers a sampling rule's mean pulls at `delta`, or its error at `budget`, by gradient.
+
+    A `RandomizedRule` may have hundreds of real weights, whose gradient comes from the chances of
+    its pulls. Any other rule may have a few positive constants, which move on a log scale as in
+    `tune_policy`. A proven threshold stays proven, whatever the rule becomes.
+
+    Args:
+        key: A JAX random key.
+        rule: A sampling rule or, with `delta`, a `Strategy`.
+        instances: One bandit, a `stack`, a dict of either, or a function that draws either of the
+            first two from a key. A function gives 64 new instances at each step.
+        goal, delta, threshold: As in `identify`, for one δ.
+        budget: In place of `delta`, the pulls of each run, as in `explore`.
+        learn: The names of the fields to learn. None means all that hold floats.
+        relative: Whether 1% fewer pulls counts the same on every instance. Otherwise the hardest
+            instances weigh most, as they do in the mean.
+        optimizer: Any of optax's. None is Adam, with a rate that decays to 0.
+        steps: Its steps.
+        runs: The runs of each candidate, shared among the instances, with at least 4 on each. A
+            step has one candidate for weights, and four for constants.
+        spread: The standard deviation of the logarithms of the constants that a step tries.
+        max_pulls: Where a run is cut off, and then counts as that long. None means 100,000.
+        tile_width: As in `identify`.
+
+    Example:
+        fit = jb.tuning.tune_rule(key, jb.TopTwo(share=0.2), many, goal, delta=0.05, steps=10)
+        fit.rule.share, fit.initial_loss, fit.loss
+    """
+    require_concrete(key, rule, instances, goal, delta, budget, threshold)
+    require_choice("relative", relative, (True, False))
+    require_number("spread", spread)
+    steps, runs = whole_number("steps", steps), whole_number("runs", runs)
+    aim = _aim(goal, delta, budget, threshold, max_pulls, relative)
+    arena = Arena(stream(key, "rule", 0), rule, instances, aim, runs, tile_width)
+    start = _start(_sampler(rule), learn)
+    scored = isinstance(_sampler(rule), RandomizedRule)
+    optimizer = checked_optimizer(optimizer, _WEIGHT_RATE if scored else _CONSTANT_RATE, steps)
+
+    def rule_at(point: np.ndarray) -> Any:
+        tuned = dataclasses.replace(_sampler(rule), **fields_at(point, start, list(start)))
+        return dataclasses.replace(rule, sampling=tuned) if isinstance(rule, Strategy) else tuned
+
+    def allows(point: np.ndarray) -> bool:
+        return arena.allows(_sampler(rule_at(point)))
+
+    if scored:
+        arena.score(tuple(start))
+        estimate = functools.partial(_scored_slopes, stream(key, "rule"), arena, rule_at, relative)
+        path, history = follow_slopes(estimate, start, optimizer, steps)
+    else:
+        for name, value in start.items():
+            for leaf in jax.tree.leaves(value):
+                require_positive(f"{name}, which is learned on a log scale,", leaf)
+        losses_at = functools.partial(_losses, arena, rule_at, relative)
+        path, history = learn_constants(
+            stream(key, "rule"), losses_at, start, optimizer, steps, spread, allows
+        )
+    return _compared(stream(key, "rule audit"), arena, rule, rule_at(path[-1]), history)
+
+
+def _aim(
+    goal: Goal, delta: Any, budget: Any, threshold: Any, max_pulls: Any, relative: bool
+) -> Callable[[Any, Any], Any]:
+    """What checks a rule and some bandits, and gives their aim."""
+    if (delta is None) == (budget is None):
+        raise ValueError("give either delta=, for few pulls, or budget=, for few errors")
+    require_scalar("delta", delta)
+    most = _MAX_PULLS if max_pulls is None else max_pulls
+    return lambda rule, bandit: FewPulls(
+        Task.checked(rule, bandit, goal, delta, most, threshold=threshold)
+    )
+
+
+def _sampler(rule: Any) -> Any:
+    return rule.sampling if isinstance(rule, Strategy) else rule
+
+
+def _start(rule: Any, learn: str | Sequence[str] | None) -> dict[str, Any]:
+    """The fields to learn, with their values now."""
+    typed = cast_numbers(rule, np.float64)
+
+    def holds_floats(name: str) -> bool:
+        leaves = jax.tree.leaves(getattr(typed, name))
+        return bool(leaves) and all(getattr(x, "dtype", None) == np.float64 for x in leaves)
+
+    names = [learn] if isinstance(learn, str) else learn
+    if names is None and not (names := list(filter(holds_floats, tunable_fields(rule)))):
+        raise ValueError(f"{type(rule).__name__} has no field that holds floats, so nothing to learn")
+    require_fields(rule, names)
+    for name in names:
+        if not holds_floats(name):
+            raise ValueError(f"{name} must hold floats to start from, got {getattr(rule, name)!r:.60}")
+        for leaf in jax.tree.leaves(getattr(typed, name)):
+            require_finite(name, leaf)
+    return {name: getattr(typed, name) for name in names}
+
+
+def _scored_slopes(
+    key: Array, arena: Arena, rule_at: Any, relative: bool, step: int, point: np.ndarray
+) -> tuple[float, np.ndarray]:
+    (found,) = arena.measured(stream(key, step), [rule_at(point)])
+    _require_some_stop(found)
+    loss = float(found.loss.mean())
+    slopes = scored_gradients(found, relative=relative).mean((0, 1), np.float64)
+    return loss, slopes if relative else slopes / (loss or 1)
+
+
+def _losses(
+    arena: Arena, rule_at: Any, relative: bool, key: Array, points: np.ndarray
+) -> np.ndarray:
+    """At each point, on the same seeds and instances."""
+    found = arena.measured(key, list(map(rule_at, points)))
+    _require_some_stop(*found)
+    means = np.array([own.loss.mean((1, 2)) for own in found])
+    if relative:
+        means *= means.mean() / np.where(means.any(0), means.mean(0), 1)
+    return means.mean(1)
+
+
+def _require_some_stop(*found: Measures) -> None:
+    if all(own.cut_off.all() for own in found):
+        raise ValueError(
+            "every run of a step was cut off, which leaves no gradient; raise max_pulls, start "
+            "from a rule that explores more, or lower the optimizer's learning rate"
+        )
+
+
+def _compared(key: Array, arena: Arena, start: Any, tuned: Any, history: np.ndarray) -> RuleFit:
+    parts = []
+    for number in range(_COMPARISONS):
+        old, new = arena.measured(stream(key, number), [start, tuned])
+        parts.append((old.loss, new.loss, new.wrong, new.cut_off))
+    before, after, wrong, cut_off = np.concatenate(parts, 1 if arena.draws else 2)
+    change = (after - before).mean(2)
+    if arena.draws:
+        variance = change.mean(1).var(ddof=1) / len(change)
+    else:
+        variance = change.var(1, ddof=1).mean() / change.size
+    if count := int(cut_off.sum()):
+        warnings.warn(
+            f"{count:,} of {cut_off.size:,} runs of the tuned rule were cut off, so the "
+            "loss understates its pulls, and it may have learned to give up on hard runs; raise "
+            "max_pulls",
+            stacklevel=3,
+        )
+    means = (float(x.mean()) for x in (after, before, wrong, cut_off))
+    loss, initial, error_rate, share = means
+    return RuleFit(tuned, loss, initial, math.sqrt(variance), error_rate, share, history)
