@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.rules.state import State
+from jaxbandits.simulation.exploration import ExploreTask
 from jaxbandits.simulation.identification import Task
 from jaxbandits.simulation.stopping import CUT_OFF, INVALID, STOPPED, Outcome
 
@@ -27,9 +28,9 @@ class FewPulls(NamedTuple):
     def rule(self) -> Any:
         return self.task.strategy.rule
 
-    @property
-    def stops_by_rule(self) -> bool:
-        return self.task.strategy.use != "glr"
+    def own_say(self, rule: Any, state: State, key: Array) -> Any:
+        """What the rule decides beside its pulls."""
+        return None if self.task.strategy.use == "glr" else rule.assess(state, key)
 
     def made(self, outcome: Outcome) -> Array:
         """The pulls that have been part of the run."""
@@ -51,3 +52,30 @@ class FewPulls(NamedTuple):
     def _spent(self, pulls: Array) -> Array:
         counts, costs = pulls.astype(self.task.bandit.means.dtype), self.task.bandit.problem.costs
         return (counts if costs is None else counts * costs).sum()
+
+
+class FewErrors(NamedTuple):
+    """1 for a wrong answer at the budget, which is the task's only time, and else 0."""
+
+    task: ExploreTask
+
+    @property
+    def rule(self) -> Any:
+        return self.task.rule
+
+    def own_say(self, rule: Any, state: State, key: Array) -> Any:
+        return rule.recommendation(state, key)
+
+    def made(self, record: Any) -> Array:
+        return self.task.times[-1]
+
+    def signs(self, state: State, assessment: Any) -> list[Array]:
+        """Whether the answer is wrong now, and the same weighted by the share of the budget used."""
+        goal, values = self.task.goal, state.point()[0].values
+        wrong = ~goal.is_correct(self.task.bandit.values, jnp.asarray(goal.answer(values)))
+        return [wrong, jnp.where(wrong, state.round / self.task.times[-1].astype(state.dtype), 0)]
+
+    def verdict(self, record: Any) -> Verdict:
+        wrong = ~record.looks[1][-1]
+        loss = jnp.where(record.intact, wrong.astype(self.task.bandit.means.dtype), jnp.nan)
+        return Verdict(loss, wrong, jnp.array(False))

@@ -23,8 +23,9 @@ from jaxbandits.numerics.checks import (
 from jaxbandits.numerics.pytrees import cast_numbers, real_array
 from jaxbandits.rules.randomized import RandomizedRule
 from jaxbandits.rules.strategy import Strategy
+from jaxbandits.simulation.exploration import ExploreTask
 from jaxbandits.simulation.identification import Task
-from jaxbandits.tuning.aims import FewPulls
+from jaxbandits.tuning.aims import FewErrors, FewPulls
 from jaxbandits.tuning.descent import checked_optimizer
 from jaxbandits.tuning.scores import Measures, scored_gradients
 from jaxbandits.tuning.slopes import (
@@ -154,6 +155,10 @@ def _aim(
     """What checks a rule and some bandits, and gives their aim."""
     if (delta is None) == (budget is None):
         raise ValueError("give either delta=, for few pulls, or budget=, for few errors")
+    if budget is not None:
+        if threshold is not None or max_pulls is not None or relative:
+            raise ValueError("threshold, max_pulls and relative go with delta, not with a budget")
+        return lambda rule, bandit: FewErrors(ExploreTask.checked(rule, bandit, goal, budget, [budget]))
     require_scalar("delta", delta)
     most = _MAX_PULLS if max_pulls is None else max_pulls
     return lambda rule, bandit: FewPulls(

@@ -89,13 +89,13 @@ class Trial:
 
         def elsewhere(weights: list[Any], task: Any) -> Any:
             own, state = self.rule_with(weights), task.instance(np.zeros((2, 2), np.uint32)).state
-            stops = own.assess(state, jax.random.key(0)) if self.aim.stops_by_rule else None
-            return own.start(state), own.observe(state, state.time, state.totals[0]), stops
+            said = self.aim.own_say(own, state, jax.random.key(0))
+            return own.start(state), own.observe(state, state.time, state.totals[0]), said
 
         if _reads_first(elsewhere, self.weights, task):
             raise ValueError(
-                f"{rule.name} reads one of {list(self.names)} in start, observe or assess, so the "
-                "gradient would be wrong; learn only what logits alone reads"
+                f"{rule.name} reads one of {list(self.names)} in start, observe, assess or "
+                "recommendation, so the gradient would be wrong; learn what only logits reads"
             )
 
 
