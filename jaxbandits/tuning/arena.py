@@ -21,6 +21,8 @@ from jaxbandits.tuning.study import as_stack, drawn_instances, named_instances, 
 _DRAWN = 64
 # The runs of a randomised rule that share one luck, and are each other's baseline.
 _TWINS = 8
+# On a CPU. A step has few runs, and a whole tile waits for the longest of them.
+_WIDEST = 96
 
 
 class _TracedOnce:
@@ -85,13 +87,19 @@ class Arena:
         return aims
 
     def _measured(self, key: Array, aims: dict[str, Any]) -> Measures:
-        count, twins = sum(len(aim.task.bandit) for aim in aims.values()), _TWINS if self.scored else 1
+        count, twins = (
+            sum(len(aim.task.bandit) for aim in aims.values()),
+            _TWINS if self.scored else 1,
+        )
         lucks, parts = max(math.ceil(self.runs / (count * twins)), 2), []
         for name, aim in aims.items():
             # The runs of an instance are twins, so each luck gets a copy of the instance.
             copies = np.arange(len(aim.task.bandit)).repeat(lucks)
             task = unstack(aim.task, copies, aim.task.axes())
             batch, _ = Batch.checked(stream(key, "runs", name), task, twins, 0, self.tile_width)
+            if self.tile_width is None:
+                widths = min(batch.widths[0], _WIDEST), batch.widths[1]
+                batch = dataclasses.replace(batch, widths=widths)
             found = in_pieces(self.program, Trial(type(aim)(task), self.scored), batch, "valid")
             found = jax.device_get(dataclasses.replace(found, valid=None))
             require_intact(not np.isnan(found.loss).any(), aim.rule.name)

@@ -158,7 +158,9 @@ def _aim(
     if budget is not None:
         if threshold is not None or max_pulls is not None or relative:
             raise ValueError("threshold, max_pulls and relative go with delta, not with a budget")
-        return lambda rule, bandit: FewErrors(ExploreTask.checked(rule, bandit, goal, budget, [budget]))
+        return lambda rule, bandit: FewErrors(
+            ExploreTask.checked(rule, bandit, goal, budget, [budget])
+        )
     require_scalar("delta", delta)
     most = _MAX_PULLS if max_pulls is None else max_pulls
     return lambda rule, bandit: FewPulls(
@@ -180,11 +182,15 @@ def _start(rule: Any, learn: str | Sequence[str] | None) -> dict[str, Any]:
 
     names = [learn] if isinstance(learn, str) else learn
     if names is None and not (names := list(filter(holds_floats, tunable_fields(rule)))):
-        raise ValueError(f"{type(rule).__name__} has no field that holds floats, so nothing to learn")
+        raise ValueError(
+            f"{type(rule).__name__} has no field that holds floats, so nothing to learn"
+        )
     require_fields(rule, names)
     for name in names:
         if not holds_floats(name):
-            raise ValueError(f"{name} must hold floats to start from, got {getattr(rule, name)!r:.60}")
+            raise ValueError(
+                f"{name} must hold floats to start from, got {getattr(rule, name)!r:.60}"
+            )
         for leaf in jax.tree.leaves(getattr(typed, name)):
             require_finite(name, leaf)
     return {name: getattr(typed, name) for name in names}
