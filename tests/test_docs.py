@@ -17,6 +17,7 @@ ROOT = Path(__file__).parent.parent
 API = ROOT / "docs/api.md"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SECONDS = 900
+ARGUMENTS = {"learn_a_rule.py": ["--quick"]}
 
 
 def text(path):
@@ -28,7 +29,7 @@ def snippets(page):
 
 
 def play(script, folder):
-    sys.argv = [str(script)]
+    sys.argv = [str(script), *ARGUMENTS.get(script.name, [])]
     try:
         with contextlib.chdir(folder):
             runpy.run_path(str(script), run_name="__main__")

@@ -21,7 +21,7 @@ class RandomizedRule(SamplingRule):
             def logits(self, state):
                 return self.greed * state.means - 3 * jnp.log1p(state.counts)
 
-        jb.check_rule(Boltzmann(), bandit, goal)
+        jb.check_rule(Boltzmann(), bandit, pulls=10)
     """
 
     def logits(self, state: State) -> Array:

@@ -70,7 +70,7 @@ class FewErrors(NamedTuple):
         return self.task.times[-1]
 
     def signs(self, state: State, assessment: Any) -> list[Array]:
-        """Whether the answer is wrong now, and the same weighted by the share of the budget used."""
+        """Whether the answer is wrong now, and that times the share of the budget used."""
         goal, values = self.task.goal, state.point()[0].values
         wrong = ~goal.is_correct(self.task.bandit.values, jnp.asarray(goal.answer(values)))
         return [wrong, jnp.where(wrong, state.round / self.task.times[-1].astype(state.dtype), 0)]

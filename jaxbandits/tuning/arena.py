@@ -69,7 +69,7 @@ class Arena:
         return True
 
     def measured(self, key: Array, rules: list[Any]) -> list[Measures]:
-        """Of each rule on the same seeds and instances, as (instance, luck, twin, ...) on the host."""
+        """Of each rule on the same seeds and instances, as (instance, luck, twin, ...)."""
         bandits = self._bandits(key)
         return [self._measured(key, self._aims(rule, bandits)) for rule in rules]
 

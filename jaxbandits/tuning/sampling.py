@@ -20,24 +20,23 @@ from jaxbandits.numerics.checks import (
     require_scalar,
     whole_number,
 )
-from jaxbandits.numerics.pytrees import cast_numbers, real_array
+from jaxbandits.numerics.pytrees import cast_numbers
 from jaxbandits.rules.randomized import RandomizedRule
 from jaxbandits.rules.strategy import Strategy
 from jaxbandits.simulation.exploration import ExploreTask
 from jaxbandits.simulation.identification import Task
 from jaxbandits.tuning.aims import FewErrors, FewPulls
+from jaxbandits.tuning.arena import Arena
 from jaxbandits.tuning.descent import checked_optimizer
 from jaxbandits.tuning.scores import Measures, scored_gradients
 from jaxbandits.tuning.slopes import (
     fields_at,
     follow_slopes,
     learn_constants,
-    leaves_of,
     require_fields,
     tunable_fields,
 )
 from jaxbandits.tuning.study import require_concrete, stream
-from jaxbandits.tuning.arena import Arena
 
 # Adam's default rates: on weights, and on the logarithms of constants.
 _WEIGHT_RATE, _CONSTANT_RATE = 0.05, 0.4
@@ -107,15 +106,15 @@ def tune_rule(
             instances weigh most, as they do in the mean.
         optimizer: Any of optax's. None is Adam, with a rate that decays to 0.
         steps: Its steps.
-        runs: The runs of each candidate, shared among the instances, with at least 4 on each. A
-            step has one candidate for weights, and four for constants.
+        runs: The runs of each candidate, shared among the instances. A step tries one set of
+            weights, with at least 16 runs on each instance, or four of constants, with 2.
         spread: The standard deviation of the logarithms of the constants that a step tries.
         max_pulls: Where a run is cut off, and then counts as that long. None means 100,000.
         tile_width: As in `identify`.
 
     Example:
-        fit = jb.tuning.tune_rule(key, jb.TopTwo(share=0.2), many, goal, delta=0.05, steps=10)
-        fit.rule.share, fit.initial_loss, fit.loss
+        fit = jb.tuning.tune_rule(key, jb.UCBE(0.1), many, goal, budget=30, steps=10)
+        fit.rule.exploration, fit.initial_loss, fit.loss
     """
     require_concrete(key, rule, instances, goal, delta, budget, threshold)
     require_choice("relative", relative, (True, False))

@@ -1,8 +1,8 @@
 """The recorder behind `tune_rule`: each run's loss, and the sums that make its gradient.
 
 A pull's *score* is the gradient of the log of its chance. The gradient of the mean loss is the mean
-of Σ score · (loss − baseline), for any baseline that is known before the pull. Ours is linear in a
-few *signs* of the state, so a run keeps only Σ score · sign, whatever its length.
+of Σ score · (loss − baseline), for any baseline that the pull cannot affect. Ours is linear in a
+few *signs* of the state before it, so a run keeps only Σ score · sign, whatever its length.
 """
 
 import dataclasses
@@ -164,8 +164,8 @@ def measure(trial: Trial, batch: Batch) -> Measures:
 def scored_gradients(found: Measures, *, relative: bool = False) -> np.ndarray:
     """Unbiased estimates of the gradient of each instance's mean loss, (instance, luck, weight).
 
-    A run's baseline rests on its twins' mean loss and its own signs, with factors that are fitted on
-    the other half of the lucks. With `relative`, the gradient is over the mean loss of the
+    A run's baseline rests on its twins' mean loss and its own signs, with factors that are fitted
+    on the other half of the lucks. With `relative`, the gradient is divided by the mean loss of the
     instance's other lucks.
     """
     loss = found.loss

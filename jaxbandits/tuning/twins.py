@@ -1,4 +1,4 @@
-"""Runs that share their luck: on one instance, the n-th pull of an arm gives all the same reward.
+"""Twins, or runs that share one *luck*: the n-th pull of an arm gives them all the same reward.
 
 The engine ties noise to the time, so two runs that differ in one pull share little afterwards. Tied
 to the arm, they end alike, and their difference shows what the pulls did. Each run alone has the

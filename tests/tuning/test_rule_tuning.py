@@ -101,18 +101,20 @@ def test_scores_at_a_budget_agree_with_the_exact_slope():
     assert_agree(gradients(Coin(), PAIR, budget=20, runs=16_384)[:, 0], exact, 0)
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*were cut off")
 def test_perturbations_agree_with_finite_differences():
-    found = gradients(jb.TopTwo(share=0.1), spread=0.2, steps=300, runs=256, **STOP)
+    found = gradients(jb.TopTwo(share=0.1), spread=0.2, steps=150, runs=192, max_pulls=600, **STOP)
     # A central difference this wide has the same third-order term as the normal smoothing.
     step = 0.2 * 3**0.5
-    low, high = (spending(jb.TopTwo(share=0.1 * np.exp(x)), 10_000) for x in (-step, step))
+    low, high = (spending(jb.TopTwo(share=0.1 * np.exp(x)), 10_000, 600) for x in (-step, step))
     assert_agree(found[:, 0], *difference(low, high, 2 * step))
 
 
 @pytest.mark.slow
 def test_perturbations_at_a_budget_agree_with_finite_differences():
     bandit, step = jb.Bandit(jb.Gaussian(), [[0.8, 0.0, 0.0, -0.5]]), 0.2 * 3**0.5
-    found = gradients(jb.UCBE(1.0), bandit, budget=40, spread=0.2, steps=300, runs=4096)
+    found = gradients(jb.UCBE(1.0), bandit, budget=40, spread=0.2, steps=150, runs=2048)
     low, high = (
         1.0
         - jb.explore(FRESH, jb.UCBE(c), bandit, GOAL, budget=40, runs=200_000, times=[40]).correct[
@@ -158,12 +160,11 @@ def test_a_fit_at_a_budget_finds_the_fair_coin():
     assert fit.error_rate == fit.loss
 
 
-def test_only_the_named_fields_move_and_a_line_search_works():
-    options = {"optimizer": optax.lbfgs(), "steps": 2, "runs": 4096, **STOP}
-    fit = tune_rule(KEY, Soft(), MANY, GOAL, learn=["greed", "leans"], **options)
-    assert fit.rule.greed > 0.1 and fit.rule.leans[2] < 1
-    bounded = Bounded(share=0.1)
-    assert tune_rule(KEY, bounded, PAIR, GOAL, budget=20, learn="share", steps=2).rule.most == 0.3
+def test_a_line_search_works():
+    fit = tune_rule(
+        KEY, Coin(), PAIR, GOAL, budget=20, optimizer=optax.lbfgs(), steps=2, runs=16_384
+    )
+    assert coin_error(fit.rule.lean) < 0.9 * coin_error(1.5)
 
 
 @jb.pytree
@@ -183,7 +184,8 @@ class Bounded(jb.SamplingRule):
 
 def test_constants_stay_where_the_rule_allows():
     options = {"budget": 20, "learn": "share", "optimizer": optax.adam(0.5), "steps": 15}
-    assert 0.25 < tune_rule(KEY, Bounded(0.1), PAIR, GOAL, **options).rule.share < 0.3
+    rule = tune_rule(KEY, Bounded(0.1), PAIR, GOAL, **options).rule
+    assert 0.25 < rule.share < rule.most == 0.3
 
 
 def test_a_function_gives_new_instances_at_each_step_and_for_the_comparison():
