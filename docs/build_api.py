@@ -65,7 +65,7 @@ SECTIONS = [
     ("Parts", "parts", ""),
     ("Sweeps", "sweep sweeps", ""),
     ("Tuning", "tuning", TUNING),
-    ("Real experiments", "advise", ""),
+    ("Real experiments", "advise Bounded plan", ""),
     ("Plots", "plots", ""),
 ]
 

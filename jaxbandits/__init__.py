@@ -1,7 +1,9 @@
 """Bandit algorithms, optimal allocations and stopping rules in JAX."""
 
 from jaxbandits import bounds, designs, instances, parts, plots, sweeps, thresholds, tuning
+from jaxbandits.advice.arguments import Bounded
 from jaxbandits.advice.decision import advise
+from jaxbandits.advice.forecast import plan
 from jaxbandits.allocation.times import (
     allocation_time,
     characteristic_time,
@@ -74,6 +76,7 @@ __all__ = [
     "BeatsControl",
     "Bernoulli",
     "Best",
+    "Bounded",
     "Box",
     "Exponential",
     "Family",
@@ -126,6 +129,7 @@ __all__ = [
     "optimal_allocation",
     "parts",
     "plain_vmap",
+    "plan",
     "plots",
     "pytree",
     "replay",

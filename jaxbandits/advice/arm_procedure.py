@@ -9,108 +9,123 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits.advice.procedure import MOST_COMPARED, Intervals, Procedure, Race
-from jaxbandits.allocation.paths import path_for
-from jaxbandits.goals import TopM
+from jaxbandits.advice.procedure import Intervals, Procedure
+from jaxbandits.families.swaps import Side, pair_cost
+from jaxbandits.goals import BeatsControl
+from jaxbandits.goals.built_in import BuiltIn
+from jaxbandits.models.arm_alternatives import ArmPoint
 from jaxbandits.models.independent import Bandit
 from jaxbandits.numerics.pytrees import pytree
+from jaxbandits.numerics.roots import bisect
 from jaxbandits.rules.state import State
 from jaxbandits.rules.strategy import Decision
+from jaxbandits.stopping.e_summaries import pair_summary
+from jaxbandits.stopping.e_value import EValue
 
-_MOST_PAIRS = 100_000
-# The solver stops once no weight moves by this fraction of itself, or after this many steps.
-_SETTLED, _MOST_STEPS = 2e-3, 100
+# The reach of an interval for a difference is sought in this span, to a millionth of itself.
+_NARROWEST, _WIDEST, _HALVINGS = 1e-60, 1e60, 28
 
 
 @pytree
 class ArmProcedure(Procedure):
-    # Greedy costs one pass over the arms. Searching for the furthest can cost K of them.
-    recommend = "greedy"
     answer_word = "arm"
-
-    def comparisons(self) -> int:
-        count, m = self.problem.num_arms, self.goal.size
-        if m > 1 and (count > MOST_COMPARED or m * (count - m) > _MOST_PAIRS):
-            raise ValueError(
-                f"the top {m:,} of {count:,} arms is over the limit of {MOST_COMPARED:,} arms or "
-                f"{_MOST_PAIRS:,} pairs m(K - m)"
-            )
-        return count if m == 1 else count**2
 
     def stand_in(self) -> Bandit:
         return Bandit(self.problem.family, np.ones(self.problem.num_arms))
 
-    def state(self, pulls: Array, totals: Array) -> State:
-        """The goal becomes a `TopM`, whose leaders can be set from counts."""
-        as_top = dataclasses.replace(self, goal=TopM(self.goal.size, self.goal.epsilon))
-        state: Any = Procedure.state(as_top, pulls, totals)
-        # Of two arms with one mean, the one with more pulls has more evidence.
-        best = jnp.lexsort((-pulls, -state.ranked_means))[: self.goal.size]
-        top = state.path.top._replace(inside=jnp.zeros(len(pulls), bool).at[best].set(True))
-        return state.replace(path=dataclasses.replace(state.path, top=top))
+    @property
+    def uses_e_values(self) -> bool:
+        return isinstance(self.strategy.threshold, EValue)
+
+    @property
+    def epsilon_is_free(self) -> bool:
+        """A relative ε changes the rows of the pieces, and with them an e-value's martingale."""
+        return super().epsilon_is_free and not (self.uses_e_values and self.goal.multiplicative)
+
+    def point(self, state: State, cautious: Any) -> ArmPoint:
+        family, means, _ = state.problem.family.fitted(state)
+        if state.problem.family.is_fixed_by_mean:
+            means = jnp.where(cautious, family.smoothed_means(state.counts, state.totals), means)
+        return ArmPoint(family, means, rough=True)
+
+    def errors(self, state: State, point: ArmPoint, rows: Array) -> Array:
+        weights = state.point()[1]
+        variances = point.family.variance(point.values) / jnp.maximum(weights, 1)
+        return jnp.where(weights.all(), jnp.sqrt((rows**2 * variances).sum(1)), jnp.inf)
+
+    def room(self, point: ArmPoint, rows: Array) -> Array:
+        ends = jnp.where(rows > 0, point.family.lowest, point.family.highest)
+        return jnp.where(rows == 0, 0, rows * (point.values - ends)).sum(1)
 
     def decide(self, state: State) -> Decision:
-        decision, path = super().decide(state), path_for(self.problem, self.goal)
-        answer = path.public_answer(self.goal, path.answer_of(decision.answer))  # type: ignore[attr-defined]
-        return dataclasses.replace(decision, answer=answer)
-
-    def closest_race(self, state: Any) -> Race:
-        means, inside = _cautious_means(state), state.path.top.inside
-        own, theirs = jnp.where(inside, means, jnp.inf), jnp.where(inside, -jnp.inf, means)
-        variances = state.problem.family.variance(means) / jnp.maximum(state.counts, 1)
-        error = jnp.sqrt(variances[own.argmin()] + variances[theirs.argmax()])
-        return Race(own.min() - theirs.max() + state.goal.epsilon, error, jnp.ones_like(error))
-
-    def optimal_weights(self, state: Any, cautious: Array) -> Array:
-        means, inside = (
-            jnp.where(cautious, _cautious_means(state), state.means),
-            state.path.top.inside,
-        )
-
-        def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-            before, pursuit, steps, _ = carry
-            weights, pursuit = pursuit.advance(
-                state.problem.family, means, state.goal.epsilon, inside
-            )
-            moving = (abs(weights - before) > _SETTLED * before).any()
-            return weights, pursuit, steps + 1, moving & (steps < _MOST_STEPS)
-
-        start = state.path.start_following(state)
-        weights = jax.lax.while_loop(lambda c: c[3], step, (start.weights, start, 0, True))[0]
-        # Which of several equal arms leads is arbitrary, so they are treated alike.
-        level = means == jnp.where(inside, means, jnp.inf).min()
-        alike = cautious & level & (level & ~inside).any()
-        return jnp.where(alike, weights.mean(where=level), weights)
-
-    def intervals(self, state: State) -> Intervals:
-        """Each arm gets δ/K, and the means q with N d(m, q) at most the level for one arm.
-
-        On 0/1 rewards that is ln(2√N K/δ), by Ville's inequality for the Jeffreys mixture, whose
-        likelihood is within 2√N of the largest.
-        """
-        family, means, pulled = state.problem.family, state.means, state.pulls > 0
-        counts, x = jnp.maximum(state.counts, 1), self.log_inverse_delta + math.log(len(means))
-        level = (
-            jnp.log(4 * counts) / 2 + x
-            if family.is_binary
-            else family.deviation_level(jnp.log(counts), x, 1)
-        )
-        return Intervals(
-            jnp.where(pulled, means, jnp.nan),
-            jnp.where(pulled, family.lower_bound(means, level / counts), family.lowest),
-            jnp.where(pulled, family.upper_bound(means, level / counts), family.highest),
-        )
+        """While there is no evidence, the guess passes over the arms that have no pulls."""
+        decision, goal = super().decide(state), self.goal
+        if not isinstance(goal, BuiltIn):
+            return decision
+        worst = jnp.inf if getattr(goal, "lowest", False) else -jnp.inf
+        guess = goal.answer(jnp.where(state.pulls > 0, state.means, worst))
+        blind = ~state.pulls.all() & (decision.evidence <= 0)
+        return dataclasses.replace(decision, answer=jnp.where(blind, guess, decision.answer))
 
     def fitted_means(self, state: State) -> Array:
         return state.means
 
-    def is_measured(self, state: State, race: Race) -> bool:
-        return bool(np.asarray(state.pulls).all())
+    def _level(self, counts: Array, log_inverse_delta: Array, arms: int) -> Array:
+        """What the evidence against the true means of some arms, with these mean pulls, exceeds.
 
+        On 0/1 rewards that is ln(2√N) for each, and ln(1/δ), by Ville's inequality for the Jeffreys
+        mixture, whose likelihood is within 2√N of the largest.
+        """
+        family, log_counts = self.problem.family, jnp.log(jnp.maximum(counts, 1))
+        if family.is_binary:
+            return arms * (math.log(2) + log_counts / 2) + log_inverse_delta
+        return family.deviation_level(log_counts, log_inverse_delta / arms, arms)
 
-def _cautious_means(state: State) -> Array:
-    """A new arm may be as good as any."""
-    family, pulled = state.problem.family, state.pulls > 0
-    means = family.smoothed_means(state.counts, state.totals)
-    best = jnp.where(pulled.any(), jnp.where(pulled, means, -jnp.inf).max(), family.typical(0.5))
-    return jnp.where(pulled, means, best)
+    def intervals(self, state: State) -> Intervals:
+        """Each arm gets δ/K, and the means against which its evidence is at most the level."""
+        family, means, weights = state.problem.family.fitted(state)
+        level = self._level(state.counts, self.log_inverse_delta + math.log(len(means)), 1)
+        level /= jnp.maximum(weights, 1)
+        return Intervals(
+            jnp.where(state.pulls > 0, state.means, jnp.nan),
+            jnp.where(weights > 0, family.lower_bound(means, level), family.lowest),
+            jnp.where(weights > 0, family.upper_bound(means, level), family.highest),
+        )
+
+    def differences(self, state: State, reference: Array) -> Intervals:
+        """They leave out what the experiment's own kind of test rules out for a pair of arms.
+
+        δ is shared by all pairs that could be shown, so the data may choose the reference.
+        """
+        (family, means, weights), count = state.problem.family.fitted(state), state.num_arms
+        arms, fixed = jnp.arange(count), isinstance(self.goal, BeatsControl)
+        pairs = max(count - 1 if fixed else count * (count - 1) // 2, 1)
+        # The first half bounds each difference from below, and the second from above.
+        first = jnp.concatenate([arms, jnp.full_like(arms, reference)])
+        second = jnp.roll(first, count)
+        own = Side(family.cast(means)[0], weights, means)
+        a, b = (jax.tree.map(lambda x, end=end: x[end], own) for end in (first, second))
+        by_e_values = self.uses_e_values and family.is_convex
+        if by_e_values:
+            level = self.log_inverse_delta + math.log(2 * pairs)
+        else:
+            counts = (state.counts[first] + state.counts[second]) / 2
+            level = self._level(counts, self.log_inverse_delta + math.log(pairs), 2)
+
+        def is_possible(shortfall: Array) -> Array:
+            evidence = pair_cost(a, b, shortfall, -shortfall, jnp.array(False))
+            if by_e_values:
+                summary = pair_summary(state, first, second, shortfall, evidence)
+                evidence = summary.log_e(self.strategy.threshold.spread(state.dtype))
+            return ~(evidence > level)
+
+        ends = (jnp.full(2 * count, end, state.dtype) for end in (_NARROWEST, _WIDEST))
+        _, reach = bisect(is_possible, *ends, _HALVINGS, geometric=True)
+        reach = jnp.where((a.weight > 0) & (b.weight > 0) & (reach < _WIDEST), reach, jnp.inf)
+        gaps, span = means - means[reference], family.highest - family.lowest
+        lower, upper = (
+            jnp.where(arms == reference, 0, end.clip(-span, span))
+            for end in (gaps - reach[:count], gaps + reach[count:])
+        )
+        pulled = state.pulls > 0
+        return Intervals(jnp.where(pulled & pulled[reference], gaps, jnp.nan), lower, upper)

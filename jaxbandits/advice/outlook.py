@@ -39,7 +39,7 @@ class Outlook(NamedTuple):
         procedure, pulls = self.procedure, np.asarray(self.state.pulls)
         added = np.zeros_like(pulls)
         if more_pulls:
-            floor = float(procedure.floor)
+            floor = np.asarray(procedure.floor)
             added = more_pulls * catch_up(pulls, np.asarray(self.target), more_pulls, floor)
         return _decide(procedure, self.state, added, np.float64(more_epsilon))
 
@@ -55,6 +55,7 @@ class Outlook(NamedTuple):
             self.procedure.is_measured(self.state, self.race)
             and margin < _TIED * error
             and slack > 0
+            and self.procedure.epsilon_is_free
         ):
             return None
         ends = error / slack / _EPSILON_SPAN, error / slack * _EPSILON_SPAN
@@ -67,6 +68,10 @@ class Outlook(NamedTuple):
 
 @compiled
 def _decide(procedure: Procedure, state: State, added: Array, more_epsilon: Array) -> Decision:
-    means = procedure.fitted_means(state)
-    later = state.replace(pulls=state.pulls + added, totals=state.totals + added * means)
-    return procedure.decide(procedure.with_epsilon(later, state.goal.epsilon + more_epsilon))
+    means, tally = procedure.fitted_means(state), state.tally
+    if tally is not None:
+        tally = (tally[0].T * (1 + added / state.pulls.clip(1))).T, tally[1]
+    later = state.replace(
+        pulls=state.pulls + added, totals=state.totals + added * means, tally=tally
+    )
+    return procedure.decide(procedure.relaxed(later, more_epsilon))

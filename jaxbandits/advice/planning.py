@@ -1,6 +1,5 @@
-"""Simulates the batched procedure on guessed means, beside an even split.
+"""Simulates the batched procedure on a guessed truth.
 
-An arm's rewards in a batch are drawn as one sum, so the cost does not depend on the batch's size.
 The engine in `simulation` makes one pull at a time, and could not try batches of 10^9.
 """
 
@@ -13,7 +12,9 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.advice import split
+from jaxbandits.advice.draws import Truth
 from jaxbandits.advice.procedure import Procedure, require_intact
+from jaxbandits.advice.summary import Summary
 from jaxbandits.numerics.programs import Program
 from jaxbandits.rules.strategy import Decision
 
@@ -26,13 +27,13 @@ class Trials(NamedTuple):
 
     batches: np.ndarray
     wrong: np.ndarray
-    given_up: np.ndarray  # the mean reward lost to worse arms, until the decision or the deadline
+    pulls: np.ndarray  # (runs, K), until the decision or the deadline
 
 
 def simulate(
     seed: int,
     procedure: Procedure,
-    bandit: Any,
+    truth: Truth,
     *,
     even: bool,
     batch: int,
@@ -40,55 +41,50 @@ def simulate(
     max_batches: int,
     runs: int,
 ) -> Trials:
-    """Runs experiments that look at their counts after each batch. The input has been checked."""
+    """Runs experiments that look at their results after each batch. The input has been checked."""
     generator, count = np.random.default_rng(seed), procedure.problem.num_arms
-    means, family = np.asarray(bandit.means), procedure.problem.family
     width = int(np.clip(_TILE_NUMBERS // procedure.comparisons(), 1, _WIDEST_TILE))
-    floor = split.floor_in_pulls(procedure.floor, batch, count)
-    acceptable = np.asarray(procedure.goal.correct_answers(bandit.values))
-    trials = Trials(np.full(runs, np.inf), np.zeros(runs, bool), np.zeros(runs))
-    going, pulls, totals = np.arange(runs), np.zeros((runs, count)), np.zeros((runs, count))
+    floor = split.floor_in_pulls(procedure.floor, batch)
+    trials = Trials(np.full(runs, np.inf), np.zeros(runs, bool), np.zeros((runs, count)))
+    going, summary = np.arange(runs), truth.start(runs)
     for number in range(1, max_batches + 1):
-        weights = np.full_like(pulls, 1 / count)
+        weights = np.full_like(summary.pulls, 1 / count)
         if not even:
-            target = _in_tiles(_target, width, pulls, totals, procedure)
+            target = _in_tiles(_target, width, summary, procedure)
             require_intact(target)
-            weights = split.batch_weights(pulls, target, batch, floor)
-        added = split.whole_pulls(weights, batch, pulls)
-        pulls, totals = pulls + added, totals + family.total_reward(generator, means, added)
+            weights = split.batch_weights(summary.pulls, target, batch, floor)
+        summary = truth.add(generator, summary, split.whole_pulls(weights, batch, summary.pulls))
         if number <= deadline:
-            trials.given_up[going] = pulls @ (means.max() - means)
-        decision = _in_tiles(_decide, width, pulls, totals, procedure)
+            trials.pulls[going] = summary.pulls
+        decision, correct = _in_tiles(_decide, width, summary, procedure, truth.values)
         require_intact(decision.evidence)
-        stop, answer = decision.stop, decision.answer
-        trials.batches[going[stop]] = number
-        trials.wrong[going] = stop & ~acceptable[answer].reshape(len(going), -1).all(1)
-        going, pulls, totals = going[~stop], pulls[~stop], totals[~stop]
+        trials.batches[going[decision.stop]] = number
+        trials.wrong[going] = decision.stop & ~correct
+        going, summary = _taken((going, summary), ~decision.stop)
         if not len(going):
             break
     return trials
 
 
 @Program
-@functools.partial(jax.vmap, in_axes=(0, 0, None))
-def _target(pulls: Array, totals: Array, procedure: Procedure) -> Array:
-    return procedure.target_weights(procedure.state(pulls, totals))
+@functools.partial(jax.vmap, in_axes=(0, None))
+def _target(summary: Summary, procedure: Procedure) -> Array:
+    return procedure.target_weights(procedure.state(summary))
 
 
 @Program
-@functools.partial(jax.vmap, in_axes=(0, 0, None))
-def _decide(pulls: Array, totals: Array, procedure: Procedure) -> Decision:
-    return procedure.decide(procedure.state(pulls, totals))
+@functools.partial(jax.vmap, in_axes=(0, None, None))
+def _decide(summary: Summary, procedure: Procedure, values: Array) -> tuple[Decision, Array]:
+    decision = procedure.decide(procedure.state(summary))
+    return decision, procedure.goal.is_correct(values, decision.answer)
 
 
-def _in_tiles(
-    function: Callable[..., Any],
-    width: int,
-    pulls: np.ndarray,
-    totals: np.ndarray,
-    procedure: Procedure,
-) -> Any:
-    runs = len(pulls)
+def _taken(tree: Any, runs: np.ndarray) -> Any:
+    return jax.tree.map(lambda leaf: leaf[runs], tree)
+
+
+def _in_tiles(function: Callable[..., Any], width: int, summary: Summary, *others: Any) -> Any:
+    runs = len(summary.pulls)
     tiles = np.resize(np.arange(runs), (-(-runs // width), width))
-    parts = [function(pulls[tile], totals[tile], procedure) for tile in tiles]
+    parts = [function(_taken(summary, tile), *others) for tile in tiles]
     return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:runs], *parts)

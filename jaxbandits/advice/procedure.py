@@ -1,27 +1,37 @@
-"""The batched procedure, as pure functions of the counts. `advise` applies it and `plan` tries it.
+"""The batched procedure for any goal, as pure functions of a `Summary`.
 
-Counts are float64 here, which holds whole numbers up to 2^53, so callers turn on 64-bit mode.
+`advise` applies it and `plan` tries it. Counts are float64 here, which holds whole numbers up to
+2^53, so callers turn on 64-bit mode.
 """
 
 import abc
 import dataclasses
 from typing import Any, ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxbandits.advice.summary import Summary
+from jaxbandits.allocation.contest import Contest
+from jaxbandits.allocation.pursuit import Pursuit
+from jaxbandits.goals import AllGood, Goal
+from jaxbandits.goals.built_in import BuiltIn
+from jaxbandits.models.alternatives import Point
+from jaxbandits.models.costs import pull_shares
+from jaxbandits.numerics.pytrees import pytree
 from jaxbandits.rules.state import State
 from jaxbandits.rules.strategy import Decision, Strategy
 from jaxbandits.stopping.proofs import is_proven
 
 MOST_COUNT = 2**53 - 1
-# An answer of several arms, or a linear model, has every arm held against every other.
-MOST_COMPARED = 5_000
+_MOST_COEFFICIENTS = 2_500_000
+_SOLVER_STEPS = 30
 
 
 class Race(NamedTuple):
-    """The weakest leader against its strongest rival."""
+    """The way for the answer to be wrong that the data come closest to."""
 
     margin: Array  # the lead, with the slack that ε allows
     error: Array  # the standard error of the margin; infinite if some value is not measured yet
@@ -36,6 +46,38 @@ class Intervals(NamedTuple):
     upper: Array
 
 
+@pytree
+class _Widened(Goal):
+    """A goal with more room in each of its margins."""
+
+    goal: Goal
+    extra: Array
+
+    def answer(self, values: Array) -> Array:
+        return self.goal.answer(values)
+
+    def margins(self, values: Array, answer: Array) -> Array:
+        return self.goal.table(values, answer) + self.extra
+
+    def error_sets(self, size: int) -> tuple[int, int]:
+        return self.goal.error_sets(size)
+
+
+class _Races(NamedTuple):
+    """Each piece of an answer is as far away as its widest row."""
+
+    widest: Array  # (pieces, rows), a mask
+    rows: Array
+    margins: Array
+
+    @classmethod
+    def of(cls, goal: Goal, values: Array, answer: Array) -> "_Races":
+        table = goal.table(values, answer)
+        widest = jnp.arange(table.shape[1]) == table.argmax(1, keepdims=True)
+        rows = jax.jacfwd(lambda x: jnp.where(widest, goal.table(x, answer), 0).sum(1))(values)
+        return cls(widest, rows, table.max(1))
+
+
 @dataclasses.dataclass(frozen=True)
 class Procedure(abc.ABC):
     """All that is settled before the first pull. There is a subclass for each model."""
@@ -44,39 +86,63 @@ class Procedure(abc.ABC):
     problem: Any
     goal: Any
     log_inverse_delta: Array
-    floor: Array
+    floor: Array  # (K,)
 
-    recommend: ClassVar[str | None] = None
+    # Greedy costs one pass over the pieces. Searching for the furthest can cost K of them.
+    recommend: ClassVar[str | None] = "greedy"
     answer_word: ClassVar[str]
-
-    @abc.abstractmethod
-    def comparisons(self) -> int:
-        """About how many one look at one run takes. It refuses sizes past the limits."""
 
     @abc.abstractmethod
     def stand_in(self) -> Any:
         """Some bandit of the problem."""
 
     @abc.abstractmethod
-    def closest_race(self, state: State) -> Race: ...
-
-    @abc.abstractmethod
-    def optimal_weights(self, state: State, cautious: Array) -> Array: ...
+    def errors(self, state: State, point: Any, rows: Array) -> Array:
+        """The standard errors of sums of values (P, Z); all infinite until all are measured."""
 
     @abc.abstractmethod
     def intervals(self, state: State) -> Intervals: ...
 
     @abc.abstractmethod
+    def differences(self, state: State, reference: Array) -> Intervals:
+        """Each value less the `reference` one, which only a goal's control fixes beforehand."""
+
+    @abc.abstractmethod
     def fitted_means(self, state: State) -> Array:
         """Each arm's mean under the estimate."""
 
-    @abc.abstractmethod
-    def is_measured(self, state: State, race: Race) -> bool: ...
+    def comparisons(self) -> int:
+        """About how many one look at one run takes. It refuses sizes past the limits."""
+        goal, count = self.goal, self.problem.num_values
+        table = jax.eval_shape(lambda x: goal.table(x, goal.answer(x)), np.zeros(count))
+        size = table.size * max(count, self.problem.num_arms)
+        if size > _MOST_COEFFICIENTS:
+            raise ValueError(
+                f"for this goal and model, {count:,} {self.answer_word}s need {size:,} "
+                f"coefficients, which is over the limit of {_MOST_COEFFICIENTS:,}"
+            )
+        return size
+
+    def point(self, state: State, cautious: Any) -> Point:
+        return state.point()[0]
+
+    def room(self, point: Any, rows: Array) -> Any:
+        """How far each sum of values can fall."""
+        return jnp.inf
+
+    def is_measured(self, state: State, race: Race) -> bool:
+        return bool(np.isfinite(race.error))
 
     @property
     def widest_epsilon(self) -> float:
         """The ε at which any answer would do."""
-        return self.problem.family.highest - self.problem.family.lowest
+        family = self.problem.family
+        return 1 if self.goal.multiplicative else family.highest - family.lowest
+
+    @property
+    def epsilon_is_free(self) -> bool:
+        """Whether ε is only a tolerance, and one guarantee covers every value of it."""
+        return isinstance(self.goal, BuiltIn) and not isinstance(self.goal, AllGood)
 
     def is_proven(self) -> bool:
         """The truth is unknown, so a bound that a threshold puts on θ is taken on trust."""
@@ -84,14 +150,21 @@ class Procedure(abc.ABC):
 
     def rehearse(self) -> Any:
         """Calls whatever may be a user's code."""
-        nothing = jnp.zeros(self.problem.num_arms, self.floor.dtype)
-        return self.decide(self.state(nothing, nothing))
+        nothing = np.zeros(self.problem.num_arms)
+        summary = Summary.of_totals(self.problem.family, nothing, nothing)
+        return self.decide(self.state(jax.tree.map(jnp.asarray, summary)))
 
-    def state(self, pulls: Array, totals: Array) -> State:
-        state = self.strategy.first_state(self.problem, self.goal, totals.dtype, None)
-        return state.replace(time=pulls.sum(), pulls=pulls, totals=totals)
+    def state(self, summary: Summary) -> State:
+        state = self.strategy.first_state(self.problem, self.goal, summary.totals.dtype, None)
+        return state.replace(time=summary.pulls.sum(), **summary._asdict())
 
-    def with_epsilon(self, state: State, epsilon: Array) -> State:
+    def relaxed(self, state: State, extra: Any) -> State:
+        """With a larger ε, if that is free."""
+        if not self.epsilon_is_free:
+            return state
+        epsilon = state.goal.epsilon + extra
+        if self.goal.multiplicative:
+            epsilon = jnp.minimum(epsilon, jnp.maximum(1 - 1e-9, state.goal.epsilon))
         return state.replace(goal=dataclasses.replace(state.goal, epsilon=epsilon))
 
     def decide(self, state: State) -> Decision:
@@ -99,19 +172,34 @@ class Procedure(abc.ABC):
         level = self.strategy.level(state.pulls, self.log_inverse_delta, self.problem, self.goal)
         return Decision(evidence > level, answer, evidence, level)
 
+    def closest_race(self, state: State) -> Race:
+        goal, point = state.goal, self.point(state, True)
+        answer = jnp.asarray(goal.answer(point.values))
+        _, rows, margins = _Races.of(goal, point.values, answer)
+        errors = self.errors(state, point, rows)
+        closest = jnp.where(margins < jnp.inf, jnp.nan_to_num(margins / errors), jnp.inf).argmin()
+        slack = jnp.zeros_like(margins)
+        if self.epsilon_is_free:
+            looser = dataclasses.replace(goal, epsilon=goal.epsilon + 1)
+            slack = looser.table(point.values, answer).max(1) - margins
+        return Race(margins[closest], errors[closest], slack[closest])
+
     def target_weights(self, state: State, cautious: Any = True) -> Array:
         """The optimal shares (K,) of all pulls, if the estimate were the truth.
 
-        A batch cannot be taken back once it starts. So with caution, ε is widened until the closest
-        race is won by one standard error, or a chance tie would take the whole batch.
+        A batch cannot be taken back once it starts. So with caution, each race is taken to be won
+        by at least one standard error, or a chance tie would take the whole batch.
         """
-        race = self.closest_race(state)
-        blind = jnp.isinf(race.error)
-        widens = cautious & ~blind & (race.error > race.margin) & (race.slack > 0)
-        extra = jnp.where(widens, (race.error - race.margin) / race.slack, 0)
-        weights = self.optimal_weights(
-            self.with_epsilon(state, state.goal.epsilon + extra), cautious
-        )
+        goal, point, costs = state.goal, self.point(state, cautious), self.problem.costs
+        answer = jnp.asarray(goal.answer(point.values))
+        widest, rows, margins = _Races.of(goal, point.values, answer)
+        errors = self.errors(state, point, rows)
+        blind = jnp.isinf(errors).any()
+        wanted = jnp.minimum(errors, self.room(point, rows) / 2)
+        extra = jnp.where(cautious & ~blind & (wanted > margins), wanted - margins, 0)
+        contest = Contest.of(point, _Widened(goal, jnp.where(widest, extra[:, None], 0)), answer)
+        start = Pursuit.start(state.num_arms, contest.num_functions, state.dtype)
+        weights = pull_shares(start.advance(contest, costs, steps=_SOLVER_STEPS).weights, costs)
         return jnp.where(blind, 1 / state.num_arms, weights)
 
 

@@ -3,7 +3,6 @@
 This is a few passes over the arms, which NumPy finishes long before XLA would have compiled them.
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -12,20 +11,25 @@ import numpy as np
 _ROUNDING = 1e-14
 
 
-def batch_weights(pulls: np.ndarray, target: np.ndarray, batch: float, floor: float) -> np.ndarray:
+def batch_weights(pulls: np.ndarray, target: np.ndarray, batch: float, floor: Any) -> np.ndarray:
     """Shares of a batch that bring the pulls as near as they can get to the `target` shares.
 
     After t pulls each arm gets at least 1/(2√(Kt)) of the batch, and so has about √(t/K) pulls.
     """
     count = pulls.shape[-1]
     explored = 0.5 / np.sqrt(count * np.maximum(_total(pulls), count))
+    floor = np.broadcast_to(floor, pulls.shape)
+    # High floors for some arms can leave less than that for the others.
+    extra, spare = np.maximum(explored - floor, 0), np.maximum(1 - _total(floor), 0)
+    extra *= np.minimum(spare / np.maximum(_total(extra), 1e-300), 1)
     # Rounding can deny an arm its share of a small batch. In the target it stays owed.
-    return catch_up(pulls, np.maximum(target, explored), batch, np.maximum(floor, explored))
+    return catch_up(pulls, np.maximum(target, explored), batch, floor + extra)
 
 
 def catch_up(pulls: np.ndarray, target: np.ndarray, batch: float, floor: Any) -> np.ndarray:
     """Shares of a batch: the floor for all, and the rest to the arms furthest behind the target."""
-    held, spare = pulls + floor * batch, np.maximum(1 - floor * pulls.shape[-1], 0)
+    floor = np.broadcast_to(floor, pulls.shape)
+    held, spare = pulls + floor * batch, np.maximum(1 - _total(floor), 0)
     behind, before = target > 0, np.zeros(target.shape, bool)
     # Filling the arms that seem behind to one level shows that some of them are not.
     while not np.array_equal(behind, before):
@@ -36,10 +40,11 @@ def catch_up(pulls: np.ndarray, target: np.ndarray, batch: float, floor: Any) ->
     return floor + spare * owed / _total(owed)
 
 
-def floor_in_pulls(floor: Any, batch: int, num_arms: int) -> float:
-    """The floor raised to whole pulls where the batch has room, so that rounding keeps it."""
-    whole = min(math.ceil(floor * batch * (1 - _ROUNDING)), batch // num_arms)
-    return max(float(floor), whole / batch)
+def floor_in_pulls(floor: np.ndarray, batch: int) -> np.ndarray:
+    """The floors raised to whole pulls where the batch has room, so that rounding keeps them."""
+    whole = np.ceil(floor * batch * (1 - _ROUNDING))
+    fits = whole.sum() + (not whole.all()) <= batch
+    return np.maximum(floor, whole / batch) if fits else floor
 
 
 def whole_pulls(weights: np.ndarray, batch: int, pulls: np.ndarray) -> np.ndarray:

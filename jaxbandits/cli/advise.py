@@ -1,24 +1,29 @@
-"""Decide from an experiment's counts: whether to stop, and how to split the next batch."""
+"""Decide from an experiment's results: whether to stop, and how to split the next batch."""
 
 import argparse
 import math
 from typing import Any
 
+import jax
 import numpy as np
 
-from jaxbandits.advice.decision import Advice, advise
-from jaxbandits.cli import advice_figure, goals
+from jaxbandits.advice.arguments import checked_procedure
+from jaxbandits.advice.decision import Advice, advice_on
+from jaxbandits.cli import advice_figure, advice_tables, goals
+from jaxbandits.cli.by_arm import add_floor_option, floor_from
 from jaxbandits.cli.experiments import Experiment, add_experiment_options, experiment_from
+from jaxbandits.cli.more_problems import any_goal_from
 from jaxbandits.cli.sheet import printable
-from jaxbandits.cli.text import cell, facts, table
-from jaxbandits.goals import TopM
-
-_MOST_SHOWN = 20
+from jaxbandits.cli.text import cell, facts
+from jaxbandits.families.unknown_variance import UnknownVariance
+from jaxbandits.goals import AllGood, BeatsControl
+from jaxbandits.goals.built_in import Mask
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_experiment_options(parser)
     goals.add_goal_options(parser)
+    add_floor_option(parser)
     goals.add_threshold_option(parser)
     parser.add_argument("--batch", type=float, metavar="PULLS", help="the size of the next batch")
     parser.add_argument("--plot", metavar="FILE", help="save a figure, such as advice.png")
@@ -26,41 +31,38 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> tuple[Any, str]:
     experiment = experiment_from(arguments)
-    problem, counts, answer_names, features, doubts = experiment
-    goal = goals.goal_from(arguments, problem.num_arms)
-    advice = advise(
-        problem,
-        counts.trials,
-        counts.totals,
-        goal,
-        delta=arguments.delta,
-        batch=arguments.batch,
-        floor=arguments.floor,
-        threshold=goals.THRESHOLDS[arguments.threshold],
-    )
+    problem, counts, _, answer_names, features, doubts = experiment
+    goal, floor = any_goal_from(arguments, answer_names), floor_from(arguments, counts.names)
+    with jax.enable_x64(True):
+        threshold = goals.THRESHOLDS[arguments.threshold]
+        procedure = checked_procedure(problem, goal, arguments.delta, threshold, floor)
+    advice = advice_on(procedure, experiment.summary, arguments.batch)
     refuted = any(doubt.plain for doubt in doubts)
-    notes = [*(doubt.note for doubt in doubts), *_notes(advice, refuted)]
-    advice = advice._replace(proven=advice.proven and not refuted)
-    chosen = [answer_names[index] for index in np.ravel(advice.answer)]
+    notes = [*(doubt.note for doubt in doubts), *_notes(experiment, goal, advice, refuted)]
+    answer = np.flatnonzero(advice.answer) if isinstance(goal, Mask) else advice.answer
+    advice = advice._replace(answer=answer, proven=advice.proven and not refuted)
+    chosen = [answer_names[index] for index in np.ravel(answer)]
     result = {
         "model": goals.model_in_words(problem),
+        "assumption": goals.assumption_in_words(problem),
         "features": features,
         "delta": arguments.delta,
         "epsilon": arguments.epsilon,
         **advice._asdict(),
-        "answer": chosen if isinstance(goal, TopM) else chosen[0],
-        "answer_index": advice.answer,
+        "answer": chosen if np.ndim(answer) else chosen[0],
+        "answer_index": answer,
         "arms": counts.names,
         "answers": answer_names,
         "pulls": counts.trials,
         "totals": counts.totals,
+        "costs": problem.costs,
         "notes": notes,
     }
     summary = {
         **goals.model_facts(result),
-        "goal": goals.goal_in_words(goal, arguments.delta),
+        "goal": goals.goal_in_words(goal, arguments.delta, answer_names),
         "decision": "stop" if advice.stop else "keep going",
-        "answer" if advice.stop else "leading": ", ".join(map(printable, chosen)),
+        "answer" if advice.stop else "leading": ", ".join(map(printable, chosen)) or "none",
         "evidence": f"{cell(advice.evidence)}, against a threshold of {cell(advice.threshold)}",
     }
     if refuted:
@@ -68,84 +70,40 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
     if 0 < advice.remaining_pulls < math.inf:
         rough = float(f"{advice.remaining_pulls:.2g}")
         summary["pulls still needed"] = f"about {cell(rough)}, if the means stay as they are"
-    shown = _shown(experiment, advice)
+    shown = advice_tables.shown(experiment, advice, lowest=arguments.lowest)
     if arguments.plot is not None:
         advice_figure.save(arguments.plot, experiment, advice, *shown, delta=arguments.delta)
-    parts = [facts(summary), *_tables(experiment, advice, *shown), "\n".join(result["notes"])]
+    parts = [facts(summary), *advice_tables.tables(experiment, advice, *shown), "\n".join(notes)]
     return result, "\n\n".join(parts)
 
 
-def _notes(advice: Advice, refuted: bool) -> list[str]:
+def _notes(experiment: Experiment, goal: Any, advice: Advice, refuted: bool) -> list[str]:
     notes = [] if advice.proven else [goals.UNPROVEN]
     if advice.suggested_epsilon is not None:
+        tie = (
+            "An arm looks tied with the bar" if isinstance(goal, Mask) else "The leaders look tied"
+        )
         notes.append(
-            f"The leaders look tied. With --epsilon {advice.suggested_epsilon:g} you could stop "
-            "now; half of that takes about four times the pulls."
+            f"{tie}. With --epsilon {advice.suggested_epsilon:g} you could stop now; half of that "
+            "takes about four times the pulls."
         )
         if math.isfinite(advice.remaining_pulls):
             notes.append("With so close a race, the pulls still needed are only a guess.")
     elif math.isinf(advice.remaining_pulls):
-        notes.append("At these means no number of pulls would do. Give a larger --epsilon.")
+        option = "--slack" if isinstance(goal, AllGood) else "--epsilon"
+        notes.append(f"At these means no number of pulls would do. Give a larger {option}.")
     if math.isnan(advice.remaining_pulls):
-        notes.append("Some arms have no pulls yet, so the pulls still needed are unknown.")
+        estimated = isinstance(experiment.problem.family, UnknownVariance)
+        lack = "under three rewards, or only equal ones" if estimated else "no pulls yet"
+        notes.append(f"Some arms have {lack}, so the pulls still needed are unknown.")
     if advice.evidence == math.inf:
         notes.append("No rewards could make this answer wrong. Check --epsilon and any features.")
+    if goal.multiplicative and advice.means[advice.reference] < 0:
+        notes.append("A relative epsilon has a meaning only if the best mean is positive.")
     if not refuted:
-        notes.append(
-            "With chance 1 - delta the intervals hold all true means, however often you look."
-        )
-    return [*notes, "Assign each trial to its arm at random, never by who or what receives it."]
-
-
-def _shown(experiment: Experiment, advice: Advice) -> tuple[np.ndarray, np.ndarray]:
-    """The arms and answers to show: all in the file's order, or else those that matter most."""
-    means = np.nan_to_num(advice.means, nan=-np.inf)
-    answers, arms = np.arange(len(means)), np.arange(len(advice.weights))
-    if len(answers) > _MOST_SHOWN:
-        answers = np.lexsort((-means, ~np.isin(answers, advice.answer)))[:_MOST_SHOWN]
-    if len(arms) > _MOST_SHOWN:
-        arms = np.argsort(-advice.weights, kind="stable")[:_MOST_SHOWN]
-    if experiment.answer_names is not experiment.counts.names:
-        return arms, answers
-    if len(means) > _MOST_SHOWN and not advice.stop:
-        half = answers[: _MOST_SHOWN // 2]
-        answers = np.append(half, arms[~np.isin(arms, half)][: _MOST_SHOWN // 2])
-        answers = answers[np.argsort(-means[answers], kind="stable")]
-    return answers, answers
-
-
-def _tables(
-    experiment: Experiment, advice: Advice, arms: np.ndarray, answers: np.ndarray
-) -> list[str]:
-    counts = experiment.counts
-
-    def pulled(arm: int) -> dict[str, Any]:
-        return {"arm": printable(counts.names[arm]), "trials": counts.trials[arm]}
-
-    def estimated(answer: int) -> dict[str, Any]:
-        mean = None if np.isnan(advice.means[answer]) else advice.means[answer]
-        return {"mean": mean, "lower": advice.lower[answer], "upper": advice.upper[answer]}
-
-    def planned(arm: int) -> dict[str, Any]:
-        whole = {} if advice.next_pulls is None else {"next_pulls": advice.next_pulls[arm]}
-        return {} if advice.stop else {"next_share": advice.weights[arm], **whole}
-
-    # Enough decimals to show two digits of the narrowest interval.
-    narrowest = np.clip((advice.upper - advice.lower)[answers].min(), 1e-12, 10)
-    number = f",.{max(2 - math.ceil(math.log10(narrowest)), 0) + 1}f"
-    formats = {"mean": number, "lower": number, "upper": number, "next_share": ".2%"}
-    if arms is answers:
-        tables = [[pulled(arm) | estimated(arm) | planned(arm) for arm in arms]]
-    else:
-        names = experiment.answer_names
-        tables = [
-            [{"answer": printable(names[answer])} | estimated(answer) for answer in answers],
-            [pulled(arm) | planned(arm) for arm in arms],
+        whichever = "" if isinstance(goal, BeatsControl) else ", whichever arm leads"
+        notes += [
+            "With chance 1 - delta the intervals hold all true means, however often you look.",
+            f"With a chance 1 - delta of their own, so do those of all differences{whichever}.",
         ]
-    parts = [table(rows, formats) for rows in tables]
-    if len(arms) < len(counts.names):
-        rest = "" if advice.stop else f", which get {1 - advice.weights[arms].sum():.2%} together"
-        parts[-1] += f"\nand {len(counts.names) - len(arms):,} more{rest}; --json has all"
-    if arms is not answers and len(answers) < len(advice.means):
-        parts[0] += f"\nand {len(advice.means) - len(answers):,} more; --json has all"
-    return parts
+    return [*notes, "Assign each trial to its arm at random, never by who or what receives it."]

@@ -31,6 +31,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_goal_options(parser)
     add_options(parser, sources)
     parser.add_argument(
+        "--logistic", action="store_true", help="--arms give logits of a 0/1 reward"
+    )
+    parser.add_argument("--floor", type=float, help="the least share of the pulls for each arm")
+    parser.add_argument(
         "--method", choices=METHODS, help="the solver (default: whichever suits the size)"
     )
 

@@ -86,7 +86,7 @@ def typed_numbers(option: str, words: Sequence[str], decimal: str | None) -> np.
     """Numbers with spaces or commas between them. None for one word that may be a path."""
     items = [word.rstrip(",") for word in " ".join(words).strip("[] ").split()]
     # In these, 1,000 is likelier to be one number than a list.
-    if len(items) > 1 or option in ("--std", "--costs", "--scale"):
+    if len(items) > 1 or option in ("--std", "--costs", "--scale", "--bounds"):
         items = [_with_point(option, item, decimal) for item in items]
     if len(items) == 1:
         items = items[0].split(",")
@@ -131,7 +131,8 @@ def counts_from(
         std = table.std(table.sheet.names(table.column(columns.arm)))
     if std is None and need_std and (arguments.family == "gaussian" or arguments.arms):
         raise ValueError(
-            "Gaussian rewards need --std or a column std, the known deviation of one reward"
+            "Gaussian rewards need --std or a column std, the known deviation of one reward. To "
+            "have it estimated, give --reward-column, or a table of n, mean and std"
         )
     family = family_from(arguments, std)
     counts = counts_in(table, family, columns, arguments.rows == "running")

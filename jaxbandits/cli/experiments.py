@@ -1,28 +1,39 @@
-"""A running experiment from the command line: its counts, and the model of its rewards."""
+"""A running experiment from the command line: its results, and the model of its rewards."""
 
 import argparse
+import dataclasses
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxbandits.advice.arguments import Bounded
+from jaxbandits.advice.summary import Rewards, Summary
+from jaxbandits.cli import doubts, summaries
 from jaxbandits.cli.bandits import (
     add_model_options,
     checked_std,
     counts_from,
+    family_from,
     numbered,
     read_features,
-    source_from,
 )
-from jaxbandits.cli.doubts import Doubt, about_fit, about_rows
+from jaxbandits.cli.by_arm import costs_from, numbers_from
+from jaxbandits.cli.doubts import Doubt
+from jaxbandits.cli.logs import add_log_options, read_logs
 from jaxbandits.cli.matrices import Matrix
-from jaxbandits.cli.tables import CountColumns, Counts, find_counts
-from jaxbandits.families import Gaussian, Poisson
+from jaxbandits.cli.more_problems import add_options, read_ratings, refuse
+from jaxbandits.cli.selection import find_table
+from jaxbandits.cli.tables import OTHER_REWARDS, CountColumns, Counts, Rows, Table, counts_in
+from jaxbandits.families import Family, Gaussian, Poisson
+from jaxbandits.families.bounded import InRange
+from jaxbandits.families.unknown_variance import UnknownVariance
 from jaxbandits.models.independent import Problem
 from jaxbandits.models.linear import LinearProblem
 
 _STD_ON_TRUST = Doubt(
     "The file's standard deviations are taken as known. If they were estimated from these rewards, "
-    "the guarantee is only approximate: give an upper bound with --std.",
+    "the guarantee is only approximate: give an upper bound with --std, or --unknown-variance.",
     plain=False,
 )
 _POISSON_ON_TRUST = Doubt(
@@ -30,49 +41,190 @@ _POISSON_ON_TRUST = Doubt(
     "several rows an arm, such as one a day, to have that checked.",
     plain=False,
 )
+ONLY_TOTALS = Doubt(
+    "Totals do not show how widely bounded rewards vary, so the widest spread is assumed. The "
+    "observations, given with --reward-column, can decide far sooner.",
+    plain=False,
+)
 
 
 class Experiment(NamedTuple):
     problem: Any
     counts: Counts
+    tally: Any  # as in a `Summary`
     answer_names: list[str]
     features: list[str] | None
     doubts: list[Doubt]
+
+    @property
+    def summary(self) -> Summary:
+        return Summary(self.counts.trials.astype(float), self.counts.totals, self.tally)
 
 
 def add_experiment_options(parser: argparse.ArgumentParser) -> None:
     """The options that `experiment_from` reads."""
     parser.add_argument(
-        "counts", help="a table with the columns arm, trials and successes or total"
+        "counts",
+        nargs="*",
+        metavar="FILE",
+        help="a table with the columns arm, trials and successes or total; or with arm, n, mean "
+        "and std; or a log, with --reward-column",
     )
     parser.add_argument("--arms", metavar="FILE", help="features for a linear model, a row an arm")
-    add_model_options(parser, std_default="default: a column std")
+    add_model_options(parser, std_default="default: a column std, or estimated")
+    add_options(parser, parser)
+    add_result_options(parser)
 
 
-def experiment_from(arguments: argparse.Namespace) -> Experiment:
-    std = checked_std(arguments)
+def add_result_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--bounds", nargs=2, metavar=("LOW", "HIGH"), help="assume only that rewards are in here"
+    )
+    add_log_options(parser)
+
+
+def bounds_from(arguments: argparse.Namespace) -> InRange | None:
+    if arguments.bounds is None:
+        return None
+    refuse(arguments, "--bounds", "family", "std", "unknown_variance", "arms")
+    return Bounded(*numbers_from(arguments, "bounds")).family()
+
+
+def experiment_from(
+    arguments: argparse.Namespace, paths: Sequence[str] | None = None
+) -> Experiment:
+    paths = arguments.counts if paths is None else paths
+    if bool(paths) == (arguments.ratings is not None):
+        raise ValueError("give either files of results, or --ratings FILE")
     if arguments.answers is not None and arguments.arms is None:
         raise ValueError("--answers goes with --arms")
-    source = source_from(arguments, arguments.counts)
-    table = find_counts(source, CountColumns.of(arguments))
+    if arguments.scale is not None and paths:
+        raise ValueError("--scale goes with --ratings; for ratings in rows, give --bounds LOW HIGH")
+    require_log_options(arguments)
+    if arguments.unknown_variance:
+        refuse(arguments, "--unknown-variance", "std", "arms")
+        if arguments.family not in (None, "gaussian"):
+            raise ValueError(f"--unknown-variance does not go with --family {arguments.family}")
+    read = _from_ratings if not paths else _from_logs if arguments.reward_column else _from_tables
+    experiment = read(arguments, paths)
+    if arguments.arms is not None:
+        experiment = _linear(arguments, experiment)
+    costs = costs_from(arguments, experiment.counts.names)
+    return experiment._replace(problem=dataclasses.replace(experiment.problem, costs=costs))
+
+
+def require_log_options(arguments: argparse.Namespace) -> None:
+    for name in "count_column", "separator":
+        if getattr(arguments, name) is not None and arguments.reward_column is None:
+            raise ValueError(f"--{name.replace('_', '-')} goes with --reward-column")
+
+
+def _independent(family: Family, counts: Counts, tally: Any, found: list[Doubt]) -> Experiment:
+    return Experiment(Problem(family, len(counts.names)), counts, tally, counts.names, None, found)
+
+
+def _of_rewards(family: Family, names: list[str], rewards: Rewards) -> Experiment:
+    pulls, totals, tally = rewards.summary(family)
+    rows, found = Rows(rewards.arms, rewards.counts, rewards.counts * rewards.values), []
+    if isinstance(family, Gaussian | UnknownVariance):
+        found += doubts.about_tails(names, rewards)
+    if family.is_fixed_by_mean and not family.is_binary:
+        family.checked(np.float64, pulls.shape, 0)
+        found += doubts.about_spread(rewards, family)
+    return _independent(family, Counts(names, pulls.astype(np.int64), totals, rows), tally, found)
+
+
+def _from_ratings(arguments: argparse.Namespace, paths: Sequence[str]) -> Experiment:
+    names, scale, counts = read_ratings(arguments, shares=False)
+    if len(set(names)) < len(names):
+        raise ValueError(f"{arguments.ratings}: names an arm twice; give each arm one row")
+    family = bounds_from(arguments) or Bounded(scale[0], scale[-1]).family()
+    if not family.in_support(scale).all():
+        raise ValueError(f"the ratings {scale[0]:g} to {scale[-1]:g} are not all within --bounds")
+    return _of_rewards(family, names, Rewards.of_histogram(scale, counts))
+
+
+def _from_logs(arguments: argparse.Namespace, paths: Sequence[str]) -> Experiment:
+    refuse(arguments, "--reward-column", "rows", "successes_column")
+    std = checked_std(arguments)
+    if std is None and arguments.arms is not None:
+        raise ValueError("a linear model needs --std, the known deviation of one reward")
+    family = bounds_from(arguments) or family_from(arguments, std)
+    if std is None and (arguments.unknown_variance or arguments.family == "gaussian"):
+        family = UnknownVariance()
+    return _of_rewards(family, *read_logs(arguments, paths, family))
+
+
+def _from_tables(arguments: argparse.Namespace, paths: Sequence[str]) -> Experiment:
+    std, bounds, columns = (
+        checked_std(arguments),
+        bounds_from(arguments),
+        CountColumns.of(arguments),
+    )
+    table = find_table(arguments, paths, *summaries.layouts(arguments))
+    of_means = table.has("mean") and not summaries.has_totals(table, columns)
+    if not (of_means or bounds or arguments.unknown_variance):
+        return _from_counts(arguments, table, std)
+    if of_means:
+        if arguments.family not in (None, "gaussian"):
+            table.sheet.source.refuse(f"gives means, but --family {arguments.family} needs totals")
+        if arguments.family is std is bounds is table.std_column() is None:
+            table.sheet.source.refuse(f"gives means, but 0/1 rewards need successes{OTHER_REWARDS}")
+        counts = summaries.read_means(table, columns)
+    else:
+        counts = counts_in(table, Gaussian(), columns, arguments.rows == "running")
+    if arguments.rows == "running" and (of_means or not bounds):
+        raise ValueError("--rows running is for totals; keep only each arm's latest summary")
+    if std is not None:
+        Gaussian(std).checked(np.float64, counts.trials.shape, 0)
+        found = doubts.about_rows(counts.rows, Gaussian(std), arguments.rows)
+        return _independent(Gaussian(std), counts, None, found)
+    if arguments.arms is not None:
+        raise ValueError("a linear model needs --std, the known deviation of one reward")
+    found = [] if arguments.rows else doubts.about_order(counts.rows, Gaussian())
+    return _without_std(table, counts, bounds, found)
+
+
+def _without_std(
+    table: Table, counts: Counts, bounds: InRange | None, found: list[Doubt]
+) -> Experiment:
+    names, pulls, totals = counts.names, counts.trials.astype(float), counts.totals
+    means = totals / np.maximum(pulls, 1)
+    if bounds is None:
+        squares = summaries.squares_in(table, counts)
+        found += doubts.about_skew(names, means, np.sqrt(squares / np.maximum(pulls - 1, 1)))
+        tally = Summary.of_squares(pulls, totals, squares).tally
+        return _independent(UnknownVariance(), counts, tally, found)
+    outside = (pulls > 0) & ~np.isclose(means, means.clip(*bounds.ratings), rtol=1e-12, atol=0)
+    for arm in np.flatnonzero(outside):
+        table.sheet.source.refuse(f"arm {names[arm]!r} has mean {means[arm]:g}, outside --bounds")
+    tally = Summary.of_totals(bounds, pulls, totals).tally
+    return _independent(bounds, counts, tally, [*found, ONLY_TOTALS])
+
+
+def _from_counts(arguments: argparse.Namespace, table: Table, std: np.ndarray | None) -> Experiment:
     family, counts = counts_from(arguments, table, std, need_std=True)
-    doubts = about_rows(counts.rows, family, arguments.rows)
+    found = doubts.about_rows(counts.rows, family, arguments.rows)
     if std is None and isinstance(family, Gaussian):
-        doubts.append(_STD_ON_TRUST)
+        found.append(_STD_ON_TRUST)
     if isinstance(family, Poisson) and np.bincount(counts.rows.arms).max() == 1:
-        doubts.append(_POISSON_ON_TRUST)
-    if arguments.arms is None:
-        return Experiment(Problem(family, len(counts.names)), counts, counts.names, None, doubts)
-    assert isinstance(family, Gaussian)
-    if np.ptp(family.std):
-        source.refuse("has several standard deviations, but a linear model takes one; give --std")
+        found.append(_POISSON_ON_TRUST)
+    return _independent(family, counts, None, found)
+
+
+def _linear(arguments: argparse.Namespace, experiment: Experiment) -> Experiment:
+    std = experiment.problem.family.std
+    if np.ptp(std):
+        raise ValueError(
+            "the arms have several deviations, but a linear model takes one; give --std"
+        )
     arms, answers = read_features(arguments)
-    counts = _for_each_row(counts, arms)
-    problem = LinearProblem(arms.values, answers.aligned_with(arms), family.std[0])
-    doubts += about_fit(counts, arms.values, family.std[0])
+    counts = _for_each_row(experiment.counts, arms)
+    problem = LinearProblem(arms.values, answers.aligned_with(arms), std[0])
+    found = experiment.doubts + doubts.about_fit(counts, arms.values, std[0])
     names = counts.names if answers is arms else answers.row_names
     names = names or numbered(len(answers.values))
-    return Experiment(problem, counts, names, arms.features, doubts)
+    return Experiment(problem, counts, None, names, arms.features, found)
 
 
 def _for_each_row(counts: Counts, arms: Matrix) -> Counts:

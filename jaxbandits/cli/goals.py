@@ -1,4 +1,4 @@
-"""What is asked, from the command line: the goal, the confidence and the floor."""
+"""What is asked, from the command line: the goal and the confidence."""
 
 import argparse
 from typing import Any
@@ -7,7 +7,8 @@ import numpy as np
 
 from jaxbandits.cli.sheet import printable
 from jaxbandits.families import Gaussian
-from jaxbandits.goals import Best, Goal, TopM
+from jaxbandits.families.unknown_variance import UnknownVariance
+from jaxbandits.goals import AboveLevel, AllGood, BeatsControl, Best, Goal, TopM
 from jaxbandits.models.linear import LinearProblem
 from jaxbandits.models.logistic import LogisticProblem
 from jaxbandits.numerics.checks import whole_number
@@ -31,7 +32,6 @@ def add_goal_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--delta", type=float, default=0.05, help="the chance of a wrong answer (default: 0.05)"
     )
-    parser.add_argument("--floor", type=float, help="the least share of the pulls for each arm")
 
 
 def add_threshold_option(parser: argparse.ArgumentParser) -> None:
@@ -44,11 +44,9 @@ def add_threshold_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def goal_from(arguments: argparse.Namespace, num_arms: int, *, any_kind: bool = False) -> Goal:
+def goal_from(arguments: argparse.Namespace, num_arms: int) -> Goal:
     if not 0 < arguments.delta < 1:
         raise ValueError(f"--delta must be strictly between 0 and 1, got {arguments.delta:g}")
-    if arguments.kind != "additive" and arguments.arms is None and not any_kind:
-        raise ValueError("--kind multiplicative needs a linear model, given with --arms")
     if arguments.top is None:
         return Best(arguments.epsilon, kind=arguments.kind)
     if arguments.kind != "additive":
@@ -71,18 +69,42 @@ def model_in_words(problem: Any) -> str:
     return f"linear, {model}" if isinstance(problem, LinearProblem) else model
 
 
+def assumption_in_words(problem: Any) -> str:
+    """What the guarantee rests on."""
+    family = problem.family
+    law = f"follow one {type(family).__name__} law"
+    if family.is_binary:
+        law = "are 0 or 1, with one chance"
+    elif isinstance(family, Gaussian | UnknownVariance):
+        law = "follow one normal law" + " of that std" * isinstance(family, Gaussian)
+    elif ratings := getattr(family, "ratings", None):
+        law = f"follow one law, of any shape, within {ratings[0]:g} to {ratings[-1]:g}"
+    linear = ", and the means are linear in the features" * isinstance(problem, LinearProblem)
+    return f"an arm's rewards are independent and {law} at all times{linear}"
+
+
 def model_facts(result: dict[str, Any]) -> dict[str, str]:
     """The first lines of a result. They list the features, so that a column left out shows."""
     features = result["features"]
     listed = {"features": ", ".join(map(printable, features))} if features else {}
-    return {"model": result["model"], **listed}
+    assumed = {"assumes": result["assumption"]} if "assumption" in result else {}
+    return {"model": result["model"], **listed, **assumed}
 
 
-def goal_in_words(goal: Any, delta: float) -> str:
-    wanted = f"the best {goal.m}" if isinstance(goal, TopM) else "the best"
-    if goal.epsilon:
-        relative = isinstance(goal, Best) and goal.multiplicative
-        wanted += (
-            f", to within {goal.epsilon * 100:g}%" if relative else f", to within {goal.epsilon:g}"
-        )
-    return f"{wanted}, with delta = {delta:g}"
+def goal_in_words(goal: Any, delta: float, names: list[str]) -> str:
+    def amount(value: float) -> str:
+        return f"{value * 100:g}%" if goal.multiplicative else f"{value:g}"
+
+    lowest, tolerance = getattr(goal, "lowest", False), goal.epsilon
+    if isinstance(goal, AboveLevel):
+        wanted = f"all above {goal.level:g}"
+    elif isinstance(goal, BeatsControl):
+        wanted = f"all {'below' if lowest else 'above'} {printable(names[goal.control])}"
+        wanted += f" by {goal.margin:g}" if goal.margin else ""
+    elif isinstance(goal, AllGood):
+        wanted, tolerance = f"all within {amount(goal.epsilon)} of the best", goal.slack
+    else:
+        wanted = "the lowest" if lowest else "the best"
+        wanted += f" {goal.m}" if isinstance(goal, TopM) else ""
+    within = f", to within {amount(tolerance)}" if tolerance else ""
+    return f"{wanted}{within}, with delta = {delta:g}"

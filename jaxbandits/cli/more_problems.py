@@ -1,4 +1,4 @@
-"""The goals and models that `allocate` takes beyond the best arms of a plain bandit."""
+"""The goals and models that the commands take beyond the best arms of a plain bandit."""
 
 import argparse
 import dataclasses
@@ -6,8 +6,10 @@ import re
 from typing import Any
 
 import numpy as np
+from jax import Array
 
-from jaxbandits.cli.bandits import NamedBandit, bandit_from, numbered, source_from, typed_numbers
+from jaxbandits.cli.bandits import NamedBandit, bandit_from, numbered, source_from
+from jaxbandits.cli.by_arm import costs_from, numbers_from, place_of
 from jaxbandits.cli.goals import goal_from
 from jaxbandits.cli.matrices import Matrix, read_matrix
 from jaxbandits.cli.sheet import NUMBER
@@ -15,7 +17,15 @@ from jaxbandits.families import Gaussian
 from jaxbandits.goals import AboveLevel, AllGood, BeatsControl, Goal
 from jaxbandits.models.logistic import LogisticBandit
 from jaxbandits.models.ratings import RatingsBandit
-from jaxbandits.sweeps.grid import nearest
+from jaxbandits.numerics.pytrees import pytree
+
+
+@pytree
+class _BelowControl(BeatsControl):
+    lowest = True
+
+    def _gains(self, values: Array) -> Array:
+        return values[self.control] - values - self.margin
 
 
 def add_options(parser: argparse.ArgumentParser, sources: Any) -> None:
@@ -25,12 +35,11 @@ def add_options(parser: argparse.ArgumentParser, sources: Any) -> None:
     )
     parser.add_argument("--scale", nargs="+", help="each column's rating (default: its header)")
     parser.add_argument(
-        "--logistic", action="store_true", help="--arms give logits of a 0/1 reward"
-    )
-    parser.add_argument(
         "--unknown-variance", action="store_true", help="the deviations must be estimated"
     )
-    parser.add_argument("--costs", nargs="+", help="of a pull of each arm, in the arms' order")
+    parser.add_argument(
+        "--costs", nargs="+", help="of a pull of each arm: in the arms' order, or as NAME=COST"
+    )
     parser.add_argument("--lowest", action="store_true", help="the smallest values are the best")
     parser.add_argument("--above", type=float, metavar="LEVEL", help="find all above this level")
     parser.add_argument("--all-good", action="store_true", help="find all within epsilon")
@@ -43,20 +52,21 @@ def any_bandit_from(arguments: argparse.Namespace) -> NamedBandit:
     if arguments.scale is not None and arguments.ratings is None:
         raise ValueError("--scale goes with --ratings")
     if arguments.ratings is not None:
-        _refuse(arguments, "--ratings", "std", "family", "theta", "answers", "logistic")
-        named = _ratings(arguments)
+        names, scale, counts = read_ratings(arguments, shares=True)
+        bandit: Any = RatingsBandit(scale, counts / counts.sum(1, keepdims=True))
+        named = NamedBandit(bandit, names, names)
     else:
         named = bandit_from(arguments)
     bandit = named.bandit
-    if arguments.logistic:
-        _refuse(arguments, "--logistic", "means", "std", "family")
+    if _is_given(arguments, "logistic"):
+        refuse(arguments, "--logistic", "means", "std", "family")
         bandit = LogisticBandit(bandit.arms, bandit.theta, bandit.answers)
     if arguments.unknown_variance:
         if not isinstance(getattr(bandit, "family", None), Gaussian):
             raise ValueError("--unknown-variance needs Gaussian --means, with their true --std")
         bandit = dataclasses.replace(bandit, family=Gaussian(bandit.family.std, known=False))
     if arguments.costs is not None:
-        bandit = dataclasses.replace(bandit, costs=_numbers(arguments, "costs"))
+        bandit = dataclasses.replace(bandit, costs=costs_from(arguments, named.arm_names))
     return named._replace(bandit=bandit)
 
 
@@ -64,52 +74,50 @@ def any_goal_from(arguments: argparse.Namespace, names: list[str]) -> Goal:
     for option, needed in ("slack", "all_good"), ("margin", "control"):
         if _is_given(arguments, option) and not _is_given(arguments, needed):
             raise ValueError(f"--{option} goes with --{needed.replace('_', '-')}")
-    best: Any = goal_from(arguments, len(names), any_kind=True)
+    best: Any = goal_from(arguments, len(names))
     if arguments.all_good:
-        _refuse(arguments, "--all-good", "top", "lowest", "above", "control")
+        refuse(arguments, "--all-good", "top", "lowest", "above", "control")
         return AllGood(arguments.epsilon, arguments.kind, arguments.slack or 0.0)
     if arguments.above is None and arguments.control is None:
         return dataclasses.replace(best, lowest=arguments.lowest)
     option = "--control" if arguments.above is None else "--above"
-    _refuse(arguments, option, "top", "lowest")
+    refuse(arguments, option, "top")
     if best.multiplicative:
         raise ValueError(f"{option} takes only an additive epsilon")
     if arguments.above is not None:
-        _refuse(arguments, option, "control")
+        refuse(arguments, option, "lowest", "control")
         return AboveLevel(arguments.above, arguments.epsilon)
-    if arguments.control not in names:
-        hint = nearest(arguments.control, names)
-        raise ValueError(f"--control {arguments.control!r} names no arm or answer{hint}")
-    return BeatsControl(names.index(arguments.control), arguments.margin or 0.0, arguments.epsilon)
+    control = place_of("--control", arguments.control, names)
+    kind = _BelowControl if arguments.lowest else BeatsControl
+    return kind(control, arguments.margin or 0.0, arguments.epsilon)
 
 
 def _is_given(arguments: argparse.Namespace, name: str) -> bool:
-    return (value := getattr(arguments, name)) is not None and value is not False
+    return (value := getattr(arguments, name, None)) is not None and value is not False
 
 
-def _refuse(arguments: argparse.Namespace, option: str, *others: str) -> None:
+def refuse(arguments: argparse.Namespace, option: str, *others: str) -> None:
     for other in others:
         if _is_given(arguments, other):
-            raise ValueError(f"{option} does not go with --{other}")
+            raise ValueError(f"{option} does not go with --{other.replace('_', '-')}")
 
 
-def _numbers(arguments: argparse.Namespace, name: str) -> np.ndarray:
-    words = getattr(arguments, name)
-    if (numbers := typed_numbers(f"--{name}", words, arguments.decimal)) is None:
-        raise ValueError(f"--{name} must be numbers, got {words[0]!r}")
-    return numbers
-
-
-def _ratings(arguments: argparse.Namespace) -> NamedBandit:
+def read_ratings(
+    arguments: argparse.Namespace, *, shares: bool
+) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """The arms, the scale in increasing order, and the counts, or if allowed the `shares`."""
+    others = "std", "family", "theta", "answers", "logistic", "arms", "unknown_variance"
+    refuse(arguments, "--ratings", *others, "reward_column", "where", "rows")
     table = read_matrix(source_from(arguments, arguments.ratings))
     scale, counts = _scale(arguments, table), table.values
     names = table.row_names or numbered(len(counts))
     for name, row in zip(names, counts, strict=True):
-        if row.min() < 0 or not row.any():
+        if row.min() < 0 or (shares and not row.any()):
             table.source.refuse(f"the counts of arm {name!r} must be at least 0, and not all 0")
+        if not shares and ((row % 1).any() or row.sum() >= 2**53):
+            table.source.refuse(f"arm {name!r} needs whole counts below 2^53, and not shares")
     order = np.argsort(scale)
-    bandit = RatingsBandit(scale[order], counts[:, order] / counts.sum(1, keepdims=True))
-    return NamedBandit(bandit, names, names)
+    return names, scale[order], counts[:, order]
 
 
 def _scale(arguments: argparse.Namespace, table: Matrix) -> np.ndarray:
@@ -122,7 +130,7 @@ def _scale(arguments: argparse.Namespace, table: Matrix) -> np.ndarray:
                 "arm,1,2,3,4,5; for other headers or none, give --scale"
             )
         return np.array(headers, float)
-    if len(scale := _numbers(arguments, "scale")) != len(first):
+    if len(scale := numbers_from(arguments, "scale")) != len(first):
         table.source.refuse(f"has {len(first)} columns of numbers, but --scale has {len(scale)}")
     if headers is None and np.array_equal(np.sort(first), np.sort(scale)):
         table.source.refuse(

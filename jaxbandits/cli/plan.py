@@ -5,25 +5,22 @@ import math
 from typing import Any
 
 import jax
-import numpy as np
 
-from jaxbandits.advice.decision import MOST_BATCH, checked_procedure, require_rival
-from jaxbandits.advice.planning import Trials, simulate
-from jaxbandits.advice.procedure import MOST_COUNT, Procedure
+from jaxbandits.advice.arguments import checked_procedure
+from jaxbandits.advice.forecast import checked_sizes, plan_for
+from jaxbandits.advice.procedure import MOST_COUNT
 from jaxbandits.cli import goals
-from jaxbandits.cli.bandits import add_bandit_options, bandit_from
+from jaxbandits.cli.by_arm import add_floor_option, floor_from
+from jaxbandits.cli.guesses import add_guess_options, guess_from
+from jaxbandits.cli.more_problems import any_goal_from
 from jaxbandits.cli.text import cell, facts, table
-from jaxbandits.models.checks import checked_with_goal
 from jaxbandits.numerics.checks import whole_number
-
-_MOST_BATCHES = 100_000
-# Past these, the simulation would take more memory than a laptop has, or most of an hour.
-_MOST_COUNTS, _MOST_WORK = 10**7, 10**9
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_bandit_options(parser)
+    add_guess_options(parser)
     goals.add_goal_options(parser)
+    add_floor_option(parser)
     goals.add_threshold_option(parser)
     parser.add_argument(
         "--batch", type=float, required=True, metavar="PULLS", help="the pulls between two looks"
@@ -39,81 +36,46 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> tuple[Any, str]:
-    named = bandit_from(arguments)
-    bandit = named.bandit
-    asked = goals.goal_from(arguments, bandit.problem.num_arms)
     threshold = goals.THRESHOLDS[arguments.threshold]
     seed = whole_number("--seed", arguments.seed, least=0, most=MOST_COUNT)
     with jax.enable_x64(True):
-        bandit, goal, _ = checked_with_goal(bandit, asked)
-        procedure = checked_procedure(
-            bandit.problem, goal, arguments.delta, threshold, arguments.floor
-        )
-        require_rival(procedure)
-        sizes = _sizes(arguments, procedure)
-        advised, even = (
-            _summary(simulate(seed, procedure, bandit, even=even, **sizes), sizes["deadline"])
-            for even in (False, True)
-        )
-        proven = procedure.is_proven()
+        problem, truth, named = guess_from(arguments)
+        asked = any_goal_from(arguments, named.answer_names)
+        floor = floor_from(arguments, named.arm_names)
+        procedure = checked_procedure(problem, asked, arguments.delta, threshold, floor)
+        if procedure.goal.multiplicative:
+            procedure.goal.check_values(truth.values)
+        given = arguments.batch, arguments.deadline, arguments.max_batches, arguments.runs
+        sizes = checked_sizes(procedure, *given, lambda name: f"--{name.replace('_', '-')}")
+        plan = plan_for(procedure, truth, sizes, seed, by_default=threshold is None)
     result = {
-        "model": goals.model_in_words(bandit.problem),
+        "model": goals.model_in_words(problem),
+        "assumption": goals.assumption_in_words(problem),
         "features": named.features,
         "delta": arguments.delta,
         "epsilon": arguments.epsilon,
-        "proven": proven,
+        "proven": plan.proven,
         **sizes,
-        "advised": advised,
-        "even": even,
+        "advised": plan.advised._asdict(),
+        "even": plan.even._asdict(),
+        "e_value": plan.e_value and plan.e_value._asdict(),
         "notes": list(named.notes),
     }
-    return result, _describe(result, goals.goal_in_words(asked, arguments.delta))
+    goal = goals.goal_in_words(asked, arguments.delta, named.answer_names)
+    return result, _describe(result, goal, priced=problem.costs is not None)
 
 
-def _sizes(arguments: argparse.Namespace, procedure: Procedure) -> dict[str, int]:
-    batch = whole_number("--batch", arguments.batch, most=MOST_BATCH)
-    deadline = whole_number("--deadline", arguments.deadline, most=_MOST_BATCHES)
-    last = arguments.max_batches
-    last = min(10 * deadline, _MOST_BATCHES) if last is None else last
-    last = whole_number("--max-batches", last, least=deadline, most=_MOST_BATCHES)
-    if batch * last > MOST_COUNT:
-        raise ValueError(f"{last:,} batches of {batch:,} are over the limit of 2^53 pulls")
-    most_runs = min(
-        _MOST_COUNTS // procedure.problem.num_arms, _MOST_WORK // (last * procedure.comparisons())
-    )
-    runs = whole_number("--runs", arguments.runs, least=2)
-    if runs > most_runs:
-        raise ValueError(
-            f"--runs {runs} is over the limit of {most_runs:,} for these arms and {last:,} "
-            "batches; lower --runs or --max-batches"
-        )
-    return {"batch": batch, "deadline": deadline, "max_batches": last, "runs": runs}
-
-
-def _summary(trials: Trials, deadline: int) -> dict[str, Any]:
-    """A quantile that falls among the runs that were cut off is infinite."""
-    median, slow = np.quantile(trials.batches, [0.5, 0.9], method="inverted_cdf")
-    in_time, root = trials.batches <= deadline, math.sqrt(len(trials.batches))
-    return {
-        "median_batches": median,
-        "p90_batches": slow,
-        "decided_in_time": in_time.mean(),
-        "decided_in_time_error": in_time.std(ddof=1) / root,
-        "wrong_calls": trials.wrong.sum(),
-        "reward_given_up": trials.given_up.mean(),
-        "reward_given_up_error": trials.given_up.std(ddof=1) / root,
-        "cut_off": np.isinf(trials.batches).sum(),
-    }
-
-
-def _describe(result: dict[str, Any], goal: str) -> str:
+def _describe(result: dict[str, Any], goal: str, *, priced: bool) -> str:
     runs, last = result["runs"], result["max_batches"]
 
     def column(summary: dict[str, Any]) -> dict[str, str]:
         def batches(field: str) -> str:
             return f"over {last:,}" if math.isinf(summary[field]) else cell(int(summary[field]))
 
-        lost, error = summary["reward_given_up"], summary["reward_given_up_error"]
+        def mean(field: str) -> str:
+            error = float(f"{summary[f'{field}_error']:.2g}")
+            return f"{cell(summary[field])} +- {cell(error)}"
+
         return {
             "batches to a decision, median": batches("median_batches"),
             "batches to a decision, 90th percentile": batches("p90_batches"),
@@ -121,13 +83,16 @@ def _describe(result: dict[str, Any], goal: str) -> str:
                 f"{summary['decided_in_time']:.1%} +- {summary['decided_in_time_error']:.1%}"
             ),
             "wrong calls": f"{summary['wrong_calls']:,} of {runs:,}",
-            "reward given up": f"{cell(lost)} +- {cell(float(f'{error:.2g}'))}",
+            "reward given up": mean("reward_given_up"),
+            **({"cost until the decision or deadline": mean("cost")} if priced else {}),
             f"cut off after {last:,} batches": f"{summary['cut_off']:,} of {runs:,}",
         }
 
-    advised, even = column(result["advised"]), column(result["even"])
+    titles = {"advised": "advised", "even": "even split", "e_value": "advised, e-value"}
+    columns = {title: column(result[key]) for key, title in titles.items() if result[key]}
     notes = [
         *result["notes"],
+        *_saving(result["advised"], result["e_value"]),
         "Reward given up is against always pulling the best arm, until the decision or deadline.",
         "+- is one standard error of the simulation, which takes the guessed means as true.",
     ]
@@ -140,5 +105,16 @@ def _describe(result: dict[str, Any], goal: str) -> str:
         "goal": goal,
         "deadline": f"{result['deadline']:,} batches of {result['batch']:,} pulls",
     }
-    rows = [{"": name, "advised": advised[name], "even_split": even[name]} for name in advised]
+    rows = [
+        {"": name} | {title: own[name] for title, own in columns.items()}
+        for name in columns["advised"]
+    ]
     return "\n\n".join([facts(setting), table(rows), "\n".join(notes)])
+
+
+def _saving(default: dict[str, Any], e_value: dict[str, Any] | None) -> list[str]:
+    if e_value is None:
+        return []
+    saved = 1 - e_value["median_batches"] / default["median_batches"]
+    gain = f"would save {saved:.0%} of the median batches, with" if 0 < saved < 1 else "has"
+    return [f"--threshold e-value {gain} the same guarantee. Choose it before the trial starts."]

@@ -12,6 +12,7 @@ import numpy as np
 from jaxbandits.cli.sheet import Sheet, Source, printable, records, top_lines
 
 SEPARATORS = ("\t", ";", ",")
+OTHER_REWARDS = ". For amounts, times or ratings, give --bounds LOW HIGH or --family gaussian"
 _STD_TITLE = re.compile(r"sd|std|std?dev|standarddeviation|sigma|σ|(?P<squared>var|variance)")
 
 
@@ -24,10 +25,10 @@ class Table:
     @classmethod
     def find(cls, source: Source, text: str, *layouts: Sequence[str]) -> "Table | None":
         """The table under the first row that names all the columns of one of the layouts."""
-        wanted = [{_key(name) for name in layout} for layout in layouts]
+        wanted = [{folded(name) for name in layout} for layout in layouts]
 
         def is_header(cells: Sequence[str]) -> bool:
-            return any(layout <= set(map(_key, cells)) for layout in wanted)
+            return any(layout <= set(map(folded, cells)) for layout in wanted)
 
         for line in top_lines(text):
             headers = {mark: next(records(line, mark), [""]) for mark in SEPARATORS[::-1]}
@@ -42,26 +43,34 @@ class Table:
         return None
 
     def has(self, name: str) -> bool:
-        return _key(name) in map(_key, self.sheet.cells.columns)
+        return folded(name) in map(folded, self.sheet.cells.columns)
 
     def column(self, name: str) -> Any:
         cells = self.sheet.cells
-        places = [place for place, title in enumerate(cells.columns) if _key(title) == _key(name)]
+        places = [
+            place for place, title in enumerate(cells.columns) if folded(title) == folded(name)
+        ]
         if len(places) != 1:
             titles = printable(", ".join(cells.columns))[:200]
             count = "more than one" if places else "no"
             self.sheet.source.refuse(f"has {count} column {name!r}; its columns are {titles}")
         return cells.iloc[:, places[0]]
 
-    def std(self, names: Sequence[str] | None = None) -> np.ndarray | None:
-        """The standard deviation of each row, or of each of the rows' names, if a column has it."""
+    def std_column(self) -> tuple[Any, bool] | None:
+        """The cells of standard deviations, if any, and whether they hold their squares."""
         titles = self.sheet.cells.columns
-        matches = {x: _STD_TITLE.fullmatch(re.sub("[ ._-]", "", _key(x))) for x in titles}
+        matches = {x: _STD_TITLE.fullmatch(re.sub("[ ._-]", "", folded(x))) for x in titles}
         found = [(title, match["squared"]) for title, match in matches.items() if match]
         if not found:
             return None
-        title, squared = min(found, key=lambda pair: (_key(pair[0]) != "std", bool(pair[1])))
-        cells = self.column(title)
+        title, squared = min(found, key=lambda pair: (folded(pair[0]) != "std", bool(pair[1])))
+        return self.column(title), bool(squared)
+
+    def std(self, names: Sequence[str] | None = None) -> np.ndarray | None:
+        """The standard deviation of each row, or of each of the rows' names, if a column has it."""
+        if (column := self.std_column()) is None:
+            return None
+        cells, squared = column
         values = self.sheet.numbers(cells)
         self.sheet.require(values > 0, cells, "is not positive")
         if names is not None:
@@ -73,7 +82,7 @@ class Table:
         return np.sqrt(values) if squared else values
 
 
-def _key(title: str) -> str:
+def folded(title: str) -> str:
     """What is left of a name without the differences that creep in as it is typed."""
     return " ".join(unicodedata.normalize("NFKC", title).split()).casefold().rstrip(".")
 
@@ -141,10 +150,13 @@ class Counts(NamedTuple):
     rows: Rows
 
 
-def find_counts(source: Source, columns: CountColumns) -> Table:
-    table = Table.find(source, source.text(), *columns.layouts)
+def find_counts(source: Source, columns: CountColumns, *more: Sequence[str]) -> Table:
+    table = Table.find(source, source.text(), *columns.layouts, *more)
     if table is None:
-        source.refuse(f"has no header with the columns {columns}; see --help for other names")
+        source.refuse(
+            f"has no header with the columns {columns}; see --help for other names, and give "
+            "--reward-column if it has a row for each observation"
+        )
     return table
 
 
@@ -152,6 +164,19 @@ def read_counts(source: Source, family: Any, columns: CountColumns | None = None
     """The pulls and reward totals of each arm, for rewards of this family."""
     columns = columns or CountColumns()
     return counts_in(find_counts(source, columns), family, columns)
+
+
+def arms_in(sheet: Sheet, cells: Any) -> tuple[list[str], np.ndarray]:
+    """The names in order of first appearance, and the place of each cell's."""
+    names = sheet.names(cells)
+    spellings: dict[str, str] = {}
+    sheet.require(
+        [spellings.setdefault(folded(name), name) == name for name in names],
+        cells,
+        "is nearly the name of an earlier arm; spell them the same, or tell them apart",
+    )
+    places = {name: place for place, name in enumerate(spellings.values())}
+    return list(places), np.array([places[name] for name in names])
 
 
 def counts_in(table: Table, family: Any, columns: CountColumns, running: bool = False) -> Counts:
@@ -164,20 +189,13 @@ def counts_in(table: Table, family: Any, columns: CountColumns, running: bool = 
         sheet.source.refuse("has both successes and total; choose one with --successes-column")
     arm_cells, trial_cells = table.column(columns.arm), table.column(columns.trials)
     total_cells = table.column((present or columns.totals)[0])
-    names = sheet.names(arm_cells)
+    names, arms = arms_in(sheet, arm_cells)
     trials = sheet.numbers(trial_cells, counts=True)
-    hint = "" if present == ["successes"] else f"; rewards are taken to be {kind} (see --family)"
+    hint = f"; rewards are taken to be {kind}{OTHER_REWARDS}"
     totals = sheet.numbers(total_cells, counts=not family.in_support(0.5), hint=hint)
     sheet.require(totals >= family.lowest, total_cells, f"is negative, but rewards are {kind}")
 
-    spellings: dict[str, str] = {}
-    sheet.require(
-        [spellings.setdefault(_key(name), name) == name for name in names],
-        arm_cells,
-        "is nearly the name of an earlier arm; spell them the same, or tell them apart",
-    )
-    places = {name: place for place, name in enumerate(spellings.values())}
-    rows = Rows(np.array([places[name] for name in names]), trials, totals)
+    rows = Rows(arms, trials, totals)
     if running:
         # Of two rows with the same trials, the later has the outcomes that came late.
         order = np.lexsort((totals * (family.lowest >= 0), trials, rows.arms))
@@ -201,4 +219,4 @@ def counts_in(table: Table, family: Any, columns: CountColumns, running: bool = 
     sheet.require((means <= family.highest) | empty, total_cells, problem)
     possible = ~empty | (rows.trials == 0) | family.in_range(0.0)
     sheet.require(possible, total_cells, f"is impossible for {kind} rewards")
-    return Counts(list(places), pulls.astype(np.int64), sums, rows)
+    return Counts(names, pulls.astype(np.int64), sums, rows)

@@ -78,11 +78,15 @@ class Histogram(_OnScale):
 
     is_convex = True
 
+    def stacked_shares(self) -> Array:
+        """Those of the `scale`."""
+        return jnp.stack(self.shares)
+
     def _bet(self, target: Numeric) -> tuple[_Bet, Array, Array, Array]:
         """With the best stake, the way from the mean to the target, and from that to the end."""
         family, target = self.cast(target)
-        shares, target = jnp.stack(family.shares), self.inside(target)
-        offsets = self.scale(target) - target
+        shares, target = family.stacked_shares(), self.inside(target)
+        offsets = family.scale(target) - target
         shift = -(shares * offsets).sum(0)
         upward = shift >= 0
         room = jnp.where(upward, offsets[-1], offsets[0])

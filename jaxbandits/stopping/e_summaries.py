@@ -212,14 +212,32 @@ def _linear(problem: LinearProblem, state: Any, answer: Array) -> LinearSummary:
 
 @summary.register
 def _arms(problem: Problem, state: Any, answer: Array) -> ArmSummary:
-    # An arm with no pulls gets stand-ins, and leaves its pieces no evidence.
-    family, counts, pulled = problem.family, jnp.maximum(state.counts, 1), state.pulls > 0
-    means = jnp.where(pulled, state.means, family.typical(0.5))
-    tilts = state.problem.family.tilts(counts, means)
-    own = jax.tree.map(lambda x: jnp.broadcast_to(x, counts.shape), (tilts, counts, pulled))
     form = _swaps if state.path.swaps_arms else _levels if state.path.moves_one_arm else _rows
-    groups, margins, costs = form(state, answer, own)
-    missing, sizes = jnp.array(False), jnp.zeros((), state.dtype)
+    return _joined(state, *form(state, answer, _own(state)))
+
+
+def pair_summary(state: Any, first: Array, second: Array, margins: Array, glr: Array) -> ArmSummary:
+    """Against the `first` arms leading the `second` by `margins` less than they seem to.
+
+    The prior of an ordered pair is the same for every margin. It is not for exponential arms.
+    """
+    own, one = _own(state), jnp.ones((1, 1), state.dtype)
+    groups = [
+        _Arms(jax.tree.map(lambda x, arms=arms: x[arms][None], own), sign, sign, one / 2)
+        for arms, sign in ((first, one), (second, -one))
+    ]
+    return _joined(state, groups, margins[None], glr)
+
+
+def _own(state: Any) -> Any:
+    # An arm with no pulls gets stand-ins, and leaves its pieces no evidence.
+    family, counts, pulled = state.problem.family, jnp.maximum(state.counts, 1), state.pulls > 0
+    tilts = family.tilts(counts, jnp.where(pulled, state.means, family.typical(0.5)))
+    return jax.tree.map(lambda x: jnp.broadcast_to(x, counts.shape), (tilts, counts, pulled))
+
+
+def _joined(state: Any, groups: list[_Arms], margins: Array, costs: Array) -> ArmSummary:
+    family, missing, sizes = state.problem.family, jnp.array(False), jnp.zeros((), state.dtype)
     for group in groups:
         _, counts, pulled = group.tilts
         missing |= (~pulled & (group.shares > 0)).any(0)

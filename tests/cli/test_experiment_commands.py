@@ -10,7 +10,8 @@ from scipy import stats
 
 import jaxbandits as jb
 from jaxbandits.advice import planning
-from jaxbandits.advice.decision import checked_procedure
+from jaxbandits.advice.arguments import checked_procedure
+from jaxbandits.advice.draws import truth_of
 from jaxbandits.cli.main import main
 
 COUNTS = (
@@ -115,7 +116,6 @@ def test_features_are_matched_to_counts_by_name(command):
         ("advise counts.csv --family poisson --std 1", "--std is for Gaussian rewards"),
         ("advise counts.csv --arms features.csv --std 1", "has no row for arm 'NA'"),
         ("advise counts.csv --answers features.csv", "--answers goes with --arms"),
-        ("advise counts.csv --kind multiplicative", "needs a linear model"),
         ("advise counts.csv --delta 5", "--delta must be strictly between 0 and 1"),
         ("advise counts.csv --batch 2.5", "batch must be a whole number"),
         ("advise counts.csv --top 6", "--top must be between 1 and 5"),
@@ -164,14 +164,14 @@ def test_a_planned_run_is_the_advice_followed_by_hand():
     bandit = jb.Bandit(jb.Bernoulli(), means)
     procedure = checked_procedure(bandit.problem, goal, 0.05, None, 0.03)
     sizes = {"batch": 250, "deadline": 500, "max_batches": 500, "runs": 1}
-    planned = planning.simulate(3, procedure, bandit, even=False, **sizes)
+    planned = planning.simulate(3, procedure, truth_of(bandit), even=False, **sizes)
     generator, pulls, totals = np.random.default_rng(3), np.zeros(5), np.zeros(5)
     options = {"delta": 0.05, "batch": 250, "floor": 0.03}
     while not (advice := jb.advise(jb.Bernoulli(), pulls, totals, goal, **options)).stop:
         pulls += advice.next_pulls
         totals += generator.binomial(advice.next_pulls, means)
     assert planned.batches * 250 == pulls.sum()
-    assert planned.given_up == pytest.approx(pulls @ (0.5 - means))
+    assert planned.pulls[0].tolist() == pulls.tolist()
 
 
 @pytest.mark.parametrize(

@@ -177,8 +177,8 @@ def run(rule, bandit, goal=None, **options):
         (lambda: jb.minimize_regret(KEY, jb.KLUCB(), UNKNOWN, horizon=9), "unknown variance"),
         (lambda: jb.bounds.lai_robbins_constant(UNKNOWN), "known variance"),
         (
-            lambda: jb.advise(jb.Bernoulli(), [9, 9], [1, 2], jb.Best(lowest=True), delta=0.1),
-            "highest",
+            lambda: jb.plan(CLICKS, jb.Best(), delta=0.1, batch=9, deadline=9),
+            "a logistic model",
         ),
     ],
 )

@@ -1,0 +1,238 @@
+"""The checks of what `advise` and `plan` are given, and the procedure that suits it."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from jaxbandits.advice.arm_procedure import ArmProcedure
+from jaxbandits.advice.classic import RivalProcedure, SwapProcedure
+from jaxbandits.advice.linear_procedure import LinearProcedure
+from jaxbandits.advice.procedure import MOST_COUNT, Procedure
+from jaxbandits.advice.summary import Rewards, Summary
+from jaxbandits.allocation.arguments import checked_floor
+from jaxbandits.allocation.paths import path_for
+from jaxbandits.families import Family
+from jaxbandits.families.bounded import InRange
+from jaxbandits.families.ratings import Ratings
+from jaxbandits.families.unknown_variance import UnknownVariance
+from jaxbandits.goals import AboveLevel, log_inverse
+from jaxbandits.goals.built_in import BuiltIn, Tolerant
+from jaxbandits.models.checks import AnyProblem, checked_with_goal
+from jaxbandits.models.independent import Problem
+from jaxbandits.models.logistic import LogisticProblem
+from jaxbandits.numerics.checks import (
+    blaming,
+    require,
+    require_finite,
+    require_positive,
+    require_scalar,
+)
+from jaxbandits.numerics.pytrees import cast_numbers, real_array
+from jaxbandits.rules.identification.fixed import Uniform
+from jaxbandits.rules.strategy import Strategy
+
+MOST_BATCH = 10**12
+# By whether the arms are independent, and whether the path is classic.
+_PROCEDURES: dict[tuple[bool, bool], Any] = {
+    (True, True): SwapProcedure,
+    (True, False): ArmProcedure,
+    (False, True): RivalProcedure,
+    (False, False): LinearProcedure,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Bounded:
+    """A model for `advise`: rewards with any law on a range, such as revenue or ratings.
+
+    Choose the range before the trial. The tighter it is, the sooner the trial stops.
+
+    Attributes:
+        low, high: The least and the largest reward that is possible.
+    """
+
+    low: float
+    high: float
+
+    def family(self) -> InRange:
+        for name, end in vars(self).items():
+            require_scalar(name, end)
+        low, high = real_array("bounds", [self.low, self.high], np.float64).tolist()
+        if not 0 < high - low < np.inf:
+            raise ValueError(
+                f"bounds must be finite, with the low one first; got {low:g}, {high:g}"
+            )
+        return InRange((low, high))
+
+
+def problem_of(model: Any, num_arms: int, costs: Any = None) -> AnyProblem:
+    if isinstance(model, Bounded):
+        model = model.family()
+    if isinstance(model, Family):
+        model = Problem(model, num_arms)
+    if not isinstance(model, AnyProblem):
+        raise TypeError(
+            "model must be a family such as jb.Bernoulli(), with the parentheses, "
+            f"jb.Bounded(low, high) or jb.LinearProblem(arms); got {model!r:.60}"
+        )
+    if isinstance(model, LogisticProblem):
+        raise ValueError("advice does not serve a logistic model; use Strategy.decide")
+    if isinstance(family := model.family, Ratings):
+        model = dataclasses.replace(model, family=InRange((family.lowest, family.highest)))  # type: ignore[call-arg]
+    if costs is not None and model.costs is not None:
+        raise ValueError("costs are set both in the model and as an argument; keep one")
+    return model if costs is None else dataclasses.replace(model, costs=costs)
+
+
+def checked_procedure(problem: Any, goal: Any, delta: Any, threshold: Any, floor: Any) -> Procedure:
+    problem, goal, _ = checked_with_goal(cast_numbers(problem, np.float64), goal)
+    if problem.batch_shape:
+        raise ValueError("the model is a stack, but advice is for one experiment")
+    kind = _PROCEDURES[problem.has_independent_arms, path_for(problem, goal).is_classic]
+    strategy = Strategy(Uniform(), threshold=threshold, recommend=kind.recommend)
+    require_scalar("delta", delta)
+    floor = _floors(floor, problem.num_arms)
+    strategy, _ = strategy.checked(problem, goal, np.float64)
+    procedure = kind(strategy, problem, goal, log_inverse(delta, np.float64)[0], floor)
+    procedure.comparisons()
+    return procedure
+
+
+def _floors(floor: Any, num_arms: int) -> np.ndarray:
+    if np.ndim(floor) == 0:
+        floor, _ = checked_floor(0 if floor is None else floor, num_arms, np.float64)
+        return np.full(num_arms, floor)
+    floors = _for_each_arm("floor", floor, num_arms)
+    require_positive("floor", floors, or_zero=True)
+    message = "the floors must add up to at most 1, and leave something for an arm that has none"
+    require(floors.sum() <= 1 + (1e-12 if floors.all() else -1e-12), message, got=floors.sum())
+    return floors
+
+
+def require_rival(procedure: Procedure) -> None:
+    """With nothing to compare, any counts at all would say to stop."""
+    goal, count, kind = procedure.goal, procedure.problem.num_values, procedure.answer_word
+    wanted = goal.size if isinstance(goal, Tolerant) else 1
+    if count <= wanted and isinstance(goal, BuiltIn) and not isinstance(goal, AboveLevel):
+        asked = f"the best {wanted} of {count}" if isinstance(goal, Tolerant) else f"one {kind}"
+        raise ValueError(
+            f"{asked} leaves nothing to compare; give every {kind} of the experiment, including "
+            "any with no pulls yet"
+        )
+
+
+def require_one_order(**given: Any) -> None:
+    """pandas would match labels, but here only places count."""
+    labels = {name: list(x.axes[0]) for name, x in given.items() if hasattr(x, "axes")}
+    for name, own in labels.items():
+        for other, theirs in labels.items():
+            if own != theirs and set(own) == set(theirs):
+                raise ValueError(
+                    f"{name} and {other} list the arms in different orders; reindex one of them"
+                )
+
+
+def count_arms(pulls: Any, totals: Any, rewards: Any, histogram: Any) -> int:
+    """From the one form in which the results were given."""
+    forms = pulls is not None or totals is not None, rewards is not None, histogram is not None
+    if sum(forms) != 1 or (pulls is None) != (totals is None):
+        raise TypeError("give the results in one form: pulls and totals, rewards, or histogram")
+    if rewards is not None:
+        if not isinstance(rewards, list | tuple) and not hasattr(rewards, "dtype"):
+            raise TypeError(f"rewards must be a list with an array an arm; got {rewards!r:.60}")
+        return len(rewards)
+    if histogram is not None:
+        if not isinstance(histogram, list | tuple) or len(histogram) != 2:
+            raise TypeError("histogram must be a pair: the values, and each arm's counts of them")
+        return len(np.atleast_2d(real_array("the histogram's counts", histogram[1])))
+    pulls = real_array("pulls", pulls)
+    if pulls.ndim != 1 or not len(pulls):
+        raise ValueError(f"pulls must have shape (K,), one number an arm; got {pulls.shape}")
+    return len(pulls)
+
+
+def checked_totals(problem: Any, pulls: Any, totals: Any, deviations: Any) -> Summary:
+    family, kind = problem.family, type(problem.family).__name__
+    pulls, totals = (
+        _for_each_arm(name, x, problem.num_arms)
+        for name, x in (("pulls", pulls), ("totals", totals))
+    )
+    _require_counts("pulls", pulls)
+    require_finite("totals", totals)
+    require((pulls > 0) | (totals == 0), "totals must be 0 for an arm with no pulls", got=totals)
+    if not family.in_support(family.typical(0.5)):
+        message = (
+            f"totals are sums of {kind} rewards, so they must be whole numbers (for others, use "
+            "jb.Bounded(low, high) or jb.Gaussian(known=False))"
+        )
+        require(totals % 1 == 0, message, got=totals)
+    means = np.where(pulls > 0, totals / np.maximum(pulls, 1), family.typical(1))
+    if isinstance(family, InRange):
+        _require_in_bounds("totals / pulls", family, means, rounding=1e-12)
+    else:
+        family.check_means("totals / pulls", means)
+    if (deviations is None) == isinstance(family, UnknownVariance):
+        raise ValueError(
+            "deviations go with jb.Gaussian(known=False), which needs them beside pulls and totals"
+        )
+    if deviations is None:
+        return Summary.of_totals(family, pulls, totals)
+    # One reward has no deviation, which NumPy and pandas write as NaN.
+    deviations = np.where(pulls > 1, _for_each_arm("deviations", deviations, len(pulls)), 0)
+    require_positive("deviations", deviations, or_zero=True)
+    return Summary.of_squares(pulls, totals, deviations**2 * np.maximum(pulls - 1, 0))
+
+
+def checked_rewards(problem: Any, rewards: Any) -> Summary:
+    if len(rewards) != problem.num_arms:
+        raise ValueError(f"rewards must have an array for each of {problem.num_arms} arms")
+    arrays = [real_array("rewards", own, np.float64) for own in rewards]
+    for arm, own in enumerate(arrays):
+        if own.ndim != 1:
+            raise ValueError(f"rewards must have an array an arm; arm {arm} has shape {own.shape}")
+        with blaming(f"arm {arm}"):
+            _require_possible(problem.family, own)
+    arms = np.repeat(np.arange(len(arrays)), [len(own) for own in arrays])
+    listed = Rewards(arms, np.concatenate(arrays), np.ones(len(arms)), len(arrays))
+    return listed.summary(problem.family)
+
+
+def checked_histogram(problem: Any, histogram: Any) -> Summary:
+    values, counts = (real_array("histogram", part, np.float64) for part in histogram)
+    if values.ndim != 1 or counts.shape != (problem.num_arms, len(values)):
+        raise ValueError(
+            "histogram must hold values (V,), and counts with a row an arm and a column a value; "
+            f"got shapes {values.shape} and {counts.shape}"
+        )
+    _require_counts("the histogram's counts", counts)
+    _require_possible(problem.family, values)
+    return Rewards.of_histogram(values, counts).summary(problem.family)
+
+
+def _require_possible(family: Family, rewards: np.ndarray) -> None:
+    require_finite("rewards", rewards)
+    if isinstance(family, InRange):
+        _require_in_bounds("rewards", family, rewards)
+    family.check_reward(rewards)
+
+
+def _require_in_bounds(name: str, family: InRange, values: Any, rounding: float = 0) -> None:
+    (low, high), slack = family.ratings, rounding * abs(values)
+    inside = (values >= low - slack) & (values <= high + slack)
+    require(inside, f"{name} must be within the bounds {low:g} and {high:g}", got=values)
+
+
+def _require_counts(name: str, counts: np.ndarray) -> None:
+    require_finite(name, counts)
+    whole = (counts >= 0) & (counts <= MOST_COUNT) & (counts % 1 == 0)
+    require(whole, f"{name} must be whole numbers, at least 0 and below 2^53", got=counts)
+
+
+def _for_each_arm(name: str, given: Any, num_arms: int) -> np.ndarray:
+    values = real_array(name, given, np.float64)
+    if values.shape != (num_arms,):
+        raise ValueError(
+            f"{name} must have one number for each of {num_arms} arms, got shape {values.shape}"
+        )
+    return values

@@ -1,0 +1,162 @@
+"""How long an experiment is likely to take: as advised, with an even split, and by e-values."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxbandits.advice.arguments import MOST_BATCH, checked_procedure, problem_of, require_rival
+from jaxbandits.advice.draws import Truth, truth_of
+from jaxbandits.advice.planning import simulate
+from jaxbandits.advice.procedure import MOST_COUNT, Procedure
+from jaxbandits.goals import Goal
+from jaxbandits.goals.built_in import BuiltIn
+from jaxbandits.models.checks import AnyBandit, checked_bandit, checked_with_goal
+from jaxbandits.numerics.checks import whole_number
+from jaxbandits.numerics.pytrees import Numeric, is_traced
+from jaxbandits.stopping.e_value import EValue, why_refused
+
+_MOST_BATCHES = 100_000
+# Past these, the simulation would take more memory than a laptop has, or most of an hour.
+_MOST_COUNTS, _MOST_WORK = 10**7, 10**9
+
+
+class Forecast(NamedTuple):
+    """Simulated runs of one procedure. A field that ends in `_error` is a standard error."""
+
+    median_batches: float
+    p90_batches: float
+    decided_in_time: float
+    decided_in_time_error: float
+    wrong_calls: int
+    reward_given_up: float
+    reward_given_up_error: float
+    cut_off: int
+    cost: float
+    cost_error: float
+
+
+class Plan(NamedTuple):
+    """What to expect.
+
+    Each forecast has `median_batches` and `p90_batches` (inf if among the runs `cut_off`), and the
+    count of `wrong_calls`. It has the share `decided_in_time`, and the mean `reward_given_up` and
+    `cost` until the decision or the deadline, each with its standard error as `..._error`.
+
+    Attributes:
+        advised: The forecast for following `advise` after every batch.
+        even: That for an even split, which stops by the same rule.
+        e_value: That for following `advise` with `EValue()` in place of the default threshold.
+            None if a threshold was given, or if `EValue()` is the default or does not apply.
+        proven: Whether a theorem bounds the chance of a wrong call by δ.
+    """
+
+    advised: Forecast
+    even: Forecast
+    e_value: Forecast | None
+    proven: bool
+
+
+def plan(
+    bandit: AnyBandit,
+    goal: Goal,
+    *,
+    delta: float,
+    batch: int,
+    deadline: int,
+    floor: Numeric = None,
+    threshold: Any = None,
+    max_batches: int | None = None,
+    runs: int = 1000,
+    seed: int = 0,
+) -> Plan:
+    """Simulates an experiment that asks `advise` after every batch, on a guess at the truth.
+
+    Args:
+        bandit: The guess: a `Bandit`, `RatingsBandit` or `LinearBandit`, with any costs.
+        goal, delta, floor, threshold: As for `advise`.
+        batch: The pulls between two looks. Its size does not change the time that this takes.
+        deadline: The number of batches that you can afford.
+        max_batches: Where runs are cut off. None means 10 deadlines.
+        runs: The experiments in each forecast.
+        seed: Of their rewards.
+
+    Example:
+        guess = jb.Bandit(jb.Bernoulli(), [0.10, 0.14])
+        found = jb.plan(guess, jb.Best(), delta=0.05, batch=1000, deadline=10, runs=100)
+        assert found.e_value.median_batches < found.advised.median_batches
+    """
+    if is_traced(bandit, goal, delta, floor, threshold):
+        raise TypeError("plan takes concrete numbers, so call it outside jit, vmap and grad")
+    with jax.enable_x64(True):
+        bandit, _, _ = checked_with_goal(checked_bandit(bandit, np.float64)[0], goal)
+        problem = problem_of(bandit.problem, bandit.problem.num_arms)
+        procedure = checked_procedure(problem, goal, delta, threshold, floor)
+        sizes = checked_sizes(procedure, batch, deadline, max_batches, runs)
+        seed = whole_number("seed", seed, least=0, most=MOST_COUNT)
+        return plan_for(procedure, truth_of(bandit), sizes, seed, by_default=threshold is None)
+
+
+def checked_sizes(
+    procedure: Procedure,
+    batch: Any,
+    deadline: Any,
+    last: Any,
+    runs: Any,
+    spelled: Callable[[str], str] = str,
+) -> dict[str, int]:
+    """`spelled` gives an argument's name as the user wrote it."""
+    require_rival(procedure)
+    batch = whole_number(spelled("batch"), batch, most=MOST_BATCH)
+    deadline = whole_number(spelled("deadline"), deadline, most=_MOST_BATCHES)
+    last = min(10 * deadline, _MOST_BATCHES) if last is None else last
+    last = whole_number(spelled("max_batches"), last, least=deadline, most=_MOST_BATCHES)
+    if batch * last > MOST_COUNT:
+        raise ValueError(f"{last:,} batches of {batch:,} are over the limit of 2^53 pulls")
+    most_runs = min(
+        _MOST_COUNTS // procedure.problem.num_arms, _MOST_WORK // (last * procedure.comparisons())
+    )
+    runs = whole_number(spelled("runs"), runs, least=2)
+    if runs > most_runs:
+        raise ValueError(
+            f"{spelled('runs')} {runs} is over the limit of {most_runs:,} for these arms and "
+            f"{last:,} batches; lower {spelled('runs')} or {spelled('max_batches')}"
+        )
+    return {"batch": batch, "deadline": deadline, "max_batches": last, "runs": runs}
+
+
+def plan_for(
+    procedure: Procedure, truth: Truth, sizes: dict[str, int], seed: int, *, by_default: bool
+) -> Plan:
+    """`by_default` says that the procedure has the default threshold."""
+    problem, goal, strategy = procedure.problem, procedure.goal, procedure.strategy
+    means = -truth.means if getattr(goal, "lowest", False) else truth.means
+    costs = np.ones(problem.num_arms) if problem.costs is None else problem.costs
+
+    def forecast(procedure: Procedure, even: bool) -> Forecast:
+        batches, wrong, pulls = simulate(seed, procedure, truth, even=even, **sizes)
+        return Forecast(  # type: ignore[call-arg]
+            *np.quantile(batches, [0.5, 0.9], method="inverted_cdf").tolist(),
+            *_with_error(batches <= sizes["deadline"]),
+            int(wrong.sum()),
+            *_with_error(pulls @ (means.max() - means)),
+            int(np.isinf(batches).sum()),
+            *_with_error(pulls @ costs),
+        )
+
+    e_value, offered = None, isinstance(goal, BuiltIn) and why_refused(problem, goal) is None
+    if by_default and offered and not isinstance(strategy.threshold, EValue):
+        other, _ = dataclasses.replace(strategy, threshold=EValue()).checked(
+            problem, goal, np.float64
+        )
+        e_value = forecast(dataclasses.replace(procedure, strategy=other), False)
+    return Plan(
+        forecast(procedure, False), forecast(procedure, True), e_value, procedure.is_proven()
+    )
+
+
+def _with_error(values: np.ndarray) -> tuple[float, float]:
+    return float(values.mean()), float(values.std(ddof=1) / math.sqrt(len(values)))
