@@ -93,6 +93,8 @@ def plan(
         raise TypeError("plan takes concrete numbers, so call it outside jit, vmap and grad")
     with jax.enable_x64(True):
         bandit, _, _ = checked_with_goal(checked_bandit(bandit, np.float64)[0], goal)
+        if bandit.batch_shape:
+            raise ValueError("the bandit is a stack, but a plan is for one experiment")
         problem = problem_of(bandit.problem, bandit.problem.num_arms)
         procedure = checked_procedure(problem, goal, delta, threshold, floor)
         sizes = checked_sizes(procedure, batch, deadline, max_batches, runs)

@@ -8,6 +8,7 @@ import functools
 import math
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from jax import Array
 
@@ -19,7 +20,10 @@ from jaxbandits.rules.state import State
 from jaxbandits.rules.strategy import Decision
 
 # Advice runs for milliseconds, so optimising it would double the wait for nothing.
-compiled = functools.partial(Program, options={"xla_backend_optimization_level": 0})
+_OPTIONS: dict[str, int] = {"xla_backend_optimization_level": 0}
+if jax.__version_info__ <= (0, 10, 2):  # there they triple the wait; later they are not an option
+    _OPTIONS["xla_cpu_use_fusion_emitters"] = False
+compiled = functools.partial(Program, options=_OPTIONS)
 
 _MOST_PULLS = 1e20
 _EPSILON_SPAN = 1e8  # on either side of the standard error of the closest race

@@ -13,6 +13,7 @@ PULLS, WINS = np.array([900, 1100, 500, 400, 300]), np.array([108, 165, 50, 32, 
 EVEN = np.full(5, 1000)
 STD = np.array([1.0, 2.0, 1.0, 0.5, 3.0])
 FEATURES = np.array([[1, 0], [0, 1], [0.8, 0.5], [-0.5, 0.5], [1, 1.0]])
+NO_COUNTS = {"pulls": None, "totals": None}
 LINEAR = jb.LinearProblem(FEATURES, noise_std=2.0)
 
 DIVERGENCES = {
@@ -96,6 +97,9 @@ def test_linear_model_against_least_squares():
         [advice.lower, advice.upper], [values - widths, values + widths], 1e-5
     )
 
+    gaps = np.sqrt(2 * level * ((rivals @ covariance) * rivals).sum(1))
+    np.testing.assert_allclose(advice.difference_upper[:4], values[:4] - values[4] + gaps, 1e-5)
+
     blind = advise([9, 0, 0, 0, 0], [5.0, 0, 0, 0, 0], model=LINEAR, batch=8)
     assert not blind.stop and math.isnan(blind.remaining_pulls)
     assert np.isnan(blind.means).tolist() == [False, True, True, True, True]
@@ -132,6 +136,30 @@ def test_bernoulli_intervals_miss_less_often_than_delta_over_all_looks():
             cost = pulls * DIVERGENCES[jb.Bernoulli](np.arange(pulls + 1) / pulls, mean)
             alive[cost > np.log(2 * np.sqrt(pulls) * 5 / 0.05)] = 0
         assert 1 - alive.sum() < 0.05 / 5
+
+
+def test_differences_from_the_leader_are_where_the_pair_glr_meets_its_level():
+    advice = advise()
+    assert advice.reference == 1 and advice.difference_lower[1] == advice.difference_upper[1] == 0
+    np.testing.assert_allclose(advice.differences, WINS / PULLS - 0.15, atol=1e-15)
+    for arm in (0, 2, 3, 4):
+        level = math.log(2 * (PULLS[arm] + PULLS[1]) * 10 / 0.05)
+        for pair, epsilon in (
+            ([arm, 1], -advice.difference_lower[arm]),
+            ([1, arm], advice.difference_upper[arm]),
+        ):
+            glr = scipy_glr(jb.Bernoulli(), PULLS[pair], WINS[pair], [0], epsilon)
+            assert level < glr < level * (1 + 1e-5)
+    blind = advise([9, 9, 9, 9, 0], [9, 0, 9, 4, 0])
+    assert np.isnan(blind.differences[4]) and blind.difference_lower[[1, 4]].tolist() == [-1, -1]
+
+
+def test_a_floor_for_one_arm_leaves_the_others_free():
+    assert advise(batch=1000).next_pulls[3:].max() < 20
+    shares = advise(floor=[0, 0, 0, 0, 0.3], batch=1001).next_pulls
+    assert shares[4] == 301 and shares[3] < 20 and shares.sum() == 1001
+    first = advise(0 * EVEN, 0 * EVEN, floor=[0.96, 0, 0, 0, 0], batch=100)
+    assert first.next_pulls.tolist() == [96, 1, 1, 1, 1]
 
 
 def test_counts_far_above_2_to_the_24_stay_exact_in_float32_mode(float32):
@@ -298,6 +326,22 @@ def test_following_the_advice_is_right_and_needs_fewer_pulls_than_an_even_split(
         ({"delta": [0.1, 0.2]}, "delta must be one number"),
         ({"epsilon": -1}, "epsilon must be finite and at least 0"),
         ({"floor": 0.21}, "floor must be between 0 and 1/5"),
+        ({"floor": [1, 0, 0, 0, 0]}, "leave something for an arm that has none"),
+        ({"floor": [0.1, 0.1]}, "floor must have one number for each of 5 arms"),
+        ({"costs": [1, 1, 1, 1, 0]}, "costs must be finite and positive"),
+        ({"deviations": STD}, "deviations go with jb.Gaussian"),
+        ({"model": jb.Gaussian(known=False)}, "which needs them"),
+        ({"model": jb.Gaussian(known=False), "deviations": -STD}, "at least 0"),
+        ({"model": jb.Bounded(1, 5)}, "totals / pulls must be within the bounds 1 and 5"),
+        ({"model": jb.Bounded(5, 1)}, "with the low one first"),
+        ({"model": jb.Bounded(0, math.inf)}, "bounds must be finite"),
+        ({"rewards": [[1], [0]]}, "in one form"),
+        (NO_COUNTS | {"rewards": [[1], [0.5]]}, "arm 1: reward must be 0 or 1"),
+        (NO_COUNTS | {"rewards": [1, 0]}, "an array an arm"),
+        (NO_COUNTS | {"rewards": {"a": [1]}}, "a list with an array an arm"),
+        (NO_COUNTS | {"rewards": [[1], [6]], "model": jb.Bounded(1, 5)}, "bounds 1 and 5, got 6"),
+        (NO_COUNTS | {"histogram": ([0, 1], [[0.5, 0.5], [1, 0]])}, "must be whole numbers"),
+        (NO_COUNTS | {"histogram": ([0, 1], [[1, 2, 3], [1, 2, 3]])}, "a column a value"),
         ({"batch": 0}, "batch must be between"),
     ],
 )

@@ -150,6 +150,14 @@ def test_the_plan_beats_an_even_split_and_keeps_the_error_under_delta(command):
     assert stats.binomtest(failures, 1000, 0.05, alternative="less").pvalue < 1e-3
 
 
+def test_the_plan_shows_what_e_values_would_save(command):
+    line = "plan --means .10 .12 .08 .07 .05 --epsilon .005 --batch 2000 --deadline 14 --runs 300"
+    default, chosen = (command(f"{line} --json --threshold {x}") for x in ("proven", "e-value"))
+    assert default["e_value"] == chosen["advised"] and chosen["e_value"] is None
+    saved = 1 - chosen["advised"]["median_batches"] / default["advised"]["median_batches"]
+    assert saved >= 0.4 and f"e-value would save {saved:.0%} of the median" in command(line)
+
+
 def test_runs_that_never_decide_are_reported_as_cut_off(command):
     line = "plan --means 0.5 0.5 0.3 0.3 0.4 --batch 1e9 --deadline 2 --runs 20"
     even = command(f"{line} --json")["even"]

@@ -1,0 +1,231 @@
+"""Logs, summaries and histograms on the command line, and the questions asked of them."""
+
+import argparse
+import gzip
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import jaxbandits as jb
+from jaxbandits.advice.summary import Rewards
+from jaxbandits.cli import advise, doubts, logs
+from jaxbandits.cli.experiments import experiment_from
+from jaxbandits.cli.main import main
+
+LOG = "id,test,Variant,won\n1,x,NA,true\n2,x,007,No\n3,y,NA,7\n4,x,NA,0\n5,x,007,YES\n6,x,NA,1.0\n"
+WON = "--arm-column variant --reward-column won"
+ROWS = "--reward-column y"
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def save(files):
+    for name, content in files.items():
+        Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+def read(line, **files):
+    """What `advise` makes of its files before it computes anything."""
+    save(files)
+    advise.add_arguments(parser := argparse.ArgumentParser())
+    return experiment_from(parser.parse_args(line.split()))
+
+
+def counted(experiment):
+    names, trials, totals, _ = experiment.counts
+    return dict(zip(names, zip(trials, totals, strict=True), strict=True))
+
+
+def as_log(**rewards):
+    return "arm,y\n" + "".join(f"{arm},{y}\n" for arm, own in rewards.items() for y in own)
+
+
+@pytest.fixture
+def command(capsys):
+    def run(line, **files):
+        save(files)
+        status, (out, err) = main(line.split()), capsys.readouterr()
+        return err if status else json.loads(out) if "--json" in line else out
+
+    return run
+
+
+@pytest.mark.parametrize("chunk", [2, 3, 1000])
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        (LOG, ""),
+        ("\ufeff" + LOG.replace("\n", "\r\n\r\n") + ",,,\r\n", ""),
+        ("\n" + LOG.replace(",", " , "), ""),
+        (LOG.replace("\n", ",\n").replace("won,", "won"), ""),
+        (LOG.replace(",", ";").replace("1.0", "1,0"), "--separator ;"),
+        (LOG.replace(",", "\t").encode("utf-16"), "--separator tab --encoding utf-16"),
+    ],
+)
+def test_a_log_as_people_save_it(monkeypatch, content, options, chunk):
+    monkeypatch.setattr(logs, "_CHUNK_ROWS", chunk)
+    experiment = read(f"log {WON} --where test=x {options}", log=content)
+    assert counted(experiment) == {"NA": (3, 2), "007": (2, 1)} and not experiment.doubts
+
+
+def test_several_files_conditions_and_counted_rows():
+    save({"b.gz": gzip.compress(b"won,variant,test\n1,new,z\n1,007,x\n1,other,x\n")})
+    where = "--where test=x --where test=z --where variant=007 --where variant=new"
+    assert counted(read(f"a b.gz {WON} {where}", a=LOG)) == {"007": (3, 2), "new": (1, 1)}
+    tables = {
+        "a": "arm,trials,successes,t\np,9,2,x\np,5,5,y",
+        "b": "T;successes;trials;arm\nx;1;3;p",
+    }
+    assert counted(read("a b --where t=x", **tables)) == {"p": (12, 3)}
+    grouped = read(f"a {ROWS} --count-column n --bounds 1 5", a="arm,y,n\np,1,30\nq,2,0\np,5,2")
+    assert counted(grouped) == {"p": (32, 40), "q": (0, 0)}
+
+
+@pytest.mark.parametrize("place", range(5))
+@pytest.mark.parametrize("row", ["a,1,5", "a,1,500,000"])
+def test_a_cell_split_by_its_comma_is_refused_wherever_a_chunk_starts(monkeypatch, place, row):
+    monkeypatch.setattr(logs, "_CHUNK_ROWS", 3)
+    rows = ["a,1"] * 4
+    with pytest.raises(ValueError, match=r"past the header's last|too many cells"):
+        read(f"a {ROWS}", a="\n".join(["arm,y", *rows[:place], row, *rows[place:]]))
+
+
+@pytest.mark.parametrize(
+    ("line", "content", "message"),
+    [
+        (f"advise a {WON}", LOG, "row 4: won '7' is impossible for Bernoulli rewards. For amounts"),
+        (f"advise a {WON} --bounds 0 5", LOG, "row 4: won '7' is outside the bounds 0 and 5"),
+        (f"advise a {WON} --where test=X", LOG, "no row with test='X'; that column has values"),
+        (f"advise a {WON} --where test=x --where id=3", LOG, "no row that meets every --where"),
+        (f"advise a {WON} --where test", LOG, "--where takes COLUMN=VALUE"),
+        (f"advise a ./a {WON}", LOG, "is given twice"),
+        (f"advise a {WON}", LOG.replace(",", ";"), "see also --arm-column and --separator"),
+        ("advise a", LOG, "give --reward-column"),
+        (f"advise a {ROWS}", "arm,y\n", "has no rows below its header"),
+        (f"advise a {ROWS}", "", "is empty"),
+        (f"advise a {ROWS}", b"arm,y\nCaf\xe9,1", "give --encoding"),
+        (f"advise a {ROWS}", "arm,y\np,1\n\nq,", "row 4: y is missing; write 0"),
+        (f"advise a {ROWS}", "arm,y\np,1\n,0", "row 3: arm is missing"),
+        (f"advise a {ROWS}", "arm,y\np,1\nP,0", "row 3: arm 'P' is nearly the name"),
+        (f"advise a {ROWS}", "arm,y\np,1\nTotal,1", "looks like a sum"),
+        (f"advise a {ROWS}", 'arm,y\n"p,1\nq,0', "quotation mark left open"),
+        (f"advise a {ROWS} --family gaussian", "arm,y\np,1\nq,inf", "'inf' is not a number"),
+        (f"advise a {ROWS} --family gaussian", 'arm,y\np,"1,234"', "is ambiguous"),
+        (f"advise a {ROWS} --family gaussian", "arm,y\np,1e200\np,0\nq,1", "rescale them"),
+        (f"advise a {ROWS} --bounds 0 1 --std 1", "", "--bounds does not go with --std"),
+        (f"advise a {ROWS} --bounds 1 0", "", "with the low one first"),
+        (f"advise a {ROWS} --floor r=0.1", as_log(p=[1], q=[0]), "--floor 'r' names no arm"),
+        (f"advise a {ROWS} --floor p=5%", as_log(p=[1], q=[0]), "takes a number such as"),
+        (f"advise a {ROWS} --costs p=2", as_log(p=[1], q=[0]), "gives none for arm 'q'"),
+        (f"advise http://localhost/a {ROWS}", "", "No such file"),
+        ("advise a", "arm,trials,successes\np,5,9", "give --bounds LOW HIGH or --family gaussian"),
+        ("advise a", "arm,n,mean\np,5,0.2", "0/1 rewards need successes"),
+        ("advise a --family gaussian", "arm,n,mean,se\np,5,2,1", "needs a column std"),
+        ("advise a", "arm,n,mean,sd\np,5,2,", "row 2: sd is missing"),
+        ("advise a --bounds 1 5", "arm,n,mean\np,5,0.2", "arm 'p' has mean 0.2, outside --bounds"),
+        ("advise a --bounds 0 5", "arm,trials,total\np,0,3", "there are no trials"),
+        ("advise --ratings a", "arm,1,2\np,0.5,0.5", "needs whole counts"),
+        ("advise --ratings a", "arm,1,2\np,1,5\np,2,3", "names an arm twice"),
+        ("advise --ratings a --bounds 0 1", "arm,1,2\np,1,5", "not all within --bounds"),
+        ("advise", "", "give either files of results, or --ratings"),
+        (f"plan --means a {ROWS} --family gaussian", as_log(p=[1, 1], q=[0, 1]), "arm 'p' has too"),
+        ("plan --means 1 9 --bounds 0 5", "", "not within --bounds"),
+    ],
+)
+def test_a_mistake_gives_one_line(command, line, content, message):
+    error = command(line + " --batch 9" + " --deadline 2" * line.startswith("plan"), a=content)
+    assert message in error and error.count("\n") == 1
+
+
+def test_summaries_of_days_pool_to_the_variance_of_the_rows():
+    generator = np.random.default_rng(0)
+    frame = pd.DataFrame({"arm": list("pq") * 50, "day": np.arange(100) // 49})
+    frame["y"] = generator.normal(10 + frame.day, 2)
+    table = frame.groupby(["arm", "day"]).y.agg(["count", "mean", "std"])
+    summed = table.assign(trials=table["count"], total=table["count"] * table["mean"])
+    for experiment in (
+        read(f"a {ROWS} --family gaussian", a=frame.to_csv()),
+        read("a --rows batches", a=table.to_csv()),
+        read("a --unknown-variance", a=summed.to_csv()),
+    ):
+        np.testing.assert_allclose(experiment.counts.totals, frame.groupby("arm").y.sum())
+        np.testing.assert_allclose(experiment.tally[0], 49 * frame.groupby("arm").y.var())
+        assert not experiment.doubts
+
+
+def test_heavy_tails_are_noted_and_normal_ones_seldom():
+    generator = np.random.default_rng(0)
+
+    def share_doubted(draw, size):
+        arms, ones = np.zeros(size, int), np.ones(size)
+        samples = (Rewards(arms, draw(size=size), ones, 1) for _ in range(300))
+        return np.mean([bool(doubts.about_tails(["p"], sample)) for sample in samples])
+
+    assert all(share_doubted(generator.normal, size) == 0 for size in (5, 30, 300))
+    assert share_doubted(lambda size: generator.lognormal(0, 1.5, size), 300) > 0.99
+    y = generator.lognormal(0, 1.5, 300)
+    (doubt,) = read(f"a {ROWS} --family gaussian", a=as_log(p=[1, 2], q=y)).doubts
+    assert doubt.plain and f"a kurtosis of {stats.kurtosis(y) + 3:.0f}," in doubt.note
+    assert not read(f"a {ROWS} --bounds 0 1e3").doubts
+    assert "overdispersion" in read(f"a {ROWS} --std 1").doubts[1].note
+    (hint,) = read("a", a="arm,n,mean,sd\np,99,3,9\nq,99,3,1").doubts
+    assert not hint.plain and "arm 'p' is above its mean" in hint.note
+
+
+def test_a_log_gives_the_advice_of_its_rewards(command):
+    generator = np.random.default_rng(0)
+    rewards = [generator.lognormal(x, 1.5, 400).clip(max=1000) for x in (0, 0.5)]
+    line = f"advise a {ROWS} --bounds 0 1000 --floor 0.1 --floor p=0.9 --batch 100"
+    result = command(f"{line} --json", a=as_log(p=rewards[0], q=rewards[1]))
+    options = {"delta": 0.05, "floor": [0.9, 0.1], "batch": 100}
+    advice = jb.advise(jb.Bounded(0, 1000), goal=jb.Best(), rewards=rewards, **options)
+    assert result["answer"] == "q" and result["next_pulls"] == [90, 10]
+    for field in set(advice._fields) - {"answer"}:
+        np.testing.assert_equal(result[field], getattr(advice, field))
+    text = command(line)
+    assert "assumes: " in text and "of any shape, within 0 to 1000" in text
+    assert "compared with q:" in text and f"{advice.difference_lower[0]:+.1f}" in text
+
+
+def test_ratings_as_a_histogram_are_those_in_rows():
+    rows = read(f"a {ROWS} --bounds 1 3", a=as_log(p=[3, 1, 3], q=[2]))
+    table = read("--ratings a", a="arm,3,2,1\np,2,0,1\nq,0,1,0")
+    assert rows.problem == table.problem and counted(rows) == counted(table)
+    np.testing.assert_array_equal(rows.tally, table.tally)
+
+
+def test_arms_that_beat_a_control(command):
+    counts = "arm,trials,successes\nold,9000,900\nB,9000,1200\nC,9000,600"
+    text = command("advise a --control old --plot advice.svg", a=counts)
+    assert "goal: all above old, with delta = 0.05\ndecision: stop\nanswer: B\n" in text
+    assert "compared with old:" in text and "whichever" not in text
+    assert "answer: none" in command("advise a --control old --margin 0.1")
+
+
+@pytest.mark.slow
+def test_the_lowest_against_a_control_mirrors_the_highest(command):
+    table = "arm,n,mean,sd\nold,900,{0}5,2\nB,800,{0}4.6,3\nC,700,{0}5.1,2"
+    line = "advise a --control old --margin 0.1 --costs C=9 old=1 B=1 --json"
+    lowest = command(f"{line} --lowest", a=table.format(""))
+    highest = command(line, a=table.format("-"))
+    assert lowest["answer"] == highest["answer"] == ["B"] and lowest["costs"] == [1, 1, 9]
+    for field in "evidence", "weights", "remaining_pulls":
+        assert lowest[field] == pytest.approx(highest[field])
+    assert lowest["difference_lower"] == pytest.approx(-np.array(highest["difference_upper"]))
+
+
+@pytest.mark.slow
+def test_a_plan_from_a_pilot_is_quicker_than_one_from_its_means_alone(command):
+    line = "--bounds 0 10 --batch 100 --deadline 50 --runs 50 --json"
+    pilot = command(f"plan --means a {ROWS} {line}", a=as_log(p=[4, 5, 6], q=[3, 4, 5]))
+    ends = command(f"plan --means 5 4 {line}")
+    assert pilot["advised"]["p90_batches"] < ends["advised"]["median_batches"]
+    # At the ends, the evidence grows by about 1/200 a pull, and must pass about 12.
+    assert 18 < ends["even"]["median_batches"] < 28 and "widest spread" in ends["notes"][0]
