@@ -24,6 +24,9 @@ from jaxbandits.stopping.e_value import EValue
 
 # The reach of an interval for a difference is sought in this span, to a millionth of itself.
 _NARROWEST, _WIDEST, _HALVINGS = 1e-60, 1e60, 28
+# About how far the GLR is above ln e in a close race, and the steps that level the other races.
+_E_VALUE_LAG, _LEVELLING_STEPS = 3, 5
+_SPARE_NATS = 1
 
 
 @pytree
@@ -56,6 +59,42 @@ class ArmProcedure(Procedure):
     def room(self, point: ArmPoint, rows: Array) -> Array:
         ends = jnp.where(rows > 0, point.family.lowest, point.family.highest)
         return jnp.where(rows == 0, 0, rows * (point.values - ends)).sum(1)
+
+    def leading(self, state: State, means: Array) -> Array:
+        """The natural answer, in the form of a run."""
+        return state.goal.answer(means)
+
+    def target_weights(self, state: State, cautious: Any = True) -> Array:
+        """An e-value lags further behind the GLR for an arm with few pulls, so those get more."""
+        weights = self.glr_weights(state, cautious)
+        if not (self.uses_e_values and self.epsilon_is_free):
+            return weights
+        means, (widened, _) = self.point(state, cautious).values, self.cautiously(state, cautious)
+        answer = self.leading(state, means)
+        level = self.strategy.level(state.pulls, self.log_inverse_delta, self.problem, self.goal)
+
+        def step(number: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            pulls, aim = carry
+            later = widened.replace(pulls=pulls, totals=pulls * means)
+            # Each arm's weakest race as a rival. A leader or a control has none.
+            glr, log_e = (
+                x.reshape(-1, state.num_arms).min(0)
+                for x in (
+                    later.path.piece_evidence(later, answer, None),
+                    self.strategy.threshold.log_e(later, answer),
+                )
+            )
+            closest = jnp.where(glr <= 1.2 * glr.min(), log_e, -jnp.inf).max()
+            aim = jnp.where(number == 1, closest, aim)
+            # Chance delays some races. One that takes few pulls is cheap to lead by more.
+            lead = _SPARE_NATS * jnp.log(pulls.max(where=glr < jnp.inf, initial=0) / pulls)
+            growth = jnp.where(glr < jnp.inf, jnp.clip(1 + (aim + lead - log_e) / glr, 1, 2), 1)
+            # The first step goes to about where the closest race is won.
+            return pulls * jnp.where(number == 0, (level + _E_VALUE_LAG) / glr.min(), growth), aim
+
+        pulls, _ = jax.lax.fori_loop(0, _LEVELLING_STEPS, step, (weights / weights.min(), level))
+        usable = state.pulls.all() & jnp.isfinite(pulls.sum()) & pulls.all()
+        return jnp.where(usable, pulls / pulls.sum(), weights)
 
     def decide(self, state: State) -> Decision:
         """While there is no evidence, the guess passes over the arms that have no pulls."""

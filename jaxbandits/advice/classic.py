@@ -39,15 +39,11 @@ class _Classic(Procedure):
     def comparisons(self) -> int:
         return self.own_comparisons() if self.problem.costs is None else super().comparisons()
 
-    def target_weights(self, state: State, cautious: Any = True) -> Array:
-        """With caution, ε is widened until the closest race is won by one standard error."""
+    def glr_weights(self, state: State, cautious: Any) -> Array:
         if self.problem.costs is not None:
-            return super().target_weights(state, cautious)
-        race = self.closest_race(state)
-        blind = jnp.isinf(race.error)
-        widens = cautious & ~blind & (race.error > race.margin) & (race.slack > 0)
-        extra = jnp.where(widens, (race.error - race.margin) / race.slack, 0)
-        weights = self.optimal_weights(self.relaxed(state, extra), cautious)
+            return super().glr_weights(state, cautious)
+        widened, blind = self.cautiously(state, cautious)
+        weights = self.optimal_weights(widened, cautious)
         return jnp.where(blind, 1 / state.num_arms, weights)
 
 
@@ -77,6 +73,9 @@ class SwapProcedure(_Classic, ArmProcedure):
         decision, path = Procedure.decide(self, state), path_for(self.problem, self.goal)
         answer = path.public_answer(self.goal, path.answer_of(decision.answer))  # type: ignore[attr-defined]
         return dataclasses.replace(decision, answer=answer)
+
+    def leading(self, state: Any, means: Array) -> Array:
+        return state.path.top.inside
 
     def closest_race(self, state: Any) -> Race:
         means, inside = _cautious_means(state), state.path.top.inside

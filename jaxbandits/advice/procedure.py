@@ -184,8 +184,20 @@ class Procedure(abc.ABC):
             slack = looser.table(point.values, answer).max(1) - margins
         return Race(margins[closest], errors[closest], slack[closest])
 
+    def cautiously(self, state: State, cautious: Any) -> tuple[State, Array]:
+        """With ε widened to win the closest race by a standard error; and whether that is inf."""
+        race = self.closest_race(state)
+        blind = jnp.isinf(race.error)
+        widens = cautious & ~blind & (race.error > race.margin) & (race.slack > 0)
+        extra = jnp.where(widens, (race.error - race.margin) / race.slack, 0)
+        return self.relaxed(state, extra), blind
+
     def target_weights(self, state: State, cautious: Any = True) -> Array:
-        """The optimal shares (K,) of all pulls, if the estimate were the truth.
+        """The shares (K,) of all pulls that would stop soonest, if the estimate were the truth."""
+        return self.glr_weights(state, cautious)
+
+    def glr_weights(self, state: State, cautious: Any) -> Array:
+        """The optimal allocation of the estimate.
 
         A batch cannot be taken back once it starts. So with caution, each race is taken to be won
         by at least one standard error, or a chance tie would take the whole batch.

@@ -67,7 +67,8 @@ class Rewards(NamedTuple):
     def summary(self, family: Family) -> Summary:
         pulls, totals, deviations = self.centred()
         if isinstance(family, UnknownVariance):
-            return Summary.of_squares(pulls, totals, self.sums(deviations**2))
+            with np.errstate(over="ignore"):  # the advice refuses what is not finite
+                return Summary.of_squares(pulls, totals, self.sums(deviations**2))
         if not isinstance(family, InRange):
             return Summary(pulls, totals)
         totals = totals.clip(pulls * family.lowest, pulls * family.highest)

@@ -8,6 +8,7 @@ from own_problems import FirstBeatsAverage
 from scipy import special, stats
 
 import jaxbandits as jb
+from jaxbandits.advice.arguments import checked_procedure
 from jaxbandits.advice.draws import truth_of
 
 PULLS, WINS = np.array([2000, 2200, 1500]), np.array([200, 275, 120])
@@ -62,14 +63,17 @@ def test_the_split_is_close_to_the_exact_solver(bandit, goal):
     results = {"pulls": np.full(3, 10**6), "totals": np.round(10**6 * np.asarray(bandit.means))}
     if isinstance(bandit, jb.RatingsBandit):
         results = {"histogram": ([1, 2, 3], np.round(10**6 * np.array(STARS)))}
-    advice = jb.advise(bandit.problem, goal=goal, delta=0.05, batch=10**12, **results)
+    options = {"delta": 0.05, "batch": 10**12, "threshold": jb.thresholds.Mixture()}
+    advice = jb.advise(bandit.problem, goal=goal, **options, **results)
     best = jb.optimal_allocation(bandit, goal)
     assert advice.stop and advice.proven and np.array_equal(advice.answer, best.answer)
     assert jb.allocation_time(bandit, goal, advice.weights) < 1.02 * best.time
-    if getattr(goal, "multiplicative", False):  # no ε chosen from the data is proven here
-        assert (
-            jb.advise(bandit.problem, [9] * 3, [9] * 3, goal, delta=0.05).suggested_epsilon is None
-        )
+
+
+def test_no_relative_epsilon_is_suggested_where_its_proof_needs_it_fixed():
+    problem, goal = jb.Problem(jb.Bernoulli(), 3), jb.Best(0.1, kind="multiplicative")
+    assert not checked_procedure(problem, goal, 0.05, None, None).epsilon_is_free
+    assert checked_procedure(problem, goal, 0.05, jb.thresholds.Mixture(), None).epsilon_is_free
 
 
 @pytest.mark.slow

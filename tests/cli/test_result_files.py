@@ -191,7 +191,9 @@ def test_a_log_gives_the_advice_of_its_rewards(command):
         np.testing.assert_equal(result[field], getattr(advice, field))
     text = command(line)
     assert "assumes: " in text and "of any shape, within 0 to 1000" in text
-    assert "compared with q:" in text and f"{advice.difference_lower[0]:+.1f}" in text
+    name, *printed = text.split("compared with q:\n")[1].splitlines()[1].split()
+    gaps = [x[0] for x in (advice.differences, advice.difference_lower, advice.difference_upper)]
+    assert name == "p" and list(map(float, printed)) == pytest.approx(gaps, abs=0.005)
 
 
 def test_ratings_as_a_histogram_are_those_in_rows():
