@@ -128,7 +128,7 @@ def _arms(sheet: Sheet, column: Any, places: dict[str, int]) -> np.ndarray:
     import pandas as pd
 
     cells, spread = _distinct(column)
-    if len(cells) + len(places) > 2 * _MOST_ARMS or len(cells) > _MOST_ARMS:
+    if max(len(cells), len(places)) > _MOST_ARMS:
         sheet.source.refuse(f"has over {_MOST_ARMS:,} arms; is --arm-column right?")
     problem = 'spans several rows; add the missing quotation mark (")'
     sheet.require(~cells.str.contains("\n", regex=False), cells, problem)

@@ -51,7 +51,7 @@ class Matrix(NamedTuple):
         return self.values[:, [mine.index(name) for name in theirs]]
 
 
-def read_matrix(source: Source, text: str | None = None) -> Matrix:
+def read_matrix(source: Source, text: str | None = None, *, counts: bool = False) -> Matrix:
     text = source.text() if text is None else text
     # NumPy writes comments above the numbers. Blank lines keep the rows' numbers right.
     text = re.sub(
@@ -72,7 +72,7 @@ def read_matrix(source: Source, text: str | None = None) -> Matrix:
     features = [x for i, x in enumerate(columns) if i not in naming and not _is_remarks(x)]
     if not features:
         source.refuse("has no column of numbers")
-    values = np.stack([_feature(sheet, column) for column in features], axis=1)
+    values = np.stack([(_counts if counts else _feature)(sheet, x) for x in features], axis=1)
     if header is None:
         _refuse_numbered_header(sheet)
     return Matrix(
@@ -86,6 +86,10 @@ def read_matrix(source: Source, text: str | None = None) -> Matrix:
 def _is_remarks(column: Any) -> bool:
     titled = str(column.name).casefold() in _REMARK_TITLES
     return titled and not all(map(_MEANT_AS_NUMBER.fullmatch, column[column != ""]))
+
+
+def _counts(sheet: Sheet, column: Any) -> np.ndarray:
+    return sheet.numbers(column, counts=True, hint="; counts are needed, and not shares")
 
 
 def _feature(sheet: Sheet, column: Any) -> np.ndarray:

@@ -108,14 +108,14 @@ def read_ratings(
     """The arms, the scale in increasing order, and the counts, or if allowed the `shares`."""
     others = "std", "family", "theta", "answers", "logistic", "arms", "unknown_variance"
     refuse(arguments, "--ratings", *others, "reward_column", "where", "rows")
-    table = read_matrix(source_from(arguments, arguments.ratings))
+    table = read_matrix(source_from(arguments, arguments.ratings), counts=not shares)
     scale, counts = _scale(arguments, table), table.values
     names = table.row_names or numbered(len(counts))
     for name, row in zip(names, counts, strict=True):
         if row.min() < 0 or (shares and not row.any()):
             table.source.refuse(f"the counts of arm {name!r} must be at least 0, and not all 0")
-        if not shares and ((row % 1).any() or row.sum() >= 2**53):
-            table.source.refuse(f"arm {name!r} needs whole counts below 2^53, and not shares")
+        if not shares and row.sum() >= 2**53:
+            table.source.refuse(f"the counts of arm {name!r} add up to a number that is too large")
     order = np.argsort(scale)
     return names, scale[order], counts[:, order]
 

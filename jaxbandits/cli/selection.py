@@ -4,7 +4,7 @@ import argparse
 import os
 import unicodedata
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -50,15 +50,14 @@ class Selection:
         return kept
 
     def require_matches(self, source: Source, found: bool) -> None:
-        def refuse(cause: str) -> NoReturn:
-            source.refuse(cause if self.conditions else "has no rows below its header")
-
+        if not found and not any(self.seen.values()):
+            source.refuse("has no rows below its header")
         for column, allowed in self.conditions.items():
             for value in sorted(allowed - self.seen[column]):
                 some = ", ".join(repr(x[:40]) for x in sorted(self.seen[column])[:5])
-                refuse(f"has no row with {column}={value!r}; that column has values such as {some}")
+                source.refuse(f"has no row with {column}={value!r}; its values include {some}")
         if not found:
-            refuse("has no row that meets every --where")
+            source.refuse("has no row that meets every --where")
 
 
 def find_table(arguments: argparse.Namespace, paths: Sequence[str], *layouts: Any) -> Table:

@@ -102,7 +102,7 @@ def test_a_cell_split_by_its_comma_is_refused_wherever_a_chunk_starts(monkeypatc
     [
         (f"advise a {WON}", LOG, "row 4: won '7' is impossible for Bernoulli rewards. For amounts"),
         (f"advise a {WON} --bounds 0 5", LOG, "row 4: won '7' is outside the bounds 0 and 5"),
-        (f"advise a {WON} --where test=X", LOG, "no row with test='X'; that column has values"),
+        (f"advise a {WON} --where test=X", LOG, "no row with test='X'; its values include 'x'"),
         (f"advise a {WON} --where test=x --where id=3", LOG, "no row that meets every --where"),
         (f"advise a {WON} --where test", LOG, "--where takes COLUMN=VALUE"),
         (f"advise a ./a {WON}", LOG, "is given twice"),
@@ -131,7 +131,8 @@ def test_a_cell_split_by_its_comma_is_refused_wherever_a_chunk_starts(monkeypatc
         ("advise a", "arm,n,mean,sd\np,5,2,", "row 2: sd is missing"),
         ("advise a --bounds 1 5", "arm,n,mean\np,5,0.2", "arm 'p' has mean 0.2, outside --bounds"),
         ("advise a --bounds 0 5", "arm,trials,total\np,0,3", "there are no trials"),
-        ("advise --ratings a", "arm,1,2\np,0.5,0.5", "needs whole counts"),
+        ("advise --ratings a", "arm,1,2\np,0.5,0.5", "and not shares"),
+        ("advise --ratings a", "arm;1;2\np;2.000;5", "is ambiguous"),
         ("advise --ratings a", "arm,1,2\np,1,5\np,2,3", "names an arm twice"),
         ("advise --ratings a --bounds 0 1", "arm,1,2\np,1,5", "not all within --bounds"),
         ("advise", "", "give either files of results, or --ratings"),
