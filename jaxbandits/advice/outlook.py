@@ -19,11 +19,10 @@ from jaxbandits.numerics.roots import least_sufficient
 from jaxbandits.rules.state import State
 from jaxbandits.rules.strategy import Decision
 
+# These emitters triple the time to compile. Later versions of XLA have no such option.
+PLAIN_CODE = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ <= (0, 10, 2) else {}
 # Advice runs for milliseconds, so optimising it would double the wait for nothing.
-_OPTIONS: dict[str, int] = {"xla_backend_optimization_level": 0}
-if jax.__version_info__ <= (0, 10, 2):  # there they triple the wait; later they are not an option
-    _OPTIONS["xla_cpu_use_fusion_emitters"] = False
-compiled = functools.partial(Program, options=_OPTIONS)
+compiled = functools.partial(Program, options={"xla_backend_optimization_level": 0, **PLAIN_CODE})
 
 _MOST_PULLS = 1e20
 _EPSILON_SPAN = 1e8  # on either side of the standard error of the closest race

@@ -13,6 +13,7 @@ from jax import Array
 
 from jaxbandits.advice import split
 from jaxbandits.advice.draws import Truth
+from jaxbandits.advice.outlook import PLAIN_CODE
 from jaxbandits.advice.procedure import Procedure, require_intact
 from jaxbandits.advice.summary import Summary
 from jaxbandits.numerics.programs import Program
@@ -66,13 +67,13 @@ def simulate(
     return trials
 
 
-@Program
+@functools.partial(Program, options=PLAIN_CODE)
 @functools.partial(jax.vmap, in_axes=(0, None))
 def _target(summary: Summary, procedure: Procedure) -> Array:
     return procedure.target_weights(procedure.state(summary))
 
 
-@Program
+@functools.partial(Program, options=PLAIN_CODE)
 @functools.partial(jax.vmap, in_axes=(0, None, None))
 def _decide(summary: Summary, procedure: Procedure, values: Array) -> tuple[Decision, Array]:
     decision = procedure.decide(procedure.state(summary))

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -14,6 +15,9 @@ class OnPoints(Histogram):
     """A law on some points of the range `ratings`. They may differ by arm, and be traced."""
 
     points: tuple[Array, ...]
+
+    # With so many leaves, tracing it anew at each use would take seconds.
+    _bet = jax.jit(Histogram._bet)
 
     def scale(self, like: Any) -> Array:
         low, high = (jnp.full_like(like, end) for end in self.ratings)
