@@ -79,7 +79,7 @@ def problem_of(model: Any, num_arms: int, costs: Any = None) -> AnyProblem:
     if isinstance(model, LogisticProblem):
         raise ValueError("advice does not serve a logistic model; use Strategy.decide")
     if isinstance(family := model.family, Ratings):
-        model = dataclasses.replace(model, family=InRange((family.lowest, family.highest)))  # type: ignore[call-arg]
+        model = Problem(InRange((family.lowest, family.highest)), model.num_arms, costs=model.costs)
     if costs is not None and model.costs is not None:
         raise ValueError("costs are set both in the model and as an argument; keep one")
     return model if costs is None else dataclasses.replace(model, costs=costs)

@@ -158,8 +158,8 @@ class ArmProcedure(Procedure):
                 evidence = summary.log_e(self.strategy.threshold.spread(state.dtype))
             return ~(evidence > level)
 
-        ends = (jnp.full(2 * count, end, state.dtype) for end in (_NARROWEST, _WIDEST))
-        _, reach = bisect(is_possible, *ends, _HALVINGS, geometric=True)
+        low, high = (jnp.full(2 * count, end, state.dtype) for end in (_NARROWEST, _WIDEST))
+        _, reach = bisect(is_possible, low, high, _HALVINGS, geometric=True)
         reach = jnp.where((a.weight > 0) & (b.weight > 0) & (reach < _WIDEST), reach, jnp.inf)
         gaps, span = means - means[reference], family.highest - family.lowest
         lower, upper = (

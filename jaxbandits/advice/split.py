@@ -40,7 +40,7 @@ def catch_up(pulls: np.ndarray, target: np.ndarray, batch: float, floor: Any) ->
     return floor + spare * owed / _total(owed)
 
 
-def floor_in_pulls(floor: np.ndarray, batch: int) -> np.ndarray:
+def floor_in_pulls(floor: Any, batch: int) -> np.ndarray:
     """The floors raised to whole pulls where the batch has room, so that rounding keeps them."""
     whole = np.ceil(floor * batch * (1 - _ROUNDING))
     fits = whole.sum() + (not whole.all()) <= batch

@@ -14,7 +14,7 @@ from jaxbandits.cli.tables import CountColumns, Table, find_counts, folded
 
 
 def sources_from(arguments: argparse.Namespace, paths: Sequence[str]) -> list[Source]:
-    sources = {}
+    sources: dict[str, Source] = {}
     for path in paths:
         source = source_from(arguments, path)
         if sources.setdefault(os.path.realpath(path), source) is not source:

@@ -57,7 +57,7 @@ def test_unknown_variances_from_rewards_and_from_their_summary():
 
     for factor in (0.9, 1.1):
         more = round(factor * advice.remaining_pulls)
-        pulls = [200, 300] + advise(UNKNOWN, [a, b], batch=more).next_pulls
+        pulls = np.add([200, 300], advise(UNKNOWN, [a, b], batch=more).next_pulls)
         later = pulls, pulls * [a.mean(), b.mean()], jb.Best()
         stop = jb.advise(UNKNOWN, *later, deviations=[a.std(), b.std()], delta=0.05).stop
         assert stop == (factor > 1)
@@ -80,6 +80,17 @@ def test_bounded_evidence_is_just_below_that_of_the_raw_rewards():
         assert level < against_difference(best_bet, b, a, end) < 1.03 * level
     for end in advice.lower[0], advice.upper[0]:
         assert 1 < best_bet(a, end) / math.log(2 * 5000**0.5 * 2 / 0.05) < 1.03
+
+
+@pytest.mark.parametrize("value", [0, 3, 1000])
+def test_bounded_arms_that_are_constant_or_new(value):
+    other = np.linspace(200, 400, 50)
+    advice, pair = advise(BOUNDED, [np.full(40, value), other]), [np.full(40, value), other]
+    exact = against_difference(best_bet, *(pair if value > 300 else pair[::-1]), 0)
+    assert 0.99 * exact < advice.evidence < exact * (1 + 1e-6) and advice.weights.min() > 0
+    new = advise(BOUNDED, [[], other], batch=20)
+    assert not new.stop and new.answer == 1 and new.next_pulls[0] >= 19
+    assert [new.difference_lower[0], new.difference_upper[0]] == [-1000, 1000]
 
 
 @pytest.mark.parametrize("law", ["lognormal", "uniform", "two far points"])
