@@ -152,7 +152,7 @@ def play_block(
     draws = _draws(instance, number, times)
     if instance.looks is not None and on_cpu():
         moving, noted = _between_looks(step, (moving, None), (times, *draws), instance.looks)
-        return moving, Block(times, *noted, *draws)
+        return moving, Block(times, noted[0], noted[1], *draws)
     # On a GPU, steps in turn write to each other's buffers, which spares copying the state.
     unroll = 1 if on_cpu() or instance.state.problem.step_size > _MOST_UNROLLED else 4
     # Each block starts from the counts, so the rounding of rank-one updates cannot build up.
