@@ -1,6 +1,7 @@
 """Logs with one row for each observation. pandas reads them, a chunk at a time."""
 
 import argparse
+import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -77,7 +78,7 @@ def _chunks(source: Source, arguments: argparse.Namespace) -> Iterator[Table]:
     path, seen_header = Path(source.path).absolute(), False
     if path.exists() and not path.is_file():
         source.refuse("is not a regular file")
-    try:
+    with source.reading(), _parsing(source):
         titles = [title.strip() for title in pd.read_csv(path, nrows=1, **options).iloc[0]]
         _require_columns(Table(Sheet(source, pd.DataFrame(columns=titles), None)), arguments)
         # pandas can drop the surplus cells of a row in silence, so they get a column of their own.
@@ -93,12 +94,14 @@ def _chunks(source: Source, arguments: argparse.Namespace) -> Iterator[Table]:
                 problem = f"is past the header's last; put quotes around a cell with {separator!r}"
                 sheet.require(surplus == "", surplus.rename("the cell"), problem)
                 yield Table(sheet)
-    except OSError as error:
-        source.refuse(f"cannot be read ({error.strerror or error})")
-    except LookupError:
-        source.refuse(f"--encoding {source.encoding!r} is not a known encoding")
-    except UnicodeError:
-        source.refuse(f"is not {source.encoding} text; save it as CSV in UTF-8, or give --encoding")
+
+
+@contextlib.contextmanager
+def _parsing(source: Source) -> Iterator[None]:
+    import pandas as pd
+
+    try:
+        yield
     except pd.errors.EmptyDataError:
         source.refuse("is empty")
     except pd.errors.ParserError as error:

@@ -5,12 +5,13 @@ as a spreadsheet shows them. pandas is imported on first use, to keep the other 
 """
 
 import argparse
+import contextlib
 import csv
 import dataclasses
 import io
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -40,16 +41,21 @@ class Source:
         place = "" if row is None else f", row {row}"
         raise ValueError(f"{printable(str(self.path))}{place}: {cause}") from None
 
-    def text(self) -> str:
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[None]:
+        """Refuses a file that cannot be opened or decoded."""
         try:
-            with open(self.path, encoding=self.encoding) as file:
-                text = file.read(MOST_CHARACTERS + 1).removeprefix("\ufeff")
+            yield
         except OSError as error:
-            self.refuse(f"cannot be read ({error.strerror})")
+            self.refuse(f"cannot be read ({error.strerror or error})")
         except LookupError:
             self.refuse(f"--encoding {self.encoding!r} is not a known encoding")
         except UnicodeError:
             self.refuse(f"is not {self.encoding} text; save it as CSV in UTF-8, or give --encoding")
+
+    def text(self) -> str:
+        with self.reading(), open(self.path, encoding=self.encoding) as file:
+            text = file.read(MOST_CHARACTERS + 1).removeprefix("\ufeff")
         if len(text) > MOST_CHARACTERS or text.count("\n") > MOST_ROWS + TOP_ROWS:
             self.refuse(
                 f"is over the limit of {MOST_ROWS:,} rows or {MOST_CHARACTERS:,} characters"

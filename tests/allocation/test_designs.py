@@ -1,5 +1,6 @@
 import itertools
 
+import chex
 import cvxpy as cp
 import jax
 import numpy as np
@@ -161,5 +162,5 @@ def test_a_size_beyond_memory_is_refused(call, shape, message):
 
 def test_sizes_that_fit_are_not_refused():
     # A stack that would not fit at once is solved in parts.
-    assert traced(designs.xy_optimal, 200, 1000, 5).weights.shape == (200, 1000)
-    assert traced(simulating(jb.XYStatic(), tile_width=1), 800, 2).pulls.shape == (1, 800)
+    chex.assert_shape(traced(designs.xy_optimal, 200, 1000, 5).weights, (200, 1000))
+    chex.assert_shape(traced(simulating(jb.XYStatic(), tile_width=1), 800, 2).pulls, (1, 800))

@@ -1,5 +1,6 @@
 """Input that float32 cannot hold gets the right result, or else none that looks right."""
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -66,10 +67,12 @@ def test_a_g_optimal_design_has_the_rank_as_its_variance(name):
     assert design.converged and abs(design.variance - 3) < 1e-3
 
 
-def test_rounding_in_float32_arms_is_not_taken_for_a_direction():
-    rng = np.random.default_rng(2)
-    arms = rng.normal(size=(8, 2)).astype(np.float32) @ rng.normal(size=(2, 3)).astype(np.float32)
-    for design in jb.designs.g_optimal(arms), jax.jit(jb.designs.g_optimal)(arms):
+class TestConcreteAndTraced(chex.TestCase):
+    @chex.variants(with_jit=True, without_jit=True)
+    def test_rounding_in_float32_arms_is_not_taken_for_a_direction(self):
+        rng = np.random.default_rng(2)
+        left, right = (rng.normal(size=size).astype(np.float32) for size in [(8, 2), (2, 3)])
+        design = self.variant(jb.designs.g_optimal)(left @ right)
         assert design.converged and abs(design.variance - 2) < 1e-2
 
 

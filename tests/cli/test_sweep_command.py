@@ -2,6 +2,7 @@ import csv
 import json
 from pathlib import Path
 
+import chex
 import jax
 import numpy as np
 import pytest
@@ -161,7 +162,8 @@ def test_a_pooled_study_with_an_oracle_and_a_grid_of_gaps(command):
     options = "--over", "instance", "--baseline", "Oracle", "--measure", "ratio"
     status, out, _ = command(f"grid.gap = [0.5, 1]\n{STUDY}{more}", "--json", *options)
     result, data = json.loads(out), jb.sweeps.load("study-results/store")
-    assert status == 0 and data.stopping_time.shape == (3, 2, 2, 2, 40)
+    assert status == 0
+    chex.assert_shape(data.stopping_time, (3, 2, 2, 2, 40))
     means = data.stopping_time.mean(["instance", "run"]).values.ravel()
     np.testing.assert_allclose([row["mean"] for row in result["summary"]], means)
     ratios = np.reshape([row["ratio"] for row in result["summary"]], (3, 4))

@@ -7,6 +7,7 @@ so that each meets every goal and every model.
 import itertools
 import math
 
+import chex
 import jax
 import numpy as np
 import pytest
@@ -68,7 +69,7 @@ def test_each_pair_is_solved_and_identified(model, goal, rule, float32):
             arm, state = rule.select(state, KEY)
             return rule.update(state, arm, 1.0).pulls
 
-        assert jax.eval_shape(one_pull).shape == (3,)
+        chex.assert_shape(jax.eval_shape(one_pull), (3,))
 
 
 @pytest.mark.slow

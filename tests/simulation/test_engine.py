@@ -48,7 +48,7 @@ def test_replay_gives_the_same_run():
 
 def test_several_deltas_come_from_one_trajectory():
     together = identify(delta=[0.3, 0.1, 1e-4])
-    assert together.pulls.shape == (100, 3, 4)
+    chex.assert_shape(together.pulls, (100, 3, 4))
     for column, delta in enumerate([0.3, 0.1, 1e-4]):
         chex.assert_trees_all_equal(part(together, np.s_[:, column]), part(identify(delta=delta)))
 
@@ -198,7 +198,7 @@ def test_replay_of_a_stack_and_deltas_for_a_rule_that_samples_by_them():
     bandits = jb.instances.random_bernoulli(KEY, instances=3, num_arms=4)
     arguments = KEY, jb.KLLUCB(), bandits, jb.TopM(2, 0.2)
     runs = jb.identify(*arguments, delta=[0.1, 0.001], runs=5, tile_width=8)
-    assert runs.answer.shape == (3, 5, 2, 2)
+    chex.assert_shape(runs.answer, (3, 5, 2, 2))
     trace = jb.replay(*arguments, delta=0.001, run=4, instance=2, tile_width=8)
     np.testing.assert_array_equal(np.bincount(trace.arms), runs.pulls[2, 4, 1])
     lower, upper = trace.intervals[-1].T

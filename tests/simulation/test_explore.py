@@ -86,7 +86,8 @@ def test_a_stack_under_jit_marks_only_its_invalid_instance():
 
     means = jnp.array([[0.9, 0.1, 0.2], [0.1, 0.2, 0.9]])
     direct, traced = found(means), jax.jit(found)(means.at[0, 0].set(2))
-    assert direct.answer.shape == (2, 64, 3) and direct.correct[..., -1].mean() > 0.9
+    chex.assert_shape(direct.answer, (2, 64, 3))
+    assert direct.correct[..., -1].mean() > 0.9
     np.testing.assert_array_equal(traced.answer[1], direct.answer[1])
     assert (traced.answer[0] == -1).all() and not traced.correct[0].any()
     assert np.isnan(traced.simple_regret[0]).all()

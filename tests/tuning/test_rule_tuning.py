@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -147,7 +148,8 @@ def test_a_fit_reports_what_identify_finds():
         assert abs(spent.mean() - reported) < 4 * np.sqrt(
             spent.var(1).mean() * (1 / 4096 + 1 / 40_000)
         )
-    assert fit.loss < 0.85 * fit.initial_loss and fit.history.shape == (20,)
+    assert fit.loss < 0.85 * fit.initial_loss
+    chex.assert_shape(fit.history, (20,))
     assert fit.cut_off == 0 < fit.error_rate < 0.1
     assert isinstance(fit.rule.greed, float) and len(fit.rule.leans) == 3
 
