@@ -1,6 +1,6 @@
 """Measures every rule and solver beside its baseline, and writes the tables in docs/performance.md.
 
-    python benchmarks/run.py [TABLE ...] [--label NAME] [--others PYTHON]
+    python benchmarks/run.py [TABLE ...] [--print-only] [--others PYTHON]
 
 Each row has a new process on one core, so compile times and peak memory are those of a first call.
 """
@@ -124,7 +124,7 @@ def write(label: str, lines: list[str]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"any of {', '.join(TABLES)}")
-    parser.add_argument("--label", default="", help="write beside the main tables, under this name")
+    parser.add_argument("--print-only", action="store_true", help="leave the page as it is")
     parser.add_argument("--others", metavar="PYTHON", help="one that has SMPyBandits or best-arm")
     arguments = parser.parse_args()
     if unknown := set(arguments.tables) - set(TABLES):
@@ -136,7 +136,8 @@ def main() -> None:
         for number, row in enumerate(TABLES[name](name, arguments)):
             lines += map(markdown_row, [row, ["---"] * len(row)] if number == 0 else [row])
             print(markdown_row(row), flush=True)
-        write(f"{name} {arguments.label}".strip(), lines)
+        if not arguments.print_only:
+            write(name, lines)
 
 
 if __name__ == "__main__":

@@ -2,4 +2,5 @@ import sys
 
 from jaxbandits.cli.main import launch
 
-sys.exit(launch())
+if __name__ == "__main__":
+    sys.exit(launch())

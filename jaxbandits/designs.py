@@ -78,6 +78,10 @@ def round_to_pulls(weights: Numeric, total: Numeric, *, arms: Numeric = None) ->
 
     A total below s leaves arms out, and can lose a direction. Given `arms`, (K, d) or (..., K, d),
     the pulls keep the rank of the arms that have weight, and a total below that rank is invalid.
+
+    They are then one pull each of arms that span, chosen greedily for the determinant of V, and of
+    the heaviest others. The rank is found in the precision of the arms, so under `jit` centre
+    features such as years first.
     """
     weights = real_array("weights", weights)
     weights = weights.astype(float_dtype(weights))

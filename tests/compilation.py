@@ -2,6 +2,10 @@
 
 JAX has no public setting that can change these options within a process, so this wraps the function
 that gathers them. They are part of the key of a program in the cache on disk.
+
+"default" is what users get, for checks of last bits and of saved or published results. "light", for
+any test not listed in `conftest.py`, compiles in about half the time and runs as fast. "least"
+compiles in a quarter, and runs four times as long. The newest JAX saves less than 0.10 does.
 """
 
 import contextlib

@@ -1,11 +1,16 @@
-"""The manual is current, and its snippets, the docstrings' examples and the scripts all run."""
+"""The manual's snippets, the docstrings' examples and the scripts run, and print what it shows."""
 
 import contextlib
 import inspect
+import io
 import multiprocessing
+import pkgutil
 import re
 import runpy
+import shlex
+import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import compilation
@@ -17,6 +22,7 @@ ROOT = Path(__file__).parent.parent
 API = ROOT / "docs/api.md"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SECONDS = 900
+NUMBER = re.compile(r"\d+(?:\.\d+)?")
 ARGUMENTS = {"learn_a_rule.py": ["--quick"]}
 
 
@@ -24,17 +30,32 @@ def text(path):
     return path.read_text(encoding="utf-8")
 
 
+def blocks(page, opening):
+    return re.findall(rf"^```{opening}\n(.*?)^```", text(page), re.S | re.M)
+
+
+def examples(path, options):
+    """Those of an entry of the API page, and of the members that it lists."""
+    value = pkgutil.resolve_name(path)
+    members = re.findall(r"\w+", "".join(re.findall(r"members: \[(.*)\]", options)))
+    for own in value, *(getattr(value, name) for name in members):
+        if example := (own.__doc__ or "").partition("Example:\n")[2]:
+            yield textwrap.dedent(example)
+
+
 def snippets(page):
-    return re.findall(r"^```python\n(.*?)^```", text(page), re.S | re.M)
+    parts = re.findall(r"^```python\n(.*?)^```|^::: (\S+)((?:\n [^\n]*)*)", text(page), re.S | re.M)
+    return [x for code, *entry in parts for x in ([code] if code else examples(*entry))]
 
 
 def play(script, folder):
     sys.argv = [str(script), *ARGUMENTS.get(script.name, [])]
     try:
-        with contextlib.chdir(folder):
+        with contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()) as printed:
             runpy.run_path(str(script), run_name="__main__")
     except SystemExit as error:
         raise RuntimeError(f"{script.name} exited with {error.code}") from None
+    return printed.getvalue()
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +66,7 @@ def run(request):
 
         def run(script, folder):
             try:
-                pool.apply_async(play, (script, folder)).get(SECONDS)
+                return pool.apply_async(play, (script, folder)).get(SECONDS)
             except multiprocessing.TimeoutError:
                 pool.terminate()  # or every later script would wait as long
                 raise
@@ -58,7 +79,30 @@ def run(request):
 def test_snippets(page, run, tmp_path):
     script = tmp_path / "snippets.py"
     script.write_text("\n".join(snippets(page)), encoding="utf-8")
-    run(script, tmp_path)
+    printed = run(script, tmp_path)
+    if shown := "".join(blocks(page, 'text title="Output"')):
+        assert NUMBER.split(printed) == NUMBER.split(shown)
+        # Another processor rounds differently, which changes some runs of a simulation.
+        for found, expected in zip(*map(NUMBER.findall, (printed, shown)), strict=True):
+            last_digit = 10.0 ** -len(expected.partition(".")[2])
+            assert float(found) == pytest.approx(float(expected), rel=0.1, abs=last_digit), printed
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "session",
+    [session for page in PAGES for session in blocks(page, "console")],
+    ids=lambda session: re.search(r"jaxbandits (\w+)", session)[1],
+)
+def test_commands_print_what_is_shown(session, tmp_path):
+    for step in re.split(r"^\$ ", session, flags=re.M)[1:]:
+        line, _, shown = step.partition("\n")
+        program, *arguments = shlex.split(line)
+        if program == "cat":
+            (tmp_path / arguments[0]).write_text(shown, encoding="utf-8")
+        else:
+            command = [sys.executable, "-m", program, *arguments]
+            assert subprocess.check_output(command, cwd=tmp_path, text=True) == shown
 
 
 @pytest.mark.slow
@@ -67,24 +111,10 @@ def test_examples(script, run, tmp_path):
     run(script, tmp_path)
 
 
-def anchors(page):
-    headings = re.findall(r"^#+ (.*)", re.sub(r"```.*?```", "", text(page), flags=re.S), re.M)
-    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
-def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", text(page)):
-        target = page.parent / path if path else page
-        assert target.exists(), path
-        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
-
-
-def test_the_api_page_is_current():
-    """Building it also fails if an entry has no docstring."""
-    built = runpy.run_path(str(ROOT / "docs/build_api.py"))["page"]()
-    is_current = text(API) == built
-    assert is_current, "run python docs/build_api.py"
+def test_the_readme_links_to_every_page():
+    """`mkdocs build` checks the links within the manual."""
+    linked = {ROOT / path for path in re.findall(r"\]\((docs/\S+\.md)\)", text(PAGES[0]))}
+    assert linked == set(PAGES[1:]) - {ROOT / "docs/index.md"}
 
 
 def public_names(module, prefix):
@@ -96,13 +126,18 @@ def public_names(module, prefix):
             yield f"{prefix}.{name}"
 
 
-def test_every_public_name_has_one_entry():
-    assert sorted(re.findall(r"^### `(.*)`", text(API), re.M)) == sorted(public_names(jb, "jb"))
+def test_every_public_name_has_one_entry_with_a_docstring():
+    entries = re.findall(r"^::: (\S+)", text(API), re.M)
+    for name in public_names(jb, "jaxbandits"):
+        assert entries.count(name) == 1, name
+        # A dataclass without a docstring is given its signature as one.
+        value = pkgutil.resolve_name(name)
+        assert value.__doc__ and not value.__doc__.startswith(f"{value.__name__}("), name
 
 
 def test_every_example_in_a_docstring_is_a_snippet_of_the_api_page():
     source = "".join(map(text, ROOT.glob("jaxbandits/**/*.py")))
-    examples = re.findall(r'^ +Example:\n(.*?)"""', source, re.S | re.M)
+    written = re.findall(r'^ +Example:\n(.*?)"""', source, re.S | re.M)
     shown = [snippet.split() for snippet in snippets(API)]
-    assert examples and [example for example in examples if example.split() not in shown] == []
+    assert written and [example for example in written if example.split() not in shown] == []
     assert not re.search(r"^ *>>> ", source, re.M), "write an Example: section, which gets run"

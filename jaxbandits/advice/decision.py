@@ -82,6 +82,18 @@ def advise(
     wrong answer is at most δ. The split may depend on past results in any way, but not on who
     receives an arm: assign each trial at random. It works in float64, outside `jit`.
 
+    The answer tested is the natural one at the estimate, or for `Best` on a linear model the one
+    with the most evidence. A race looks tied when its margin is below two standard errors.
+    `remaining_pulls` can be far off while a lead is within its noise. With `SelfNormalized`,
+    `proven` takes your bound on θ on trust.
+
+    The split aims at the optimal allocation of the estimate, and the batch goes to the arms
+    furthest behind it. To be cautious, margins are widened until each race is won by one standard
+    error, rates get half an event added, an arm with no pulls is served first, and after t pulls
+    each of K arms has a share of at least 1/(2√(Kt)). Under `EValue`, arms far behind get more, as
+    their e-values lag the GLR most. Whole pulls keep the floor whenever the batch is large enough
+    to allow it.
+
     Args:
         model: The family of the rewards, such as `Bernoulli()` or `Gaussian(known=False)`, or
             `Bounded(low, high)`, or a `LinearProblem` with the features of the arms.

@@ -89,7 +89,7 @@ class Rewards(NamedTuple):
 def coarsened(values: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Counts on a few points. Each value is split between the two around it, keeping its mean.
 
-    That can only lower the evidence, wherever the points are: docs/experiments.md has the proof.
+    That can only lower the evidence, wherever the points are: docs/proofs.md has the proof.
     """
     values, places = np.unique(values, return_inverse=True)
     counts = np.bincount(places, counts, len(values))

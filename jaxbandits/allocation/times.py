@@ -95,6 +95,20 @@ def optimal_allocation(
     It works under `jit` and `vmap`, and the time and weights have derivatives in every number of
     the bandit and the goal. Invalid input raises, or if traced gives NaN and `converged=False`.
 
+    Answers are tried from the most valuable down, and one is dropped once its certificate shows
+    that it cannot win. `Best` and `TopM` on independent arms have an interior-point method of their
+    own, whose gap is usually below 1e-11, or 1e-5 in float32. These are the edge cases:
+
+    - An arm that the optimum does not use has a weight of the order of the gap.
+    - A tie at ε = 0, or a margin within rounding of 0, gives an infinite time and even weights. An
+      answer exactly ε from the best has an infinite time too, and so is never the furthest.
+    - Of answers with equal times, the most valuable is returned, and then the first. Copies of an
+      answer are not its rivals.
+    - If no parameter makes some answer wrong, as with one arm, the time is 0.
+    - On independent arms with ε > 0, the answer can be a less noisy arm than the best.
+    - A mean at an end of its range gives exact values, and a weight can be 0. A finite number
+      stands in for an infinite slope there.
+
     Args:
         bandit: Any bandit, or a stack of them.
         goal: What to identify.
@@ -172,6 +186,23 @@ def closest_alternative(
     The weights (K,) may be shares or counts of pulls, and the divergence is proportional to
     them. It is 0 if the answer is wrong already, or if the weighted arms cannot tell it from a
     rival. A stack takes one answer and one set of weights for all instances, or one for each.
+
+    Each piece is costed in one of these ways:
+
+    - One row, on Gaussian arms or a linear bandit: a closed form.
+    - A linear bandit with several rows or a parameter set: a QP, by a dual active-set method. A
+      `Ball` takes only one row, by bisection on its multiplier.
+    - One row of one or two other arms: Newton's method in one number.
+    - Any other piece on independent arms: its costliest row if that meets the others, and else an
+      interior-point method.
+    - A logistic bandit: damped Newton steps within the piece.
+
+    The divergence of exponential rewards is not convex in the second mean, and yours is not assumed
+    to be, so a piece can have several local minima. Two arms are then scanned on a grid, and the
+    first and last minima compared; there are no others if the variance is at most quadratic in the
+    mean. More arms take a branch and bound, which assumes a divergence that is convex near the mean
+    and concave beyond. What it leaves open is taken off the evidence, at most about 1% in a run,
+    and is added to the gap of an allocation.
     """
     bandit, goal, valid, sharp = _checked(bandit, goal)
     answer, answer_valid = checked_answer(real_array("answer", answer), bandit, goal)

@@ -20,6 +20,13 @@ from jaxbandits.numerics.pytrees import Numeric, lists_to_arrays, pytree, static
 class Gaussian(ClosedForm):
     """Normal rewards.
 
+    With an unknown variance, moving a mean from m to x costs ln(1 + (m − x)²/s²)/2, with s² the
+    arm's variance. The evidence counts N − 2 of an arm's N pulls, and none while its rewards are
+    all equal. A cost can have two minima, and the solver takes each as a piece. For `AllGood` it
+    can still fail where the gaps are many deviations wide, and then says `converged=False`.
+
+    `std` broadcasts against the means, so one number for each instance of a stack is a column.
+
     Attributes:
         std: The standard deviation: one number, or one for each arm.
         known: If false, no rule sees `std`, and each arm's variance is estimated on its own.

@@ -149,5 +149,5 @@ class Ratings(_OnScale, Undetermined):
         return Histogram(self.ratings, tuple(shares)), means, statistics.counts
 
     def deviation_level(self, log_pulls: Array, level: Array, arms: int) -> Array:
-        """Jeffreys's mixture of an arm's bets is within 2√N of the best; see docs/thresholds.md."""
+        """Jeffreys's mixture of an arm's bets is within 2√N of the best; see docs/proofs.md."""
         return arms * (math.log(2) + log_pulls / 2 + level)

@@ -2,7 +2,7 @@
 
 With d the error of an arm's estimate, each is exp(F(τ)) for a real τ. Averaged over a normal law of
 τ with the variance C, F is at least N u d − A − W C/2, where u is chosen and the law's centre
-follows from it. docs/e-values.md has the proofs.
+follows from it. docs/proofs.md has the proofs.
 """
 
 from typing import Any, NamedTuple

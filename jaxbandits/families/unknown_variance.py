@@ -69,7 +69,7 @@ class UnknownVariance(Undetermined):
         return Studentised(means, spreads), means, weights
 
     def deviation_level(self, log_pulls: Array, level: Array, arms: int) -> Array:
-        """By a t-test martingale in each arm's own time; docs/thresholds.md has the proof."""
+        """By a t-test martingale in each arm's own time; docs/proofs.md has the proof."""
         regret = jnp.log(math.pi / 2 * (jnp.exp(log_pulls) + 2)) / 2
         return arms * regret + _gamma_quantile(arms * level, arms)
 

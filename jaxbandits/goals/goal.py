@@ -44,6 +44,18 @@ class Goal:
     Both take the `values` (Z,): the means of independent arms, or <θ, z> for each answer z of a
     linear bandit. `jb.check_goal` tests the result.
 
+    Limits of a goal or family of your own:
+
+    - The margins' Jacobian is dense: pieces × rows × values numbers for each run. Pieces of several
+      rows, or of many arms off Gaussian rewards, cost tens of microseconds a pull.
+    - If several arms of one row must more than double their means, in a family that is not convex,
+      local minima can tie at the optimum. The solver then says `converged=False`.
+    - Beside an arm with no weight, a cost can be low by 0.01%, or 3% in float32.
+    - In float32, your family's means must be over about 10⁻¹² from an end of the range, and the
+      rounding of its formula counts. `check_family` says when that is too much.
+    - On a linear bandit, every answer must lie in the span of the arms.
+    - An index that you pass as an answer is not checked against the number of values.
+
     Example:
         @jb.pytree
         class Signs(jb.Goal):
@@ -85,6 +97,9 @@ class Goal:
 
         It is the number of different pieces over **all** answers, or of answers if that is less.
         By default it is the number of answers, which is known only if they are booleans.
+
+        It is 2K for a mask with one margin an arm, and K for an index. The proof rests on it, so a
+        count that the answers to some random values exceed is refused.
         """
         form = jax.eval_shape(lambda x: jnp.asarray(self.answer(x)), jnp.zeros(size))
         if form.dtype != bool:

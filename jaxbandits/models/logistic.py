@@ -119,6 +119,8 @@ class LogisticBandit(Stackable):
 
     Answer z is worth <θ, z>, so a goal's levels, margins and ε are **on the logit scale**.
 
+    The estimate has the greatest likelihood to 10⁻⁴ nats, which keeps it finite on separable data.
+
     Attributes:
         arms: The features of what can be pulled, (K, d).
         theta: The true parameter, (d,).

@@ -26,6 +26,9 @@ class RatingsBandit(Stackable):
 
     Rules know the scale, and nothing of the laws on it. An arm is worth its mean rating.
 
+    Moving a mean costs the least divergence to any law on the scale with the new mean. That may use
+    ratings that the arm never gives. `closest_alternative` gives only the means.
+
     Attributes:
         ratings: The whole scale, in increasing order, with up to 101 steps. It cannot be traced.
         probabilities: (K, ratings), or (instances, K, ratings) for a stack. Rows sum to 1.

@@ -1,4 +1,9 @@
-"""Least squares kept up by rank-one updates, for the few steps between two factorisations."""
+"""Least squares kept up by rank-one updates, for the few steps between two factorisations.
+
+From d = 13, with at least 2d answers, a CPU factors V once a block, and within it keeps a square
+root of V⁻¹. A pull that measures a new direction, or that would magnify rounding more than 64
+times, factors V anew.
+"""
 
 from typing import NamedTuple, Self
 

@@ -1,4 +1,8 @@
-"""Exact Gamma and Beta variates that stay cheap, and accurate in float32, when batched."""
+"""Exact Gamma and Beta variates that stay cheap, and accurate in float32, when batched.
+
+The many draws of one step take their bits from a SplitMix-style stream, seeded by Threefry from the
+rule's key. Rejected draws alone are retried.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any

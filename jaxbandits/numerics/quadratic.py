@@ -2,6 +2,10 @@
 
 Program x minimises Σ_a weights[a] <rows[a], δ>² / 2 over the δ in the region with
 directions[x] @ δ ≥ margins[x], in each of its rows. The objective may be singular.
+
+qpax does not fit. It takes no ball. A rival that the set rules out is an infeasible program, which
+has to be detected exactly. And a stopping rule must never overstate a divergence: a dual method
+errs only downward, where qpax 0.1.4 at its defaults overstated nearly every minimum, by up to 2%.
 """
 
 from collections.abc import Callable

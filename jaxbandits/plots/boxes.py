@@ -26,6 +26,8 @@ def stopping_times(
     A label counts the runs that were cut off. `lower_bound` is in pulls, such as T ln(1/δ). A sweep
     with costs shows those in place of pulls. A pooled box holds all runs of all instances, beside
     the mean of their bounds; `measure="ratio"` first divides each run by its own.
+
+    Like the other plots of a dataset, it takes up to 60 combinations of labels.
     """
     series = split(results, over)
     times, bounds, note = field_of(series, "stopping_time", 1, over), [], ""

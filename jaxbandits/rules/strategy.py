@@ -43,6 +43,15 @@ class Decision:
 class Strategy:
     """A sampling rule with its stopping and recommendation rules. It goes wherever a rule does.
 
+    Elimination never stops later than the GLR rule on the same pulls, and has the same proofs.
+    Sampling is unchanged, and each δ takes its own runs. A mask remembers each flag, and `Best()`
+    each beaten arm. `TopM`, and `Best` with ε > 0, remember pairs, in K² numbers a run. A goal of
+    your own remembers its pieces until its answer changes.
+
+    `TopM` on independent arms can only recommend "greedy", and plain `Best` there has no
+    "furthest". With a multiplicative ε there is no evidence while the best estimated value is not
+    positive.
+
     Attributes:
         sampling: The sampling rule.
         threshold: Any threshold. None means a proven one; `EValue()` is the cheapest.

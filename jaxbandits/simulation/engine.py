@@ -5,6 +5,17 @@ lanes whose runs have finished save their records and take the next runs.
 
 Playing and recording are separate loops, so the arithmetic of a run does not depend on what is
 recorded about it.
+
+Runs with a horizon or a budget all have one length, so a tile's lanes share one clock, and what
+depends only on the time is computed once for the tile.
+
+The reward at step t of run r comes from Threefry at the counter (r, t), under a key derived from
+the user's key and the instance. The rule's key for that step is a second such key plus (r, t).
+
+Three things about the processor shape the rest. Tiles are not a power of two wide, or their rows
+would evict each other from the cache. State is updated by adding zeros, since AMD processors are
+slow to overwrite only some entries. And a simulation is compiled so that XLA does not split its
+short loops among threads.
 """
 
 import math

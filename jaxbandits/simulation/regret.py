@@ -163,6 +163,8 @@ def minimize_regret(
 ) -> RegretCurves:
     """Simulates runs of `horizon` pulls, and keeps their regret at a few times.
 
+    On a linear bandit, the policies ignore `answers` and `parameter_set`. Regret ignores costs.
+
     Args:
         key: A JAX random key. With the instance and the run's number it fixes a run's randomness.
         algorithm: A sampling rule that needs no goal.

@@ -34,9 +34,14 @@ class EValue(Threshold):
     The evidence is the least ln e over the pieces, and it must exceed ln(J/δ). J is m(K − m) on
     independent arms, and 1 on a linear bandit. It is proven under any sampling rule and for any
     parameters chosen before the run, and needs about half the pulls of the default thresholds.
-    `jb.tuning.fit_proven` learns the parameters. [E-values](e-values.md) has the formulas.
+    `jb.tuning.fit_proven` learns the parameters. [Proofs](proofs.md) has the formulas.
 
     Called as a threshold, it gives linear rules such as `LinGapE` a level for the GLR.
+
+    For the library's other goals on independent arms, J is K, or K − 1 for `BeatsControl`; for your
+    own it is `goal.count_pieces(K)`. It is refused for a family of your own, unknown variances,
+    ratings and logistic rewards, on exponential arms for all but the highest arms with an additive
+    ε, and for LUCB and racing.
 
     Attributes:
         sizes: For each component of the mixture, what its prior is worth in pulls.

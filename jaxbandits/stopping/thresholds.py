@@ -55,7 +55,7 @@ class Mixture(Threshold):
     On a linear problem it is 2K ln(4 + ln(t/K)) + K C_G(ln(1/δ)/K), where an arm not yet pulled
     counts as pulled once. With independent arms and x = ln(m(K − m)/δ)/2, it is
     4 ln(4 + ln(t/2)) + 2 C_G(x) for Gaussian rewards, else 6 ln(1 + ln(t/2)) + 2 C_exp(x).
-    [Thresholds](thresholds.md) has its form for every goal and model.
+    [Proofs](proofs.md) has its form for every goal and model.
 
     Kaufmann and Koolen, "Mixture martingales revisited", JMLR 2021.
     """

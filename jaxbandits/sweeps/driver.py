@@ -53,6 +53,26 @@ def sweep(
 ) -> "Dataset":
     """Runs every algorithm on every instance, on all cores or GPUs, and can resume if killed.
 
+    An axis of the grid names a field of the goal (`epsilon`), of a rule (`alpha`) or of a threshold
+    that you passed (`scale`); `recommend` or `stopping`; or an argument of a function that makes
+    instances (`gap`). Write `goal.epsilon`, `instance.epsilon`, `sampling.alpha` or
+    `threshold.alpha` where a name could mean two things. What an axis does not change is computed
+    once. Numbers cost no compilation; each word and each size does.
+
+    A stack named `x` gives the instances `x[0]`, `x[1]`, ..., and one passed alone gives "0", "1",
+    ..., with the random numbers that `identify` gives those places.
+
+    Beside the fields of a run, the dataset has `cost` if some instance has costs, `num_arms`, and
+    `characteristic_time` or `lai_robbins_constant`. Zeros pad `pulls` for instances with fewer
+    arms, and an `answer` of several numbers ends in the axis `member`. Its attributes are
+    `configuration` (JSON, without defaults), `precision`, `device`, `tile_width`, `jax_version`,
+    `jaxbandits_version` and `random_streams`, with `plain_vmap` if any run was made under that. A
+    NaN from a rule raises an error, and its chunk is not stored.
+
+    With a Dask client that has no workers, it warns. It waits while the cluster has jobs requested,
+    and otherwise raises `TimeoutError` after 10 minutes, so if you queue workers yourself, call
+    `client.wait_for_workers(1)` first.
+
     Args:
         key: A JAX random key. With the instance's name and the run's number it fixes a run's
             randomness, which all algorithms share.
@@ -109,6 +129,8 @@ def load(store: str | os.PathLike[str]) -> "Dataset":
     """A store's study, read from its chunks with their checksums. It computes and writes nothing.
 
     If the study is unfinished, `run` ends where the first of its cells does.
+
+    The study is that of the latest call, unless that asked for only a part of the one before.
     """
     keeper = Store(store)
     manifest = keeper.manifest()

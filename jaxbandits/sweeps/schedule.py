@@ -3,6 +3,10 @@
 A cell's first runs, as many as a full tile has lanes, share tiles with other cells. Its later runs
 get tiles of their own, which are faster but round differently. Only the number of a run decides
 between the two, so that no result depends on what else is asked for.
+
+Chunks are sized as the sweep goes, to take about 2 seconds, or up to about 30 where long runs need
+that to keep a tile busy. Cells take turns, but only those of 12 programs at a time, so that a study
+of many sizes or rules compiles each once.
 """
 
 import collections

@@ -1,8 +1,29 @@
-"""A folder of results, which is whole after a kill at any moment. docs/sweeps.md has its format.
+"""A folder of results, which is whole after a kill at any moment.
 
 Everything is written under a temporary name and then renamed, while holding a lock that the
 system releases when its process dies, if the disk has `flock`. The lock is never held while
 computing, and reading takes none.
+
+A lock that stays taken gives a warning after 10 seconds, and an error after 10 minutes. Two writers
+both finish with the right results, but may compute the same runs. Nothing is pickled. Format 2 has
+these files:
+
+- `jaxbandits.json`: `format`; the `configuration` of every name so far; the `layout`, with the axes
+  and the cell at each (algorithm, instance, grid point) in row-major order; `made_with` and
+  `tile_widths`; digests of the `gathered` copy; optionally `programs`, digests of users' traced
+  code; and a `checksum`.
+- `chunks/CELL/FIRST-END-SUM.nc`: runs FIRST to END − 1 of one cell, in classic netCDF, with JSON
+  attributes `labels` and `made_with`. CELL is a digest of all that the runs depend on. SUM is the
+  first 24 hex digits of the SHA-256 of `CELL/FIRST-END` followed by the file. Chunks may overlap.
+- `chunks/packed/FIRST-END-SUM.nc`: the same runs of several cells, along a first axis `cell`. The
+  JSON attributes `cells` and `labels` list them, and `packed` stands for CELL in SUM.
+- `results.zarr`: the whole dataset in Zarr format 2, written when the study is finished. It is a
+  copy, which the next call rebuilds if it is missing or damaged.
+- `jaxbandits.lock` and `jaxbandits.tmp`: the lock, and files not yet renamed into place.
+
+Format 1 lacks `chunks/packed`, and becomes format 2 when it is next written to. Only a sweep with a
+budget or a grid over instances has format 3, whose `layout` adds `budget`, or `instance_axes` and
+`variants`.
 """
 
 import contextlib

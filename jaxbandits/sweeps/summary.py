@@ -37,6 +37,15 @@ def summarize(data: "Dataset", *, confidence: float = 0.95, over: str | None = N
 
     `over="instance"` pools the instances. Standard errors are then those of a mean of their means,
     and `ratio` is the mean of their own ratios, but for those `without_bound`.
+
+    Quantiles and counts are then of all runs, `lower_bound` is the mean of the bounds, and
+    `error_upper_bound` is for the mean error on these instances, not on their family. One instance
+    has no standard error.
+
+    The other columns are `mean`, `standard_error`, `q05`, `q25`, `median`, `q75`, `q95`, `errors`,
+    `error_rate`, `proven` and `ratio_standard_error`. The bound is NaN for regret on anything but a
+    `Bandit` of known variance, for `TopM` with m > 1 and ε > 0, and where the solver did not
+    converge.
     """
     _require_confidence(confidence)
     data, axes = final(poolable(data, over)), pooled_axes(over)

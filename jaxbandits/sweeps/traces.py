@@ -1,4 +1,11 @@
-"""What users' code in a study computes, so that a store can tell a change that its text hides."""
+"""What users' code in a study computes, so that a store can tell a change that its text hides.
+
+Code is known by its fields and its traced program, with the constants. Traces compare only under
+the same versions of JAX and jaxbandits. Without one, code is known by its bytecode, with the
+closures, globals, defaults and helpers that it reads. A docstring and the minor version of Python
+then count, and the contents of a file or of another library's object do not. That is so for a store
+that has no `programs` yet or has lost its manifest, and for code with a callback.
+"""
 
 from collections.abc import Iterable
 from importlib import metadata

@@ -72,9 +72,19 @@ def fit_threshold(
 ) -> ThresholdFit:
     """Learns the threshold with the fewest pulls, on average over instances, that errs at most δ.
 
-    Gradient steps shape the threshold. Then fresh runs of the hard rule find the lowest shift of
+    Gradient steps shape the threshold. Then fresh runs, with no smoothing, find the lowest shift of
     it for which, with the confidence given, the error is at most (1 − margin) δ. That holds for
     this algorithm, goal and δ **on these instances only**, so include the hardest that can occur.
+
+    During the descent, a shift for each δ holds the error at its aim. The library's thresholds move
+    on a log scale, and one with no numbers is only shifted. `steps=0` only calibrates. Calibration
+    tests a fixed list of shifts from the highest down, with exact binomial bounds, and keeps the
+    last that passes.
+
+    The descent uses recordings, and there keeps the threshold from falling with time. If the rule
+    samples by the threshold or δ, or the threshold depends on how the pulls are shared, it
+    simulates four candidates a step instead, and its gradients are noisy finite differences. A fit
+    from `SelfNormalized` uses its formula, but not its ridge estimate.
 
     Args:
         key: A JAX random key. Fitting, calibration and `audit` draw disjoint streams from it.

@@ -64,6 +64,10 @@ def importance_sample(
 
     The arguments are those of `audit`, for one δ. `runs` is rounded down to a multiple of 2,048.
 
+    If the mixture misses a way of erring, the estimate and its standard error are both usually too
+    small. That gets likelier with more arms or fewer runs. It warns when the effective sample size
+    is below 100.
+
     Example:
         rare = jb.tuning.importance_sample(key, threshold, rule, bandit, goal, delta=1e-6)
         rare.error_rate, rare.standard_error, rare.effective_sample_size

@@ -67,6 +67,10 @@ def fit_proven(
     shift are learned, with the share for `Best` and `TopM` on independent arms, and a metric that
     is given. Learn on simulations or past experiments, never on the run to be judged.
 
+    A recording holds a run's counts and sums at 40 times. The descent moves the logarithms of the
+    sizes, the shifts, the logits of the shares and weights, and the Cholesky factor of the metric,
+    so no step can leave the valid range.
+
     Args:
         key: A JAX random key.
         threshold: The `EValue` to start from. It keeps 3% of the weight.

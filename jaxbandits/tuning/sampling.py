@@ -94,6 +94,18 @@ def tune_rule(
     its pulls. Any other rule may have a few positive constants, which move on a log scale as in
     `tune_policy`. A proven threshold stays proven, whatever the rule becomes.
 
+    For weights the gradient is Σ ∇ln(chance of the pull) × (loss − baseline), which is unbiased.
+    Runs that are compared get the same n-th reward from each arm. A run's baseline is linear in the
+    mean loss of seven such twins, and in its own pulls and evidence so far, with factors fitted on
+    other runs. Weights that `start`, `observe`, `assess` or `recommendation` read are refused.
+
+    For constants it comes from two pairs of opposite normal perturbations, and so is that of the
+    loss smoothed by `spread`. Values that the rule refuses are drawn back.
+
+    A low `max_pulls` rewards giving up on hard runs, so it warns if the tuned rule is ever cut off.
+    Noise grows with the length of a run: learn weights where runs are short, and raise `runs` if
+    the loss does not fall. Errors much rarer than 1/`runs` give no gradient.
+
     Args:
         key: A JAX random key.
         rule: A sampling rule or, with `delta`, a `Strategy`.

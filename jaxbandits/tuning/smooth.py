@@ -44,7 +44,8 @@ def smooth_estimates(
     They are the exact means when each run's threshold is moved by its own draw of logistic noise,
     of scale `temperature`. So a run has stopped by time t with probability
     sigmoid(max over s ≤ t of (evidence(s) − threshold(s)) / temperature). As the temperature falls
-    they converge to the hard means, with a bias that shrinks as its square and noisier gradients.
+    they converge to the means without that noise, with a bias that shrinks as its square and
+    noisier gradients.
 
     Args:
         threshold: Any threshold pytree, such as a small neural network.

@@ -1,6 +1,26 @@
-"""Fitted thresholds as JSON files. The format is described in docs/tuning.md.
+"""Fitted thresholds as JSON files.
 
 A file holds only names and numbers, and reading it runs none of its content.
+
+Every release reads version 1, and refuses a version newer than it knows. An object is written as
+its class's name under `type`, and its public fields. Infinities are the strings "inf" and "-inf". A
+calibrated threshold has these keys:
+
+- `format`, `version`, `label`: "jaxbandits-threshold", 1 and "calibrated".
+- `base`: a threshold of the library, or `{"type": "custom", "name": …, "leaves": {path: numbers}}`.
+- `shifts`: what is added to `base`, for each of `calibration.deltas`.
+- `check`: `levels` as (delta, pulls), the threshold floored at 0 on the first instance when every
+  arm has each of `pulls_per_arm`. Loading recomputes them, and refuses a difference above 0.001 +
+  0.1%, which catches a wrong `like=`.
+- `calibration`: `deltas`, in decreasing order; `instances`, a list of `{"name": …, "bandit": …}`;
+  `goal`; `algorithm`, with `stopping`, `recommend` and a description of `sampling`; the settings
+  `error`, `margin`, `confidence`, `runs` and `max_pulls`; and the results `errors`, `cut_off` and
+  `mean_stopping_time`, as (instance, delta).
+
+With L = ln(1/δ), and L′ the nearest value within the calibrated range, the threshold is `base` at
+L′, plus the shift interpolated linearly at L′, plus L − L′.
+
+An `EValue` is `{"format": "jaxbandits-e-value", "version": 1, "threshold": {"type": "EValue", …}}`.
 """
 
 import json

@@ -1,4 +1,9 @@
-"""Error rates and stopping times, from seeded simulations in the default precision."""
+"""Error rates and stopping times, from seeded simulations in the default precision.
+
+The check with a hostile sampler rejects the default threshold divided by 1.5 on Bernoulli arms, by
+2 on Gaussian arms, by 2.5 on a linear bandit, and by 5 on Poisson and exponential arms. It also
+rejects `LogLog()`. Each rejection is itself a test.
+"""
 
 import dataclasses
 from typing import Any, NamedTuple

@@ -24,6 +24,8 @@ class FrankWolfe(SamplingRule):
 
     Wang, Tzeng and Proutiere, "Fast pure exploration via Frank-Wolfe", NeurIPS 2021.
 
+    Unlike the paper's, each round's matrix game is solved by 24 rounds of regret matching.
+
     Example:
         runs = jb.identify(key, jb.FrankWolfe(), bandit, jb.AboveLevel(0.5), delta=0.05, runs=100)
     """

@@ -28,6 +28,8 @@ class LeBAI(SamplingRule):
     Jourdan and Degenne, "Choosing answers in ε-best-answer identification for linear bandits",
     ICML 2022. It serves any goal on a linear bandit. With `costs` it learns shares of spending.
 
+    The furthest answer is followed by two solver steps a round, and not solved exactly.
+
     Attributes:
         target: "instant_furthest" is the empirically correct answer with the most evidence, a
             heuristic. "furthest" is the furthest answer at the estimate, as in the proof of

@@ -28,6 +28,9 @@ class TrackAndStop(SamplingRule):
 
     Garivier and Kaufmann, "Optimal best arm identification with fixed confidence", COLT 2016.
 
+    For m > 1 those steps come within 1% of the optimal time. With ε > 0 and unequal variances or m
+    > 1, the empirical best may not be the furthest answer.
+
     Attributes:
         tracking: "D" pulls the arm furthest behind t w, and "C" behind the sum of all past w.
 
