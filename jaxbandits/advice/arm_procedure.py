@@ -26,7 +26,7 @@ from jaxbandits.stopping.e_value import EValue
 _NARROWEST, _WIDEST, _HALVINGS = 1e-60, 1e60, 28
 # About how far the GLR is above ln e in a close race, and the steps that level the other races.
 _E_VALUE_LAG, _LEVELLING_STEPS = 3, 5
-_SPARE_NATS = 1
+_SPARE_NATS, _ROUNDING_NATS = 1, 1e-9
 
 
 @pytree
@@ -103,7 +103,7 @@ class ArmProcedure(Procedure):
             return decision
         worst = jnp.inf if getattr(goal, "lowest", False) else -jnp.inf
         guess = goal.answer(jnp.where(state.pulls > 0, state.means, worst))
-        blind = ~state.pulls.all() & (decision.evidence <= 0)
+        blind = ~state.pulls.all() & ~decision.stop & (decision.evidence <= _ROUNDING_NATS)
         return dataclasses.replace(decision, answer=jnp.where(blind, guess, decision.answer))
 
     def fitted_means(self, state: State) -> Array:

@@ -155,7 +155,10 @@ class InverseForm(NamedTuple):
 
     def rounding(self, magnitudes: Array) -> Array:
         """The rounding error to expect in the coordinates of vectors with entries this large."""
-        return 32 * jnp.finfo(magnitudes.dtype).eps * dot(abs(self.transform), magnitudes)
+        # A null vector's error grows with the ratio of V's weights. Only float64 has room for that.
+        precision = jnp.finfo(magnitudes.dtype)
+        units = 32 if precision.bits == 32 else 2**20
+        return units * precision.eps * dot(abs(self.transform), magnitudes)
 
 
 @jax.jit

@@ -73,7 +73,8 @@ class Trial:
         blank = [jnp.zeros((*signs.shape, *x.shape), signs.dtype) for x in scores]
         moments = jnp.zeros(signs.shape * 2, signs.dtype)
         recorder = _Recorder(plain.recorder, self.aim, blank, moments)
-        return plain._replace(player=player, recorder=recorder)
+        looks = None if self.names else plain.looks  # every pull has a score
+        return plain._replace(player=player, recorder=recorder, looks=looks)
 
     def rule_with(self, weights: list[Any]) -> Any:
         return dataclasses.replace(self.aim.rule, **dict(zip(self.names, weights, strict=True)))

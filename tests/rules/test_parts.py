@@ -177,10 +177,7 @@ def test_the_evidence_of_a_run_is_the_least_piece_cost(problem):
 
     for goal in own.PlainBest(0.1, 1.0), own.PlainBest(0.6, 0.5), own.PlainBest(0.0, 0.0):
         evidence, least = both(strategy.init(problem, goal), pulls, totals)
-        # In a singular V with very uneven pulls, rounding can pass a direction off as unmeasured.
-        blurred = (evidence == 0) & (pulls.min(1) == 0) & (pulls.max(1) == 4000)
-        blurred &= isinstance(problem, jb.LinearProblem)
-        np.testing.assert_allclose(evidence, np.where(blurred, 0, least), rtol=1e-4, atol=1e-6)
+        np.testing.assert_allclose(evidence, least, rtol=1e-4, atol=1e-6)
     assert (least > 0).any()
 
 
