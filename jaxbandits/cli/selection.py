@@ -39,6 +39,7 @@ class Selection:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.conditions = conditions_from(arguments)
         self.seen: dict[str, set[str]] = {column: set() for column in self.conditions}
+        self.near_misses: set[str] = set()
 
     def rows_of(self, table: Table) -> np.ndarray:
         kept = np.ones(len(table.sheet.cells), bool)
@@ -47,6 +48,8 @@ class Selection:
             values = values.str.strip().str.normalize("NFC")
             kept &= values.isin(allowed)[places]
             self.seen[column] |= {*values[:5], *values[values.isin(allowed)]}
+            alike = values.map(folded).isin(set(map(folded, allowed))) & ~values.isin(allowed)
+            self.near_misses |= {f"{column}={value[:40]!r}" for value in values[alike]}
         return kept
 
     def require_matches(self, source: Source, found: bool) -> None:
@@ -56,6 +59,11 @@ class Selection:
             for value in sorted(allowed - self.seen[column]):
                 some = ", ".join(repr(x[:40]) for x in sorted(self.seen[column])[:5])
                 source.refuse(f"has no row with {column}={value!r}; its values include {some}")
+        if self.near_misses:
+            source.refuse(
+                f"has rows with {min(self.near_misses)}, which --where misses only by its "
+                "spelling; give that value in another --where, or rename it"
+            )
         if not found:
             source.refuse("has no row that meets every --where")
 

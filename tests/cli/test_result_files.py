@@ -104,6 +104,7 @@ def test_a_cell_split_by_its_comma_is_refused_wherever_a_chunk_starts(monkeypatc
         (f"advise a {WON} --bounds 0 5", LOG, "row 4: won '7' is outside the bounds 0 and 5"),
         (f"advise a {WON} --where test=X", LOG, "no row with test='X'; its values include 'x'"),
         (f"advise a {WON} --where test=x --where id=3", LOG, "no row that meets every --where"),
+        (f"advise a {ROWS} --where t=x", "arm,y,t\np,1,x\nq,0,X.", "rows with t='X.', which"),
         (f"advise a {WON} --where test", LOG, "--where takes COLUMN=VALUE"),
         (f"advise a ./a {WON}", LOG, "is given twice"),
         (f"advise a {WON}", LOG.replace(",", ";"), "see also --arm-column and --separator"),

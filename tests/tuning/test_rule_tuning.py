@@ -105,7 +105,7 @@ def test_scores_at_a_budget_agree_with_the_exact_slope():
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*were cut off")
 def test_perturbations_agree_with_finite_differences():
-    found = gradients(jb.TopTwo(share=0.1), spread=0.2, steps=150, runs=192, max_pulls=600, **STOP)
+    found = gradients(jb.TopTwo(share=0.1), spread=0.2, steps=400, runs=128, max_pulls=600, **STOP)
     # A central difference this wide has the same third-order term as the normal smoothing.
     step = 0.2 * 3**0.5
     low, high = (spending(jb.TopTwo(share=0.1 * np.exp(x)), 10_000, 600) for x in (-step, step))
@@ -115,7 +115,7 @@ def test_perturbations_agree_with_finite_differences():
 @pytest.mark.slow
 def test_perturbations_at_a_budget_agree_with_finite_differences():
     bandit, step = jb.Bandit(jb.Gaussian(), [[0.8, 0.0, 0.0, -0.5]]), 0.2 * 3**0.5
-    found = gradients(jb.UCBE(1.0), bandit, budget=40, spread=0.2, steps=150, runs=2048)
+    found = gradients(jb.UCBE(1.0), bandit, budget=40, spread=0.2, steps=400, runs=1024)
     low, high = (
         1.0
         - jb.explore(FRESH, jb.UCBE(c), bandit, GOAL, budget=40, runs=200_000, times=[40]).correct[
@@ -222,7 +222,8 @@ def test_lebai_learns_a_smaller_bonus():
     def draw(key):
         return jb.instances.random_linear(key, instances=64, num_arms=8, dimension=3)
 
-    fit = tune_rule(KEY, jb.LeBAI(), draw, GOAL, steps=20, runs=512, **STOP)
+    fit = tune_rule(KEY, jb.LeBAI(), draw, GOAL, **STOP)
+    print(fit.rule, fit.initial_loss, fit.loss, fit.standard_error)
     assert fit.rule.bonus_scale < 0.2
     assert fit.loss + 4 * fit.standard_error < 0.95 * fit.initial_loss
 
