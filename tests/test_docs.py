@@ -106,6 +106,7 @@ def test_commands_print_what_is_shown(session, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda p: p.name)
 def test_examples(script, run, tmp_path):
     run(script, tmp_path)

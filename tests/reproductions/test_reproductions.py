@@ -32,12 +32,12 @@ def reproduce(tmp_path, capsys):
     ("name", "runs", "judged"),
     [
         ("epsilon-best-answer", 5000, 14),
-        ("kl-ucb", 256, 3),
-        ("top-m", 200, 6),
-        ("track-and-stop", 1000, 3),
-        ("linear-top-m", 500, 2),
-        ("frank-wolfe", 300, 8),
-        ("fixed-budget", 544, 78),
+        pytest.param("kl-ucb", 256, 3, marks=pytest.mark.long),
+        pytest.param("top-m", 200, 6, marks=pytest.mark.long),
+        pytest.param("track-and-stop", 1000, 3, marks=pytest.mark.long),
+        pytest.param("linear-top-m", 500, 2, marks=pytest.mark.long),
+        pytest.param("frank-wolfe", 300, 8, marks=pytest.mark.long),
+        pytest.param("fixed-budget", 544, 78, marks=pytest.mark.long),
     ],
 )
 def test_published_values_are_matched(reproduce, name, runs, judged):

@@ -53,14 +53,17 @@ def test_a_rule_with_rows_plays_its_row_of_one_stack():
 
 @pytest.mark.slow
 def test_stored_runs_of_the_oracle_are_those_of_its_weights_and_resume(tmp_path):
+    # No two weights are equal, or the last bit of a solve would choose between their arms.
+    stack = jb.Bandit(jb.Gaussian(), MEANS - [0, 0, 0.1])
     given = {"algorithms": {"oracle": jb.sweeps.Oracle()}, "store": tmp_path}
-    first, before = identification(instances=STACK[:2], **given), chunks(tmp_path)
-    data = identification(instances=STACK, **given)
+    first, before = identification(instances=stack[:2], **given), chunks(tmp_path)
+    data = identification(instances=stack, **given)
     assert set(before) < set(chunks(tmp_path)) and data.proven.all()
     xarray.testing.assert_equal(data.isel(instance=[0, 1]), first)
-    rule = jb.FixedAllocation(jb.optimal_allocation(STACK, jb.Best()).weights)
+    xarray.testing.assert_equal(data, identification(instances=stack, **given | {"store": None}))
+    rule = jb.FixedAllocation(jb.optimal_allocation(stack, jb.Best()).weights)
     options = {"delta": [0.3, 0.01], "runs": 40, "tile_width": 8}
-    runs = jb.identify(jax.random.key(0), rule, STACK, jb.Best(), **options)
+    runs = jb.identify(jax.random.key(0), rule, stack, jb.Best(), **options)
     np.testing.assert_array_equal(data.stopping_time[0].transpose(..., "delta"), runs.stopping_time)
 
 

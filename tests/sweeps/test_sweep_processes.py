@@ -29,11 +29,11 @@ algorithms.UCB.type = "UCB1"
 instances.three = {{ family = "Gaussian", means = [1, 0, 0.3] }}
 """
 COMMAND = """
-import signal, small_sweeps, jaxbandits.sweeps.store
+import runpy, signal, small_sweeps, jaxbandits.sweeps.store
 # A shell makes background jobs ignore Ctrl-C, and children inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 jaxbandits.sweeps.store.Store.add = small_sweeps.add_slowly
-import jaxbandits.__main__
+runpy.run_module("jaxbandits", run_name="__main__")
 """
 PRELUDE = "import jax; jax.config.update('jax_enable_x64', True); from small_sweeps import *\n"
 

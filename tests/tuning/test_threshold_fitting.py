@@ -170,6 +170,7 @@ def test_bad_input_is_refused(options, message):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_reproduction_meets_its_targets(float32):
     report = threshold_tuning.run(KEY, threshold_tuning.RUNS)
     rows = [rows[0] for title, rows in report.tables.items() if "all unseen" in title]
