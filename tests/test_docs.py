@@ -37,7 +37,7 @@ def blocks(page, opening):
 def examples(path, options):
     """Those of an entry of the API page, and of the members that it lists."""
     value = pkgutil.resolve_name(path)
-    members = re.findall(r"\w+", "".join(re.findall(r"members: \[(.*)\]", options)))
+    members = re.findall(r"\w+", "".join(re.findall(r" members: \[(.*)\]", options)))
     for own in value, *(getattr(value, name) for name in members):
         if example := (own.__doc__ or "").partition("Example:\n")[2]:
             yield textwrap.dedent(example)
