@@ -63,17 +63,17 @@ def _row(key: Array, runs: int, shape: str, size: int, rule: Any, budget: int, r
 
 
 def run(key: Array, runs: int) -> Report:
-    def rows_of(size: int, index: int) -> list[dict[str, Any]]:
-        """These share one program."""
+    def rows_of(size: int, index: int) -> list[list[tuple[str, Any]]]:
+        """These share one program. They are pairs, since JAX would sort the keys of a dict."""
         return [
-            _row(key, runs, shape, size, _RULES[index], *published)
+            list(_row(key, runs, shape, size, _RULES[index], *published).items())
             for (shape, arms), (budgets, *rates) in _PUBLISHED.items()
             if arms == size
             for published in zip(budgets, rates[index], strict=True)
         ]
 
     jobs = {(x, i): functools.partial(rows_of, x, i) for _, x in _PUBLISHED for i in (0, 1)}
-    rows = [row for part in in_parallel(jobs).values() for row in part]
+    rows = [dict(row) for part in in_parallel(jobs).values() for row in part]
     rows.sort(key=lambda row: list(_PUBLISHED).index((row["instance"], row["arms"])))
     judged = [row for row in rows if row["matches"] is not None]
     close = sum(abs(row["ours"] / row["published"] - 1) <= _TOLERANCE for row in judged)
