@@ -219,13 +219,22 @@ def test_an_array_of_constants_in_a_strategy_on_a_dict():
 
 @pytest.mark.slow
 def test_lebai_learns_a_smaller_bonus():
-    def draw(key):
-        return jb.instances.random_linear(key, instances=64, num_arms=8, dimension=3)
+    def draw(key, instances=64):
+        return jb.instances.random_linear(key, instances=instances, num_arms=8, dimension=3)
 
     fit = tune_rule(KEY, jb.LeBAI(), draw, GOAL, **STOP)
-    print(fit.rule, fit.initial_loss, fit.loss, fit.standard_error)
     assert fit.rule.bonus_scale < 0.2
-    assert fit.loss + 4 * fit.standard_error < 0.95 * fit.initial_loss
+
+    # The fit's own 512 instances are too few to tell its saving from 5%.
+    fresh = draw(jax.random.key(2), 8192)
+    before, after = (
+        np.asarray(jb.identify(FRESH, rule, fresh, GOAL, runs=16, **STOP).stopping_time).mean(1)
+        for rule in (jb.LeBAI(), fit.rule)
+    )
+    saving, error = np.mean(before - after), stats.sem(before - after)
+    print(fit.rule, f"saves {saving / before.mean():.1%} +- {error / before.mean():.1%}")
+    assert after.mean() + 4 * error < 0.95 * before.mean()
+    assert abs(fit.initial_loss - fit.loss - saving) < 4 * np.hypot(fit.standard_error, error)
 
 
 def test_runs_that_are_cut_off_are_reported():
