@@ -198,11 +198,11 @@ def closest_alternative(
     - A logistic bandit: damped Newton steps within the piece.
 
     The divergence of exponential rewards is not convex in the second mean, and yours is not assumed
-    to be, so a piece can have several local minima. Two arms are then scanned on a grid, and the
-    first and last minima compared; there are no others if the variance is at most quadratic in the
-    mean. More arms take a branch and bound, which assumes a divergence that is convex near the mean
-    and concave beyond. What it leaves open is taken off the evidence, at most about 1% in a run,
-    and is added to the gap of an allocation.
+    to be, so a piece can have several local minima. For two arms the first and last minima are
+    compared. That is exact if the variance is at most quadratic in the mean, and otherwise rests on
+    a grid. More arms take a branch and bound, which assumes a divergence that is convex near the
+    mean and concave beyond. What it leaves open is taken off the evidence, at most about 1% in a
+    run, and is added to the gap of an allocation.
     """
     bandit, goal, valid, sharp = _checked(bandit, goal)
     answer, answer_valid = checked_answer(real_array("answer", answer), bandit, goal)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits.numerics.cubics import Ramp
+from jaxbandits.numerics.cubics import Ramp, turning_points
 from jaxbandits.numerics.pytrees import Numeric
 from jaxbandits.numerics.roots import bracketed_newton, implicit
 
@@ -66,7 +66,9 @@ def swap(falling: Side, rising: Side, epsilon: Numeric) -> Swap:
 def searched_swap(falling: Side, rising: Side, epsilon: Array) -> Swap:
     """For any family."""
     a, b = (side._replace(mean=side.family.inside(side.mean)) for side in (falling, rising))
-    margin = jnp.maximum(a.mean - b.mean + epsilon, jnp.finfo(epsilon.dtype).tiny ** 0.25)
+    margin = a.mean - b.mean + epsilon
+    # Moving the means inside their range can close a margin that was open.
+    margin = jnp.where(margin > 0, margin, jnp.finfo(epsilon.dtype).tiny ** 0.25)
     share = first_share(a, b, margin, -margin)
     (x, cost_a), (y, cost_b) = _moved(a, share * margin), _moved(b, (share - 1) * margin)
     return Swap(x, y, cost_a, cost_b)
@@ -99,7 +101,10 @@ def first_share(a: Side, b: Side, fall_a: Array, fall_b: Array, last: Any = None
 
     def imbalance(given: Any, t: Array) -> Array:
         a, b, fall_a, fall_b = given
-        pull_a, pull_b = a.weight * fall_a**2, b.weight * fall_b**2
+        # Free of the rewards' unit, whose fourth power would otherwise leave float32's range.
+        unit = jax.lax.stop_gradient(jnp.maximum(abs(fall_a), abs(fall_b)))
+        unit = jnp.where(unit > 0, unit, 1)
+        pull_a, pull_b = a.weight * (fall_a / unit) ** 2, b.weight * (fall_b / unit) ** 2
         pull_a, pull_b = (jnp.where(pull_a + pull_b > 0, x, 1) for x in (pull_a, pull_b))
         variance_a = a.family.variance(a.family.inside(a.mean - t * fall_a))
         variance_b = b.family.variance(b.family.inside(b.mean - (1 - t) * fall_b))
@@ -110,7 +115,10 @@ def first_share(a: Side, b: Side, fall_a: Array, fall_b: Array, last: Any = None
     low, high = 1 - _room(b, fall_b).clip(max=1), _room(a, fall_a).clip(max=1)
     if a.family.is_convex:
         return implicit(imbalance, given, bracketed_newton(imbalance, fixed, low, high))
+    # With such a variance the imbalance is a cubic, whose turns part its roots however close.
+    turns = turning_points(lambda place: imbalance(fixed, low + place * (high - low)))
     grid = jax.vmap(lambda place: low + place * (high - low))(_GRID.astype(low.dtype))
+    grid = jnp.concatenate([grid, jnp.clip(low + turns * (high - low), grid[0], grid[-1])])
     rising = jax.vmap(imbalance, (None, 0))(fixed, grid) > 0
     start, end = jnp.where(rising, grid, high).min(0), jnp.where(rising, low, grid).max(0)
     lows = jnp.stack([jnp.where(grid < start, grid, low).max(0), end])

@@ -1,9 +1,11 @@
-"""The positive root of z · f(z) · g(z) = r, where f and g are monotone ratios of linear functions.
+"""Cubics: their turning points, and the positive root of z · f(z) · g(z) = r.
 
-In logarithms the left side is a smoothed broken line with slopes between 1 and 3, so a closed
-form lands near the root and a few unrolled Newton steps finish. They need no logarithm either.
+There f and g are monotone ratios of linear functions. In logarithms the left side is a smoothed
+broken line with slopes between 1 and 3, so a closed form lands near the root and a few unrolled
+Newton steps finish. They need no logarithm either.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +13,21 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.numerics.roots import implicit
+
+
+def turning_points(cubic: Callable[[float], Array]) -> Array:
+    """The two places where an elementwise cubic is flat, stacked; arbitrary where it has none.
+
+    It is evaluated only inside (0, 1), at 1/2 + u/8 for u = ±1 and ±3.
+    """
+    values = [cubic(0.5 + u / 8) for u in (-3, -1, 1, 3)]
+    size = sum(map(abs, values))  # so that no square overflows
+    far_left, left, right, far_right = (value / size for value in values)
+    third = ((far_right - far_left) / 6 - (right - left) / 2) / 8
+    second = (far_right + far_left - right - left) / 16
+    first = (right - left) / 2 - third
+    q = -second - jnp.copysign(jnp.sqrt(second**2 - 3 * first * third), second)
+    return 0.5 + jnp.nan_to_num(jnp.stack([q / (3 * third), first / q])) / 8
 
 
 class Ramp(NamedTuple):

@@ -8,6 +8,7 @@ from exact_families import FAMILIES, name
 
 import jaxbandits as jb
 from jaxbandits.families import swaps
+from jaxbandits.families.unknown_variance import Studentised
 
 
 def swap(family_a, family_b, w_a, a, w_b, b, epsilon):
@@ -82,3 +83,18 @@ def test_slopes_are_finite_for_zero_weights_and_at_the_ends(family, precision):
         cases = cases[: len(INSIDE_THE_RANGE)]
     slopes = jax.jit(jax.grad(lambda x: swap_cost(family, family, *x.T).sum()))(cases)
     assert np.isfinite(slopes).all()
+
+
+@pytest.mark.parametrize("unit", [1, 1e-12, 1e12])
+def test_the_cheaper_of_two_close_minima_is_found(precision, unit):
+    # Around spreads of 1/4 and equal weights, a cost's two minima and its maximum come together.
+    rng = np.random.default_rng(0)
+    s_a, s_b, w_b = rng.uniform([0.1, 0.1, 0.6], [0.3, 0.3, 1.6], (20_000, 3)).T[..., None]
+    t = np.linspace(0, 1, 501)
+    scanned = (np.log1p(t**2 / s_a) + w_b * np.log1p((1 - t) ** 2 / s_b)).min(1) / 2
+    s_a, s_b, w_b = (x[:, 0].astype(precision) for x in (s_a * unit**2, s_b * unit**2, w_b))
+    one, zero = np.ones_like(w_b), np.zeros_like(w_b)
+    families = Studentised(unit * one, s_a), Studentised(zero, s_b)
+    found = jax.jit(swap_cost)(*families, one, unit * one, w_b, zero, zero)
+    # The scan's step of 1/500, with a curvature of at most 26, leaves it 1.3e-5 too high at most.
+    np.testing.assert_allclose(found, scanned, rtol=0, atol=1.5e-5)
