@@ -31,7 +31,9 @@ class _BelowControl(BeatsControl):
 def add_options(parser: argparse.ArgumentParser, sources: Any) -> None:
     """`sources` is the group of options of which one gives the bandit."""
     sources.add_argument(
-        "--ratings", metavar="FILE", help="counts or shares: a row an arm, and a column a rating"
+        "--ratings",
+        metavar="FILE",
+        help="counts or shares: a row for each arm, and a column for every possible rating",
     )
     parser.add_argument("--scale", nargs="+", help="each column's rating (default: its header)")
     parser.add_argument(
