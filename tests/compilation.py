@@ -1,11 +1,10 @@
-"""How hard XLA works on a test's programs. Most tests spend far longer compiling than running.
+"""How hard XLA works on the tests' programs. Most tests spend far longer compiling than running.
+
+The suite compiles with the least effort, which takes a quarter of XLA's usual time, and gives code
+that runs about four times slower. A test marked `as_users` gets what users get.
 
 JAX has no public setting that can change these options within a process, so this wraps the function
 that gathers them. They are part of the key of a program in the cache on disk.
-
-"default" is what users get, for checks of last bits and of saved or published results. "light", for
-any test not listed in `conftest.py`, compiles in about half the time and runs as fast. "least"
-compiles in a quarter, and runs four times as long. The newest JAX saves less than 0.10 does.
 """
 
 import contextlib
@@ -14,17 +13,13 @@ import functools
 import jax
 from jax._src import compiler
 
-_PLAIN = {
+_LEAST_EFFORT = {
+    "xla_backend_optimization_level": 0,
     "xla_cpu_use_fusion_emitters": False,
     "xla_cpu_parallel_codegen_split_count": 1,
     "xla_llvm_disable_expensive_passes": True,
 }
-EFFORTS = {
-    "default": {},  # what users get
-    "light": _PLAIN | {"xla_backend_optimization_level": 1},  # runs as fast
-    "least": _PLAIN | {"xla_backend_optimization_level": 0},  # runs about four times slower
-}
-_gather, _current = compiler.get_compile_options, "default"
+_gather = compiler.get_compile_options
 
 
 @functools.cache
@@ -38,21 +33,17 @@ def _is_known(option, value):
     return True
 
 
-def use(effort):
-    """Programs are compiled with this effort from now on, and those made with another dropped."""
-    global _current
-    if effort == _current or jax.default_backend() != "cpu":
+def set_effort(*, as_users):
+    """A change drops the programs that were made with the other effort."""
+    if as_users == (compiler.get_compile_options is _gather) or jax.default_backend() != "cpu":
         return
-    compiler.get_compile_options = _gather
-    options = {name: value for name, value in EFFORTS[effort].items() if _is_known(name, value)}
+    options = {name: value for name, value in _LEAST_EFFORT.items() if _is_known(name, value)}
 
     def gather(*arguments, env_options_overrides=None, **others):
         overrides = options | (env_options_overrides or {})
         return _gather(*arguments, env_options_overrides=overrides, **others)
 
-    if options:
-        compiler.get_compile_options = gather
-    _current = effort
+    compiler.get_compile_options = _gather if as_users else gather
     jax.clear_caches()
 
 

@@ -1,5 +1,7 @@
 import gc
 import os
+import runpy
+import sys
 import tempfile
 from pathlib import Path
 
@@ -8,58 +10,25 @@ import jax
 import pytest
 from hypothesis import settings
 
+pytest_plugins = ["program_budget"]
+
 # Tests run in float64 unless they ask otherwise, so that tolerances can be tight.
 jax.config.update("jax_enable_x64", True)
+# Tracing is half the cost of a program, and these two spare a tenth of it.
+jax.config.update("jax_traceback_in_locations_limit", 0)
+gc.set_threshold(100_000)
+# For the workers, which are yet to start: a waiting BLAS thread spins on another worker's core.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
 settings.load_profile("seeded")
 
-# What these check depends on the code that XLA generates: its last bits, or saved results.
-AS_USERS_COMPILE = {
-    "test_engine",
-    "test_families",
-    "test_lanes",
-    "test_linalg",
-    "test_precision",
-    "test_released",
-    "test_reproductions",
-    "test_sweep_processes",
-    "test_sweep_store",
-    "test_variates",
-}
-# These compile many programs and run each only briefly.
-BRIEF = {
-    "test_batches",
-    "test_bounds",
-    "test_budget",
-    "test_contract",
-    "test_elimination",
-    "test_every_pair",
-    "test_explore",
-    "test_golden_runs",
-    "test_independent_allocations",
-    "test_library_goals",
-    "test_library_problems",
-    "test_linear_allocations",
-    "test_linear_derivatives",
-    "test_more_models",
-    "test_more_problems",
-    "test_parameter_sets",
-    "test_stopping",
-    "test_working_set",
-}
-
 
 def pytest_addoption(parser):
-    parser.addoption(
-        "--effort", choices=list(compilation.EFFORTS), help="compile every test with this effort"
-    )
+    parser.addoption("--as-users", action="store_true", help="compile every test as users do")
 
 
 def pytest_configure(config):
-    files = {path.stem for path in Path(__file__).parent.rglob("test_*.py")}
-    if missing := (AS_USERS_COMPILE | BRIEF) - files:
-        raise pytest.UsageError(f"conftest.py sets an effort for files that are gone: {missing}")
     # One cache on disk for the workers and the commands that they start, never the user's own.
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         folder = tempfile.TemporaryDirectory(prefix="jaxbandits-", ignore_cleanup_errors=True)
@@ -70,34 +39,42 @@ def pytest_configure(config):
     jax.config.update("jax_persistent_cache_min_compile_time_secs", float(least_seconds))
 
 
-def effort_for(item):
-    if marker := item.get_closest_marker("effort"):
-        return marker.args[0]
-    if item.path.stem in AS_USERS_COMPILE:
-        return "default"
-    return "least" if item.path.stem in BRIEF else "light"
+def is_as_users(item):
+    return item.config.getoption("as_users") or bool(item.get_closest_marker("as_users"))
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a program run in a row, since the library keeps only its latest."""
+    places, firsts = {}, {}
+    for place, item in enumerate(items):
+        shared = item.get_closest_marker("shares")
+        places[item] = firsts.setdefault(shared.args, place) if shared else place
+    items.sort(key=lambda item: (not is_as_users(item), places[item]))
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    compilation.use(item.config.getoption("effort") or effort_for(item))
+    compilation.set_effort(as_users=is_as_users(item))
 
 
 @pytest.fixture(autouse=True)
 def _release_compiled_programs():
     """Each holds hundreds of memory maps, and Linux allows a process 65,530 by default."""
-    yield
+    with compilation.counted() as compiled:
+        yield
     maps = Path("/proc/self/maps")
-    if maps.exists() and maps.read_bytes().count(b"\n") > 20_000:
+    if compiled and maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
         jax.clear_caches()
         gc.collect()
 
 
 @pytest.fixture
 def float32():
-    """JAX's default mode, in which users get float32 whatever they pass."""
-    with jax.enable_x64(False):
-        yield
+    """JAX's default mode, in which users get float32 whatever they pass. It reaches all threads."""
+    jax.config.update("jax_enable_x64", False)
+    yield
+    jax.config.update("jax_enable_x64", True)
 
 
 @pytest.fixture(params=["float32", "float64"])
@@ -105,3 +82,16 @@ def precision(request):
     """Runs a test in both modes, and gives the name of the floating type."""
     with jax.enable_x64(request.param == "float64"):
         yield request.param
+
+
+@pytest.fixture
+def output_of(float32, tmp_path, monkeypatch, capsys):
+    """Runs a script in an empty folder, as its reader would, and gives what it prints."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(script, *arguments):
+        monkeypatch.setattr(sys, "argv", [str(script), *arguments])
+        runpy.run_path(str(script), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run

@@ -6,6 +6,7 @@ import sys
 import jax
 import numpy as np
 import pytest
+from compilation import counted
 
 import jaxbandits as jb
 from jaxbandits.thresholds import LogLog, SelfNormalized, UnionBound
@@ -13,18 +14,6 @@ from jaxbandits.thresholds import LogLog, SelfNormalized, UnionBound
 KEY, EYE, HARD = jax.random.key(0), np.eye(2), jb.instances.hard()
 COINS, COUNTS = jb.Bandit(jb.Bernoulli(), [0.2, 0.5]), jb.Bandit(jb.Poisson(), [1, 2])
 MULTIPLICATIVE = jb.Best(0.1, kind="multiplicative")
-
-
-@pytest.fixture
-def compilations():
-    seen = []
-
-    def listen(event, *_, **__):
-        seen.extend([event] * ("backend_compile" in event))
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    yield seen
-    jax.monitoring.unregister_event_duration_listener(listen)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +82,7 @@ def compilations():
         ({"threshold": UnionBound(1.0)}, "alpha must be above 1"),
     ],
 )
-def test_identify(changes, message, compilations):
+def test_identify(changes, message):
     arguments = {
         "key": KEY,
         "algorithm": jb.LeBAI(),
@@ -101,7 +90,7 @@ def test_identify(changes, message, compilations):
         "goal": jb.Best(),
         "delta": 0.1,
     }
-    with pytest.raises((TypeError, ValueError), match=message):
+    with counted() as compilations, pytest.raises((TypeError, ValueError), match=message):
         jb.identify(**arguments | changes)
     assert not compilations
 
@@ -160,8 +149,8 @@ def test_building_and_stacking():
 def test_importing_loads_no_heavy_library_and_changes_no_setting():
     script = (
         "import os, sys, jax;"
-        "before = dict(jax.config.values), dict(os.environ); import jaxbandits;"
+        "before = dict(jax.config.values), dict(os.environ); import jaxbandits.cli.main;"
         "assert before == (jax.config.values, dict(os.environ));"
-        "assert not {'matplotlib', 'xarray', 'tqdm', 'pandas'} & set(sys.modules)"
+        "assert not {'matplotlib', 'xarray', 'tqdm', 'pandas', 'dask', 'zarr'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True, timeout=120)

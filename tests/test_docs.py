@@ -1,29 +1,21 @@
-"""The manual's snippets, the docstrings' examples and the scripts run, and print what it shows."""
+"""The manual's snippets and the docstrings' examples run, and print what it shows."""
 
-import contextlib
 import inspect
-import io
-import multiprocessing
 import pkgutil
 import re
-import runpy
 import shlex
-import subprocess
-import sys
 import textwrap
 from pathlib import Path
 
-import compilation
 import pytest
 
 import jaxbandits as jb
+from jaxbandits.cli.main import main
 
 ROOT = Path(__file__).parent.parent
 API = ROOT / "docs/api.md"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-SECONDS = 900
 NUMBER = re.compile(r"\d+(?:\.\d+)?")
-ARGUMENTS = {"learn_a_rule.py": ["--quick"]}
 
 
 def text(path):
@@ -48,38 +40,12 @@ def snippets(page):
     return [x for code, *entry in parts for x in ([code] if code else examples(*entry))]
 
 
-def play(script, folder):
-    sys.argv = [str(script), *ARGUMENTS.get(script.name, [])]
-    try:
-        with contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()) as printed:
-            runpy.run_path(str(script), run_name="__main__")
-    except SystemExit as error:
-        raise RuntimeError(f"{script.name} exited with {error.code}") from None
-    return printed.getvalue()
-
-
-@pytest.fixture(scope="module")
-def run(request):
-    """One process in JAX's default precision, so that scripts share what they compile."""
-    effort = request.config.getoption("effort") or "light"
-    with multiprocessing.get_context("spawn").Pool(1, compilation.use, (effort,)) as pool:
-
-        def run(script, folder):
-            try:
-                return pool.apply_async(play, (script, folder)).get(SECONDS)
-            except multiprocessing.TimeoutError:
-                pool.terminate()  # or every later script would wait as long
-                raise
-
-        yield run
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)], ids=lambda p: p.name)
-def test_snippets(page, run, tmp_path):
+def test_snippets(page, tmp_path, output_of):
     script = tmp_path / "snippets.py"
     script.write_text("\n".join(snippets(page)), encoding="utf-8")
-    printed = run(script, tmp_path)
+    printed = output_of(script)
     if shown := "".join(blocks(page, 'text title="Output"')):
         assert NUMBER.split(printed) == NUMBER.split(shown)
         # Another processor rounds differently, which changes some runs of a simulation.
@@ -94,22 +60,16 @@ def test_snippets(page, run, tmp_path):
     [session for page in PAGES for session in blocks(page, "console")],
     ids=lambda session: re.search(r"jaxbandits (\w+)", session)[1],
 )
-def test_commands_print_what_is_shown(session, tmp_path):
+def test_commands_print_what_is_shown(session, tmp_path, monkeypatch, capsys, float32):
+    monkeypatch.chdir(tmp_path)
     for step in re.split(r"^\$ ", session, flags=re.M)[1:]:
         line, _, shown = step.partition("\n")
         program, *arguments = shlex.split(line)
         if program == "cat":
             (tmp_path / arguments[0]).write_text(shown, encoding="utf-8")
         else:
-            command = [sys.executable, "-m", program, *arguments]
-            assert subprocess.check_output(command, cwd=tmp_path, text=True) == shown
-
-
-@pytest.mark.slow
-@pytest.mark.long
-@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda p: p.name)
-def test_examples(script, run, tmp_path):
-    run(script, tmp_path)
+            assert (program, main(arguments)) == ("jaxbandits", 0)
+            assert capsys.readouterr().out == shown
 
 
 def test_the_readme_links_to_every_page():

@@ -12,13 +12,14 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from tiers import of_a_replay
 
 import jaxbandits as jb
 
 FILE = Path(__file__).parent / "reference" / "golden_runs.json"
 KEY, DELTA = jax.random.key(3), 0.05
-# Each case runs twice: compiled quickly, and among the slow tests as a user's would be.
-AS_USERS = pytest.mark.slow, pytest.mark.effort("default")
+# CI runs each case once, and compiles these as users do. With FULL=1 it does so for all.
+AS_USERS = "identify LeBAI at two deltas", "identify T3C by coin", "regret KLUCB on a stack"
 
 # The sizes and options are those of test_contract.py, so that both use the same programs.
 LINEAR = jb.LinearBandit(
@@ -37,7 +38,7 @@ EXPONENTIAL = jb.Bandit(jb.Exponential(), [1.0, 4.0, 3.0, 0.5, 1.6])
 POISSON = jb.Bandit(jb.Poisson(), [1.0, 14.0, 12.0, 0.5, 10.5])
 ADDITIVE, MULTIPLICATIVE, TOP_2 = jb.Best(0.2), jb.Best(0.2, kind="multiplicative"), jb.TopM(2, 0.3)
 LOGLOG = jb.thresholds.LogLog(scale=2.0)
-CASES, RULES = {}, set()
+CASES, REPLAYED, RULES = {}, set(), set()
 
 
 def replayed(name, rule, bandit, goal=None, threshold=LOGLOG, **options):
@@ -61,6 +62,7 @@ def replayed(name, rule, bandit, goal=None, threshold=LOGLOG, **options):
         return found if trace.intervals is None else found | {"intervals": trace.intervals[-1]}
 
     RULES.add(type(rule))
+    REPLAYED.add(name)
     CASES[name] = lambda: {f"{key} {n}": value for n in (0, 7) for key, value in run(n).items()}
 
 
@@ -165,10 +167,16 @@ def test_every_public_rule_has_a_golden_run(golden):
     assert set(golden) == {*CASES, "float32"}
 
 
-@pytest.mark.parametrize(
-    "name",
-    [*CASES, *(pytest.param(name, marks=AS_USERS, id=f"{name}, optimised") for name in CASES)],
-)
+def in_tiers():
+    for name in CASES:
+        if name not in AS_USERS:
+            marks = of_a_replay(name) if name in REPLAYED else pytest.mark.slow
+            yield pytest.param(name, marks=marks)
+        tier = pytest.mark.slow if name in AS_USERS else pytest.mark.long
+        yield pytest.param(name, marks=[tier, pytest.mark.as_users], id=f"{name}, as users")
+
+
+@pytest.mark.parametrize("name", list(in_tiers()))
 def test_runs_are_those_of_the_release(name, golden):
     found = CASES[name]()
     assert list(found) == list(golden[name])
@@ -179,7 +187,8 @@ def test_runs_are_those_of_the_release(name, golden):
             assert np.asarray(value).tolist() == golden[name][field], field
 
 
-@pytest.mark.effort("default")
+@pytest.mark.slow
+@pytest.mark.as_users
 def test_float32_runs_are_those_of_the_release(golden):
     same = (single_precision_runs()["pulls"] == np.array(golden["float32"]["pulls"])).all(-1)
     # Rounding elsewhere has changed up to 2.4% of float32 runs: 3 of these, with deviation 1.7.

@@ -1,7 +1,8 @@
-"""What users of version 0.1.0 rely on: its names, its stores and its threshold files.
+"""What users of the releases rely on: their names, their stores and their threshold files.
 
-The files in `released/` were written by that version, in float32 under Python 3.11. They are never
-written again: a failure here means that someone's script or saved work has stopped working.
+Version 0.1.0 wrote the stores of format 1 and the calibrated threshold in `released/`, and 0.2.0
+the rest, in float32 under Python 3.11. They are never written again: a failure here means that
+someone's script or saved work has stopped working.
 """
 
 import dataclasses
@@ -18,6 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import xarray
+from scipy import stats
 
 import jaxbandits as jb
 from jaxbandits.cli.main import main
@@ -91,6 +93,7 @@ class StayWhileWinning(jb.SamplingRule):
 
 
 COINS = {"coins": jb.Bandit(jb.Bernoulli(), [0.7, 0.5, 0.2])}
+STACK = jb.Bandit(jb.Gaussian(), [[1.0, 0.5, 0.0], [0.0, 0.2, 1.0]])
 STUDIES = {
     "linear": lambda sweep: sweep(
         {"LeBAI": jb.LeBAI(), "uniform": jb.Strategy(jb.Uniform(), recommend="greedy")},
@@ -102,6 +105,23 @@ STUDIES = {
     "top-m": lambda sweep: sweep({"KL-LUCB": jb.KLLUCB()}, COINS, goal=jb.TopM(2), delta=0.1),
     "regret": lambda sweep: sweep(
         {"UCB1": jb.UCB1(alpha=1.0), "mine": StayWhileWinning()}, COINS, horizon=100
+    ),
+    "default": lambda sweep: sweep({"top two": jb.TopTwo()}, STACK, goal=jb.Best(0.1), delta=0.05),
+    "goals": lambda sweep: sweep(
+        {"top two": jb.TopTwo()},
+        {"priced": jb.Bandit(jb.Gaussian(), [1.0, 0.0, 0.8], costs=[1, 2, 4])},
+        goal=jb.AboveLevel(0.4, 0.1),
+        delta=0.1,
+        threshold=jb.thresholds.EValue(),
+        batch=4,
+    ),
+    "budget": lambda sweep: sweep(
+        {"rejects": jb.SuccessiveRejects()},
+        jb.instances.equal_gaps,
+        goal=jb.Best(),
+        budget=60,
+        times=[30, 60],
+        grid={"gap": [0.1, 0.4], "num_arms": [4]},
     ),
 }
 
@@ -121,12 +141,18 @@ def assert_holds(found, saved):
             np.testing.assert_allclose(found[name].values, variable.values, 1e-3, err_msg=name)
 
 
+def test_every_released_store_has_its_study_and_every_format_a_store(tmp_path):
+    assert {path.stem for path in RELEASED.glob("*.zip")} == {f"store-{x}" for x in STUDIES}
+    assert {unpacked(name, tmp_path / name).format for name in STUDIES} == {1, 2, 3}
+
+
 @pytest.mark.parametrize("name", STUDIES)
 def test_released_stores_open_whole(name, tmp_path):
     saved = unpacked(name, tmp_path)
     assert_holds(jb.sweeps.load(tmp_path), saved)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", STUDIES)
 def test_released_stores_repeat_and_take_more_runs(name, tmp_path):
     if name == "regret" and sys.version_info[:2] != (3, 11):
@@ -143,9 +169,14 @@ def test_released_stores_repeat_and_take_more_runs(name, tmp_path):
     before = chunks()
     assert_holds(study(24), saved)
     assert before and chunks() == before, "runs that the store holds were made again"
-    grown = study(32)
-    assert grown.sizes["run"] == 32
-    assert_holds(grown.isel(run=slice(24)), saved)
+    grown = study(96)
+    assert grown.sizes["run"] == 96
+    for found in grown, jb.sweeps.load(tmp_path):
+        assert_holds(found.isel(run=slice(24)), saved)
+    # Another threshold or rule would give the new runs another law.
+    measure = next(x for x in ("stopping_time", "regret", "simple_regret") if x in saved)
+    by_run = grown[measure].mean([axis for axis in grown[measure].dims if axis != "run"]).values
+    assert stats.ttest_ind(by_run[:24], by_run[24:], equal_var=False).pvalue > 1e-3
 
 
 def test_the_released_threshold_file_gives_the_same_levels():
@@ -158,3 +189,10 @@ def test_the_released_threshold_file_gives_the_same_levels():
     ]
     released = json.loads((RELEASED / "threshold-levels.json").read_text())
     np.testing.assert_allclose(levels, released, rtol=1e-5)
+
+
+def test_the_released_e_value_gives_the_same_evidence():
+    options = {"delta": 0.05, "threshold": jb.tuning.load_threshold(RELEASED / "e-value.json")}
+    advice = jb.advise(jb.Gaussian(), [200, 100, 50], [40, -20, -30], jb.Best(0.1), **options)
+    released = json.loads((RELEASED / "e-value-levels.json").read_text())
+    np.testing.assert_allclose([advice.evidence, advice.threshold], released, rtol=1e-5)

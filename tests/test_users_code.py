@@ -156,6 +156,7 @@ def sweep(threshold, store, runs=8):
     return jb.sweep(KEY, {"even": jb.Uniform()}, BANDIT, **options).stopping_time.values
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "read"),
     [
@@ -178,6 +179,7 @@ def test_a_store_never_mixes_two_thresholds(make, read, tmp_path):
     np.testing.assert_array_equal(sweep(threshold, tmp_path, runs=16)[..., :8], low)
 
 
+@pytest.mark.slow
 def test_a_store_resumes_under_code_that_is_worded_anew(tmp_path):
     first = sweep(lambda pulls, level, *_: level + 1.0, tmp_path)
     chunks = list(tmp_path.glob("chunks/*/*"))
@@ -201,6 +203,7 @@ def test_a_derivative_through_a_simulation_warns(name):
         jax.eval_shape(jax.grad(lambda x: outcome(jax.lax.stop_gradient(x))), BANDIT.means)
 
 
+@pytest.mark.slow
 def test_only_the_latest_programs_are_kept():
     program = Program(lambda x: x.max() * len(x))
 
@@ -221,7 +224,6 @@ class Scaled(jb.Family):
         return mean + SETTINGS["std"] * jax.random.normal(key)
 
 
-@pytest.mark.effort("least")
 def test_a_changed_global_reaches_confidence_bounds():
     for std in 1.0, 3.0:
         SETTINGS["std"] = std

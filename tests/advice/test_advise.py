@@ -8,6 +8,8 @@ from scipy import optimize, special, stats
 import jaxbandits as jb
 from jaxbandits.advice import split
 
+pytestmark = pytest.mark.shares("advice")
+
 # Most tests have five arms, so that they share compiled programs.
 PULLS, WINS = np.array([900, 1100, 500, 400, 300]), np.array([108, 165, 50, 32, 15])
 EVEN = np.full(5, 1000)
@@ -296,6 +298,7 @@ def follow(generator, means, epsilon, delta, batch, even):
     return pulls.sum(), means[advice.answer] < means.max() - epsilon
 
 
+@pytest.mark.slow
 def test_following_the_advice_is_right_and_needs_fewer_pulls_than_an_even_split():
     generator, means = np.random.default_rng(0), np.array([0.5, 0.44, 0.3, 0.25, 0.2])
     advised, even = (

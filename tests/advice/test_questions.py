@@ -6,10 +6,13 @@ import numpy as np
 import pytest
 from own_problems import FirstBeatsAverage
 from scipy import special, stats
+from tiers import long
 
 import jaxbandits as jb
 from jaxbandits.advice.arguments import checked_procedure
 from jaxbandits.advice.draws import truth_of
+
+pytestmark = pytest.mark.shares("advice")
 
 PULLS, WINS = np.array([2000, 2200, 1500]), np.array([200, 275, 120])
 FEATURES = np.array([[1, 0], [0, 1], [0.8, 0.5]])
@@ -53,7 +56,7 @@ def test_an_arm_with_no_pulls_blocks_a_mask_and_is_served_first():
         (jb.Bandit(jb.Bernoulli(), [0.1, 0.125, 0.05]), jb.BeatsControl()),
         (jb.Bandit(jb.Poisson(), [2, 2.5, 4]), jb.Best(0.1, kind="multiplicative", lowest=True)),
         (jb.Bandit(jb.Gaussian([1, 2, 1]), [0.5, 0, -1], costs=[1, 9, 2]), jb.Best()),
-        (jb.Bandit(jb.Gaussian([1, 2, 1]), [1, 0.9, 0.6]), jb.AllGood(0.25)),
+        long(jb.Bandit(jb.Gaussian([1, 2, 1]), [1, 0.9, 0.6]), jb.AllGood(0.25)),
         (jb.Bandit(jb.Gaussian([1, 2, 1]), [1, -0.5, 0.2]), FirstBeatsAverage()),
         (jb.LinearBandit(FEATURES, [1, 0.1], costs=[1, 2, 3]), jb.AboveLevel(0.7)),
         (jb.RatingsBandit([1, 2, 3], STARS), jb.TopM(2, lowest=True)),

@@ -6,11 +6,14 @@ import jax
 import numpy as np
 import pytest
 from scipy import optimize, stats
+from tiers import long
 
 import jaxbandits as jb
 from jaxbandits.advice import planning
 from jaxbandits.advice.arguments import checked_procedure, checked_rewards, problem_of
 from jaxbandits.advice.summary import coarsened
+
+pytestmark = pytest.mark.shares("advice")
 
 UNKNOWN, BOUNDED = jb.Gaussian(known=False), jb.Bounded(0, 1000)
 
@@ -138,7 +141,7 @@ def false_stops(model, sample, share):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("share", [0.5, 0.1])
+@pytest.mark.parametrize("share", [long(0.5), 0.1])
 def test_false_stops_on_random_splits_of_a_heavy_tailed_sample(share):
     sample = np.random.default_rng(0).lognormal(0, 1.5, 6000).round()
     bounded, unknown = (false_stops(model, sample, share) for model in (BOUNDED, UNKNOWN))

@@ -160,6 +160,7 @@ def test_a_size_beyond_memory_is_refused(call, shape, message):
         traced(call, *shape)
 
 
+@pytest.mark.slow
 def test_sizes_that_fit_are_not_refused():
     # A stack that would not fit at once is solved in parts.
     chex.assert_shape(traced(designs.xy_optimal, 200, 1000, 5).weights, (200, 1000))

@@ -52,7 +52,8 @@ def test_with_no_positive_value_the_pursuit_falls_back(estimate, greedy):
     np.testing.assert_allclose(weights, 1 / 6)
 
 
-@pytest.mark.slow
+@pytest.mark.as_users
+@pytest.mark.long
 def test_the_figure_matches_the_published_one():
     report = reproduction.run(jax.random.key(1), reproduction.RUNS)
     rows = [row for table in report.tables.values() for row in table]

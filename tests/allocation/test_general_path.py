@@ -13,11 +13,9 @@ import pytest
 from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose, assert_array_equal
 from piece_costs import arm_costs, divergence, least_time, polyhedra
+from tiers import all_but, long, slow
 
 import jaxbandits as jb
-
-pytestmark = pytest.mark.effort("least")
-slow = pytest.mark.slow
 
 CASES = json.loads((Path(__file__).parents[1] / "reference/own_goals.json").read_text())["cases"]
 ARMS = np.array([[1.0, 0.0], [0.0, 1.0], [0.8, 0.6], [0.6, -0.8], [-0.5, 0.5]])
@@ -29,10 +27,6 @@ FAMILIES = {
     "InverseGaussian": own.InverseGaussian(),
     "Coin": own.Coin(),
 }
-
-
-def slow_but(quick, names):
-    return [pytest.param(name, marks=() if name in quick else slow) for name in names]
 
 
 def stated(model, goal):
@@ -71,7 +65,7 @@ def stated(model, goal):
 QUICK_CASES = "threshold with epsilon, Bernoulli", "top 2, linear"
 
 
-@pytest.mark.parametrize("name", slow_but(QUICK_CASES, [case["name"] for case in CASES]))
+@pytest.mark.parametrize("name", all_but(QUICK_CASES, [case["name"] for case in CASES], slow))
 def test_reference_times(name):
     case = next(case for case in CASES if case["name"] == name)
     bandit, goal, written = stated(case["model"], case["goal"])
@@ -126,19 +120,26 @@ def check_closest(name, seeds, tolerance, with_zeros):
             assert_allclose(reached, cost, rtol=10 * tolerance, atol=1e-10)
 
 
-@pytest.mark.parametrize("name", slow_but(["Bernoulli"], FAMILIES))
+@pytest.mark.parametrize(
+    "name",
+    [
+        "Bernoulli",
+        *map(slow, ["Gaussian", "Poisson", "Exponential", "InverseGaussian"]),
+        long("Coin"),
+    ],
+)
 def test_closest_alternatives_match_scipy(name):
     # An arm without weight that is pushed to the end of its range leaves the cost a little low.
     check_closest(name, 24, 1e-7, with_zeros=1e-4)
 
 
-@slow
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["Gaussian", "Coin"])
 def test_closest_alternatives_in_float32(name, float32):
     check_closest(name, 24, 3e-4, with_zeros=3e-2)
 
 
-@pytest.mark.parametrize("name", slow_but(["Bernoulli"], ["Bernoulli", "Exponential", "Coin"]))
+@pytest.mark.parametrize("name", ["Bernoulli", slow("Exponential"), long("Coin")])
 def test_times_are_achieved_and_cannot_be_beaten(name):
     for seed in range(12):
         bandit, goal, _ = random_pieces(FAMILIES[name], seed)
@@ -153,7 +154,7 @@ def test_times_are_achieved_and_cannot_be_beaten(name):
             assert least_time(costs, slopes) > best.time * (1 - 1e-3), seed
 
 
-@slow
+@pytest.mark.slow
 def test_tied_local_minima_are_flagged_and_bracketed():
     bandit, goal = jb.Bandit(jb.Exponential(), [8.0, 1, 1, 1]), own.FirstBeatsAverage()
     best = jb.optimal_allocation(bandit, goal)
@@ -191,7 +192,7 @@ def linear_cost(bandit, goal, answer, weights):
 SETS = {"one row": None, "two rows": None, "box": jb.Box(-1.2, 1.2), "ball": jb.Ball(1.8)}
 
 
-@pytest.mark.parametrize("name", slow_but(["one row", "two rows"], SETS))
+@pytest.mark.parametrize("name", all_but(["one row", "two rows"], SETS, slow))
 def test_linear_alternatives_match_cvxpy(name):
     for seed in range(12):
         rng, shape = np.random.default_rng(seed), (2, 1 if name in ("one row", "ball") else 2)
@@ -263,7 +264,7 @@ def assert_same_allocations(bandits, goal, plain_bandits, plain):
     assert_allclose(general.parameter, fast.parameter, atol=1e-6)
 
 
-@pytest.mark.parametrize("name", slow_but(["Gaussian"], ["Gaussian", "Bernoulli", "Exponential"]))
+@pytest.mark.parametrize("name", ["Gaussian", slow("Exponential"), long("Bernoulli")])
 def test_best_on_arms_is_the_general_path(name):
     for epsilon in 0.0, 0.1:
         assert_same_allocations(
@@ -271,12 +272,12 @@ def test_best_on_arms_is_the_general_path(name):
         )
 
 
-@slow
+@pytest.mark.slow
 def test_top_m_is_the_general_path():
     assert_same_allocations(stack_of("Poisson"), jb.TopM(2), stack_of("Poisson"), own.PlainTop(2))
 
 
-@slow
+@pytest.mark.slow
 def test_best_on_a_linear_bandit_is_the_general_path():
     thetas = np.random.default_rng(0).uniform(0.1, 1, (6, 2))
     bandits = jb.stack(jb.LinearBandit(ARMS, x) for x in thetas)
@@ -308,7 +309,7 @@ SMOOTH = {
 }
 
 
-@pytest.mark.parametrize("name", slow_but(["ordering"], SMOOTH))
+@pytest.mark.parametrize("name", all_but(["ordering"], SMOOTH, slow))
 def test_derivatives_match_finite_differences(name):
     numbers, unravel = ravel_pytree(SMOOTH[name])
 
@@ -328,7 +329,7 @@ def test_derivatives_match_finite_differences(name):
     assert abs(slopes[0]).max(1).min() > 0.05
 
 
-@slow
+@pytest.mark.slow
 def test_derivatives_in_float32_beside_an_arm_at_the_end_of_its_range(float32):
     def time(means, level):
         return jb.characteristic_time(jb.Bandit(own.Counts(), means), own.Above(level))
@@ -343,7 +344,7 @@ def test_derivatives_in_float32_beside_an_arm_at_the_end_of_its_range(float32):
     assert_allclose(found[1][1], jax.grad(lambda x: exact(means.at[0].set(1), x))(2.0), rtol=3e-3)
 
 
-@slow
+@pytest.mark.slow
 def test_derivatives_of_a_closest_alternative():
     bandit, goal = jb.Bandit(jb.Bernoulli(), [0.6, 0.58, 0.42]), own.AllGood(0.01, 0.8)
     weights, answer = np.array([3.0, 1, 2]), np.array([True, True, False])

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from exact_families import FAMILIES, name
+from tiers import long
 
 import jaxbandits as jb
 from jaxbandits.allocation.paths.swap_pursuit import SwapPursuit
@@ -193,7 +194,11 @@ def test_derivatives_match_finite_differences():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("family", "m"), list(zip(FAMILIES, [1, 3, 2, 1], strict=True)), ids=str)
+@pytest.mark.parametrize(
+    ("family", "m"),
+    [(FAMILIES[0], 1), (FAMILIES[1], 3), long(FAMILIES[2], 2), long(FAMILIES[3], 1)],
+    ids=str,
+)
 def test_derivatives_in_both_modes_and_to_second_order(family, m):
     goal = functools.partial(jb.TopM, m)
     std = [1, 1.6, 0.9, 0.7, 0.6] * isinstance(family, jb.Gaussian)
@@ -217,7 +222,11 @@ def test_derivatives_are_finite_at_ties_and_ends(goal, precision):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("m", [1, 3])
+@pytest.mark.parametrize(
+    ("m", "precision"),
+    [(1, "float32"), (3, "float32"), long(1, "float64"), long(3, "float64")],
+    indirect=["precision"],
+)
 @pytest.mark.parametrize("family", FAMILIES, ids=name)
 def test_converges_over_many_scales_whatever_the_order_of_the_arms(family, m, precision):
     rng = np.random.default_rng(4)

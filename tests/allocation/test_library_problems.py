@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from library_problems import REFERENCE, least_cost
 from scipy import optimize
+from tiers import all_but, slow
 
 import jaxbandits as jb
 
@@ -24,9 +25,7 @@ DIFFERENTIATED = [
 ]
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(x, marks=() if x in QUICK else pytest.mark.slow) for x in REFERENCE]
-)
+@pytest.mark.parametrize("name", all_but(QUICK, REFERENCE, slow))
 def test_reference_times(name):
     bandit, goal, case = REFERENCE[name]
     best = jb.optimal_allocation(bandit, goal)
@@ -64,6 +63,7 @@ def test_derivatives_under_jit_and_vmap_match_finite_differences(name):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["costs, linear", "logistic, best", "ratings, best"])
 def test_the_time_of_even_weights(name):
     bandit, goal, case = REFERENCE[name]

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from convex_programs import random_bandit
+from tiers import long
 
 import jaxbandits as jb
 
@@ -56,12 +57,21 @@ def test_small_reference_cases_with_copies_and_unused_features(case):
     check_reference(case, *padded(case), 1e-6)
 
 
+def as_stated(cases):
+    """Each size is a program of its own, so CI pads the small ones, and FULL=1 has them as well."""
+    for case in cases:
+        small = len(case["arms"]) <= 12
+        yield pytest.param(case, padded if small else problem, id=case["name"])
+        if small:
+            yield long(case, problem, id=f"{case['name']}, not padded")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("polish", [True, False])
-@pytest.mark.parametrize("case", CASES, ids=case_name)
-def test_every_reference_case(case, polish, precision):
+@pytest.mark.parametrize(("case", "stated"), list(as_stated(CASES)))
+def test_every_reference_case(case, stated, polish, precision):
     tolerance = 1e-6 if polish and precision == "float64" else 1e-3
-    check_reference(case, *problem(case), tolerance, polish=polish)
+    check_reference(case, *stated(case), tolerance, polish=polish)
 
 
 def test_projected_gradient_alone_and_float32_on_the_hard_instance(float32):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from convex_programs import random_bandit
 from jax.flatten_util import ravel_pytree
-from test_linear_allocations import AXES, CASES, case_name, padded, problem
+from test_linear_allocations import AXES, CASES, as_stated, case_name, padded
 
 import jaxbandits as jb
 
@@ -35,9 +35,9 @@ def test_small_reference_gradients_with_copies_and_unused_features(case):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", WITH_GRADIENTS, ids=case_name)
-def test_every_reference_gradient(case, precision):
-    check_gradient(case, *problem(case), 1e-4 if precision == "float64" else 1e-2)
+@pytest.mark.parametrize(("case", "stated"), list(as_stated(WITH_GRADIENTS)))
+def test_every_reference_gradient(case, stated, precision):
+    check_gradient(case, *stated(case), 1e-4 if precision == "float64" else 1e-2)
 
 
 def flat_problem(kind):

@@ -46,6 +46,8 @@ PAIRS = {
 pairs = pytest.mark.parametrize(("hard", "easy"), PAIRS.values(), ids=PAIRS)
 
 
+@pytest.mark.slow
+@pytest.mark.as_users
 @pairs
 def test_allocations_do_not_depend_on_the_origin_or_the_basis(hard, easy):
     found, expected = (jb.optimal_allocation(bandit, GOAL) for bandit in (hard, easy))
@@ -61,6 +63,8 @@ def test_the_closest_parameter_keeps_the_digits_that_it_needs():
     np.testing.assert_allclose(jb.bounds.lai_robbins_constant(FAR), 2 / 0.2 + 2 / 0.3, rtol=1e-6)
 
 
+@pytest.mark.slow
+@pytest.mark.as_users
 @pytest.mark.parametrize("name", ["years", "years in float32", "condition 1e6", "condition 1e10"])
 def test_a_g_optimal_design_has_the_rank_as_its_variance(name):
     design = jb.designs.g_optimal(PAIRS[name][0].arms)
@@ -76,6 +80,8 @@ class TestConcreteAndTraced(chex.TestCase):
         assert design.converged and abs(design.variance - 2) < 1e-2
 
 
+@pytest.mark.slow
+@pytest.mark.as_users
 @pairs
 def test_runs_are_those_of_the_plain_instance(hard, easy):
     rule = jb.Uniform() if hard is FAR else jb.LeBAI()
@@ -90,6 +96,7 @@ def test_runs_are_those_of_the_plain_instance(hard, easy):
     assert abs(differences.mean()) <= 4 * differences.std() / 200**0.5
 
 
+@pytest.mark.slow
 def test_regret_and_sweeps_of_stacks_keep_small_gaps_between_large_means(tmp_path):
     options = {"horizon": 200, "runs": 32, "tile_width": 32}
     with jax.enable_x64(True):
@@ -103,6 +110,7 @@ def test_regret_and_sweeps_of_stacks_keep_small_gaps_between_large_means(tmp_pat
     assert jb.sweeps.load(tmp_path).identical(data)
 
 
+@pytest.mark.slow
 def test_traced_input_is_reported_through_the_result():
     both = jax.tree.map(lambda *x: np.float32(x), TREND, CENTRED)
     best = jax.jit(jb.optimal_allocation)(both, GOAL)

@@ -74,6 +74,7 @@ def test_a_singular_design_against_cvxpy():
     assert best.time == pytest.approx(convex.answer_time(bandit, GOAL, int(best.answer)), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_a_traced_stack_in_float32():
     bandits = [instance(kind) for kind in KINDS]
     expected = [jb.characteristic_time(bandit, GOAL) for bandit in bandits]
@@ -194,6 +195,7 @@ def test_bad_methods(bandit, options, message):
         jb.characteristic_time(bandit, GOAL, **options)
 
 
+@pytest.mark.slow
 def test_a_stack_in_pieces_is_the_same_on_any_number_of_cores(monkeypatch):
     bandits = [instance(kind, seed) for kind in KINDS for seed in range(5)][:-1]
     # Rounding spoils this one's margins, which the host finds beside the pieces.

@@ -1,7 +1,5 @@
 import json
 import math
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -78,12 +76,6 @@ def test_linear_bandit_from_files(allocate):
 def test_a_mistake_gives_one_line(allocate, line, cause):
     status, out, err = allocate(line, data="arm,mean\na,0.5\nb,1.5")
     assert status == 2 and not out and cause in err and err.count("\n") == 1
-
-
-@pytest.mark.slow
-def test_pandas_is_imported_only_to_read_a_file():
-    code = "import sys, jaxbandits.cli.main; sys.exit('pandas' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True, timeout=120)
 
 
 def features(count, size):

@@ -49,6 +49,7 @@ def command(**environment):
     return result
 
 
+@pytest.mark.slow
 def test_a_second_command_loads_what_the_first_compiled(folder):
     first = command()
     assert first.stderr == "" and folder.stat().st_mode & 0o077 == 0

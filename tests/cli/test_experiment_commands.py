@@ -14,6 +14,8 @@ from jaxbandits.advice.arguments import checked_procedure
 from jaxbandits.advice.draws import truth_of
 from jaxbandits.cli.main import main
 
+pytestmark = pytest.mark.shares("advice")
+
 COUNTS = (
     "arm,trials,successes\nNA,900,108\nCafé,1100,165\n007,500,50\n$a$_b,400,32\n\x1b[2J,300,15\n"
 )
@@ -137,6 +139,7 @@ def test_a_mistake_gives_one_line(command, line, message):
     assert message in error and error.count("\n") == 1
 
 
+@pytest.mark.slow
 def test_the_plan_beats_an_even_split_and_keeps_the_error_under_delta(command):
     result = command(f"{PLAN} --json")
     advised, even = result["advised"], result["even"]
@@ -150,6 +153,7 @@ def test_the_plan_beats_an_even_split_and_keeps_the_error_under_delta(command):
     assert stats.binomtest(failures, 1000, 0.05, alternative="less").pvalue < 1e-3
 
 
+@pytest.mark.slow
 def test_the_plan_shows_what_e_values_would_save(command):
     line = "plan --means .10 .12 .08 .07 .05 --epsilon .005 --batch 2000 --deadline 14 --runs 300"
     default, chosen = (command(f"{line} --json --threshold {x}") for x in ("proven", "e-value"))
@@ -158,6 +162,7 @@ def test_the_plan_shows_what_e_values_would_save(command):
     assert saved >= 0.4 and f"e-value would save {saved:.0%} of the median" in command(line)
 
 
+@pytest.mark.slow
 def test_runs_that_never_decide_are_reported_as_cut_off(command):
     line = "plan --means 0.5 0.5 0.3 0.3 0.4 --batch 1e9 --deadline 2 --runs 20"
     even = command(f"{line} --json")["even"]
@@ -167,6 +172,7 @@ def test_runs_that_never_decide_are_reported_as_cut_off(command):
     assert "over 20" in command(line)
 
 
+@pytest.mark.slow
 def test_a_planned_run_is_the_advice_followed_by_hand():
     means, goal = np.array([0.5, 0.44, 0.3, 0.25, 0.2]), jb.Best(0.02)
     bandit = jb.Bandit(jb.Bernoulli(), means)

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 from library_problems import REFERENCE
+from tiers import slow
 
 import jaxbandits as jb
 from jaxbandits.cli.main import main
@@ -29,10 +30,6 @@ def allocate(capsys, tmp_path, monkeypatch):
         return err if status else json.loads(out)
 
     return run
-
-
-def slow(*case):
-    return pytest.param(*case, marks=pytest.mark.slow)
 
 
 @pytest.mark.parametrize(

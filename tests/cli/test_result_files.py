@@ -16,6 +16,8 @@ from jaxbandits.cli import advise, doubts, logs
 from jaxbandits.cli.experiments import experiment_from
 from jaxbandits.cli.main import main
 
+pytestmark = pytest.mark.shares("advice")
+
 LOG = "id,test,Variant,won\n1,x,NA,true\n2,x,007,No\n3,y,NA,7\n4,x,NA,0\n5,x,007,YES\n6,x,NA,1.0\n"
 WON = "--arm-column variant --reward-column won"
 ROWS = "--reward-column y"

@@ -13,6 +13,8 @@ from jaxbandits.cli.main import main
 from jaxbandits.cli.study import read_study, sweep_arguments
 from jaxbandits.sweeps.description import describe
 
+pytestmark = pytest.mark.shares("small sweeps")
+
 STUDY = """
 runs = 40
 delta = [0.3, 0.01]

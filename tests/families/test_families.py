@@ -12,6 +12,7 @@ import jaxbandits as jb
 MEANS = [1e-6, 0.04, 0.041, 0.3, 0.5, 0.5001, 0.62, 0.9999]
 
 
+@pytest.mark.as_users
 @pytest.mark.parametrize("family", FAMILIES, ids=name)
 def test_divergence_is_accurate_for_close_and_distant_means(family, precision):
     p, q = np.meshgrid(*[np.array(MEANS, precision)] * 2)

@@ -10,7 +10,6 @@ from scipy import optimize
 
 import jaxbandits as jb
 
-pytestmark = pytest.mark.effort("least")
 slow = pytest.mark.slow
 
 KEY = jax.random.key(0)
@@ -55,6 +54,7 @@ def test_bounds_and_their_derivatives_solve_the_equation():
     assert_allclose(bounds, [2, np.inf])
 
 
+@pytest.mark.slow
 def test_close_means_keep_their_digits(float32):
     for other in 3.9, 3.99, 3.997:
         means = np.array([4, other], np.float32)
@@ -148,6 +148,7 @@ def test_wrong_families_are_caught(family, message):
         jb.identify(KEY, jb.Uniform(), jb.Bandit(family, [2.0, 3.0]), jb.Best(), delta=0.1)
 
 
+@pytest.mark.slow
 def test_a_wrong_divergence_gets_no_time():
     def time(means):
         return jb.allocation_time(
@@ -188,6 +189,7 @@ def test_a_family_must_be_whole():
             jb.check_family(family, [2.0])
 
 
+@pytest.mark.slow
 def test_a_changed_global_is_seen(monkeypatch):
     bandit = jb.Bandit(Normal(), [1.0, 0.0])
     assert_allclose(jb.allocation_time(bandit, own.Above(0.5), [1, 1]), 16)
@@ -212,7 +214,6 @@ def test_kl_ucb_chooses_as_with_the_closed_form():
 
 
 @slow
-@pytest.mark.effort("light")
 def test_identification_is_proven_and_right(float32):
     rule, bandit = jb.TopTwo(variant="TCI"), jb.Bandit(own.Geometric(), [6.0, 2, 1])
     runs = jb.identify(KEY, rule, bandit, jb.Best(), delta=0.1, runs=32, max_pulls=20_000)

@@ -15,8 +15,7 @@ from scipy.special import zeta
 import jaxbandits as jb
 from jaxbandits.thresholds import LogLog
 
-pytestmark = pytest.mark.effort("least")
-slow, light = pytest.mark.slow, pytest.mark.effort("light")
+slow = pytest.mark.slow
 
 KEY = jax.random.key(0)
 THREE = jb.Bandit(jb.Gaussian(), [1.0, -1, 0.5])
@@ -98,6 +97,7 @@ def test_other_mistakes_are_named(goal, message):
         jb.check_goal(goal, THREE)
 
 
+@pytest.mark.slow
 def test_right_goals_pass(float32):
     wide = jb.Bandit(jb.Gaussian(), np.linspace(1, 2, 300))
     for goal in own.Above(1e6), own.Above(1e-6), own.FirstBeatsAverage():
@@ -148,18 +148,18 @@ def by_hand(bandit, goal, draw, pulls):
         yield strategy.decide(state, delta=0.01), estimate, np.array(state.pulls)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "family, means, goal, draw, slack",
     [
         (jb.Bernoulli(), [0.9, 0.5, 0.1], own.AllGood(0.3), lambda r, m: r.binomial(1, m), 1e-7),
         # In a run, the search of a cost that is not convex stops within 1%.
-        pytest.param(
+        (
             jb.Exponential(),
             [9, 1, 1.5],
             own.FirstBeatsAverage(),
             lambda r, m: r.exponential(m),
             0.011,
-            marks=slow,
         ),
     ],
 )
@@ -215,7 +215,6 @@ PROBLEMS = {
 
 
 @slow
-@light
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_rules_are_right_and_come_near_the_optimal_time(name, float32):
     (rule, bandit, goal), deltas = PROBLEMS[name], [0.1, 1e-100, 1e-200]
@@ -231,7 +230,6 @@ def test_rules_are_right_and_come_near_the_optimal_time(name, float32):
 
 
 @slow
-@light
 def test_errors_stay_under_delta_on_the_boundary():
     def error(threshold):
         return jb.tuning.audit(KEY, threshold, jb.Uniform(), bandit, goal, delta=0.1, runs=2000)

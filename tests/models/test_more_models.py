@@ -95,6 +95,7 @@ def test_noise_that_differs_by_arm_gives_weighted_least_squares(precision):
     assert decision.evidence == close(precision, expected)
 
 
+@pytest.mark.slow
 def test_linear_policies_rank_arms_by_reward_and_not_by_reward_over_noise():
     bandit = jb.LinearBandit(np.eye(2), [1.0, 0.5], noise_std=[0.5, 0.05])
     for rule in jb.LinUCB(), jb.LinTS():
@@ -116,6 +117,7 @@ def heavy_tails(key, arm, mean):
     return mean + jax.random.t(key, 1.2) * (arm + 1)
 
 
+@pytest.mark.slow
 def test_rewards_of_ones_own_are_what_the_rule_sees_and_void_the_proof():
     bandit = jb.Bandit(jb.Gaussian(), [0.3, 0.0])
     wrong = dataclasses.replace(bandit, rewards=heavy_tails)
@@ -127,6 +129,7 @@ def test_rewards_of_ones_own_are_what_the_rule_sees_and_void_the_proof():
     assert not broken.proven and (~broken.correct).mean() > 0.1
 
 
+@pytest.mark.slow
 def test_resampled_rewards_are_replayed_and_stacked():
     data = jnp.array([[1.0, 2.0, 4.0], [0.0, 0.5, 1.5]])
     resample = jax.tree_util.Partial(
@@ -141,6 +144,7 @@ def test_resampled_rewards_are_replayed_and_stacked():
         assert set(trace.rewards[trace.arms == arm].tolist()) == set(data[arm].tolist())
 
 
+@pytest.mark.slow
 def test_a_reward_that_the_model_cannot_count_is_an_error():
     bandit = jb.Bandit(jb.Bernoulli(), [0.5, 0.4], rewards=heavy_tails)
     with pytest.raises(FloatingPointError, match="rewards="):

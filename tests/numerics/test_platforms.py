@@ -1,6 +1,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 import jaxbandits as jb
 from jaxbandits.numerics.platforms import compiling_for, for_each_platform, on_cpu
@@ -21,6 +22,7 @@ def test_a_concrete_call_is_traced_for_its_own_device_alone():
     assert seen == [jax.default_backend() == "cpu"]
 
 
+@pytest.mark.slow
 def test_the_code_for_a_gpu_makes_the_same_runs_on_any_device():
     def pulls(platform):
         given = jb.LeBAI(), jb.instances.hard(), jb.Best(0.2)

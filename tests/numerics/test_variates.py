@@ -76,12 +76,16 @@ def step_keys():
     return tuple(jnp.asarray(x, jnp.uint32) for x in np.divmod(np.arange(SIZE), 1000))
 
 
+@pytest.mark.slow
+@pytest.mark.as_users
 def test_gamma(precision):
     shapes = np.tile([1, 1.01, 4, 30, 1e3, 1e6], 6)  # more than one group
     draws = jax.jit(jax.vmap(gamma, (0, None)))(step_keys(), jnp.asarray(shapes, precision))
     assert_independent_and_uniform(stats.gamma.cdf(np.asarray(draws, float), shapes), 6)
 
 
+@pytest.mark.slow
+@pytest.mark.as_users
 def test_beta_in_lanes(precision):
     a, b = np.tile([[1, 1, 50, 2, 3, 400, 1e5], [1, 70, 1, 2, 900, 500, 1e6]], 3)
     shapes, keys = jnp.asarray([a, b], precision), jax.tree.map(Lanes, step_keys())
@@ -94,6 +98,7 @@ def test_beta_in_lanes(precision):
     )
 
 
+@pytest.mark.slow
 def test_poisson(precision):
     draw = jax.jit(jax.vmap(variates.poisson, (0, None)))
     assert not draw(words(), jnp.asarray(0, precision)).any()
@@ -111,6 +116,8 @@ TAILS = [0.9, 0.5, 0.3, 1e-2, 1e-5, 1e-9, 1e-20]
 TOLERANCE = {"float32": 2e-5, "float64": 1e-9}
 
 
+@pytest.mark.slow
+@pytest.mark.as_users
 def test_beta_quantiles(precision):
     grid = np.array(list(itertools.product(SHAPES, SHAPES, TAILS)), precision).T
     a, b, tail = grid.astype(float)
@@ -127,6 +134,8 @@ def exact_lower_quantile(shape, tail, guess):
         return float(mpmath.findroot(excess, (guess, guess - 1), tol=1e-16))
 
 
+@pytest.mark.slow
+@pytest.mark.as_users
 @pytest.mark.parametrize("upper", [True, False])
 def test_gamma_quantiles(precision, upper):
 
@@ -152,6 +161,7 @@ def test_bounds_on_beta_quantiles_hold_and_are_close(precision):
     assert np.quantile(gaps[tail < 0.02], 0.9) < 1e-3
 
 
+@pytest.mark.as_users
 @pytest.mark.parametrize("name", ["log", "log1p", "expm1"])
 def test_elementary_functions_are_within_a_few_roundings(name):
     sizes = np.geomspace(1e-30, 1e30, 20_001)

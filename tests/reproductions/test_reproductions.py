@@ -1,9 +1,9 @@
 import json
 
-import jax
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
+from tiers import long
 
 import jaxbandits as jb
 from jaxbandits.cli.main import main
@@ -12,10 +12,7 @@ from jaxbandits.simulation.regret import RegretCurves
 
 
 @pytest.fixture
-def reproduce(tmp_path, capsys):
-    # The reproductions use threads, which a temporary change of precision would not reach.
-    jax.config.update("jax_enable_x64", False)
-
+def reproduce(tmp_path, capsys, float32):
     def run(name, *options):
         assert main(["reproduce", name, "--out", str(tmp_path), "--json", *options]) == 0
         assert (tmp_path / f"{name}.png").read_bytes().startswith(b"\x89PNG")
@@ -23,21 +20,21 @@ def reproduce(tmp_path, capsys):
             row for rows in json.loads(capsys.readouterr().out)["tables"].values() for row in rows
         ]
 
-    yield run
-    jax.config.update("jax_enable_x64", True)
+    return run
 
 
+@pytest.mark.as_users
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "runs", "judged"),
     [
         ("epsilon-best-answer", 5000, 14),
-        pytest.param("kl-ucb", 256, 3, marks=pytest.mark.long),
-        pytest.param("top-m", 200, 6, marks=pytest.mark.long),
-        pytest.param("track-and-stop", 1000, 3, marks=pytest.mark.long),
-        pytest.param("linear-top-m", 500, 2, marks=pytest.mark.long),
-        pytest.param("frank-wolfe", 300, 8, marks=pytest.mark.long),
-        pytest.param("fixed-budget", 544, 78, marks=pytest.mark.long),
+        long("kl-ucb", 256, 3),
+        long("top-m", 200, 6),
+        long("track-and-stop", 1000, 3),
+        long("linear-top-m", 500, 2),
+        long("frank-wolfe", 300, 8),
+        long("fixed-budget", 544, 78),
     ],
 )
 def test_published_values_are_matched(reproduce, name, runs, judged):
@@ -46,7 +43,8 @@ def test_published_values_are_matched(reproduce, name, runs, judged):
     assert not any(row.get("cut_off") for row in rows)
 
 
-@pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.as_users
 def test_each_objective_is_served_best_by_its_own_rule(reproduce):
     regret, identification, even = reproduce("two-objectives")
     assert regret["cured"] > identification["cured"] > even["cured"]

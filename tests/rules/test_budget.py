@@ -160,6 +160,7 @@ def test_phases_end_within_any_budget(arms, size, spare):
             assert len(ends) == len(rule.survivors(problem)) + 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "least"),
     [("SuccessiveRejects", 8), ("SequentialHalving", 21), ("ODLinBAI", 9), ("APT", 7), ("UCBE", 7)],
@@ -171,6 +172,7 @@ def test_the_least_budget_is_spent_exactly_and_one_less_is_refused(name, least):
         jb.explore(KEY, *CASES[name], budget=least - 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_the_engine_equals_a_plain_loop(name):
     rule, bandit, goal = CASES[name]
@@ -187,6 +189,7 @@ def test_the_engine_equals_a_plain_loop(name):
         np.testing.assert_array_equal(found.answer[run, -1], rule.recommendation(state, KEY))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", [jb.SuccessiveRejects(), jb.SequentialHalving()], ids=str)
 def test_ties_favour_no_arm(rule):
     equal, runs = jb.Bandit(jb.Bernoulli(), np.zeros(5)), 4000

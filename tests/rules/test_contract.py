@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpy_rules as ref
 import pytest
+from tiers import long, of_a_replay
 
 import jaxbandits as jb
 from jaxbandits.rules.identification import top_two
@@ -197,6 +198,11 @@ def plain_loop(name):
     return Loop(arms, states, len(tracings))
 
 
+def sharing(names):
+    """A rule's replay serves both tests below, and its golden run."""
+    return [pytest.param(name, marks=of_a_replay(name)) for name in names]
+
+
 def test_every_public_rule_is_under_contract():
     public = {value for value in vars(jb).values() if isinstance(value, type)}
     rules = {kind for kind in public if issubclass(kind, jb.SamplingRule)} - {jb.SamplingRule}
@@ -205,7 +211,7 @@ def test_every_public_rule_is_under_contract():
     assert rules == {type(case.rule) for case in CASES.values()}
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if CASES[name].numpy])
+@pytest.mark.parametrize("name", sharing(name for name in CASES if CASES[name].numpy))
 def test_steps_equal_the_numpy_version(name):
     case, trace = CASES[name], trace_of(name)
     data = ref.Data(case.bandit, case.goal or jb.Best(), level)
@@ -232,7 +238,7 @@ def test_steps_equal_the_numpy_version(name):
         np.testing.assert_array_equal(np.ravel(trace.answers[-1]), np.ravel(data.answer))
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", sharing(CASES))
 def test_plain_loop_equals_the_engine(name):
     loop = plain_loop(name)
     np.testing.assert_array_equal(loop.arms, trace_of(name).arms[:400])
@@ -240,6 +246,7 @@ def test_plain_loop_equals_the_engine(name):
     assert loop.compilations == 1, "one compilation must serve every step and hyperparameter"
 
 
+@pytest.mark.shares("TrackAndStop D")
 def test_one_solver_step_a_round_keeps_up_with_the_exact_allocation():
     trace, data = trace_of("TrackAndStop D"), ref.Data(GAUSSIAN, ADDITIVE, level)
     states, errors = plain_loop("TrackAndStop D").states, []
@@ -251,24 +258,32 @@ def test_one_solver_step_a_round_keeps_up_with_the_exact_allocation():
     assert np.mean(errors) < 0.01
 
 
-def extreme_bandits(case):
-    if isinstance(case.bandit, jb.LinearBandit):
-        return [jb.LinearBandit([[1, 0], [1, 1]], [0, 0]), jb.LinearBandit([[2, 1]], [1, 0])]
-    return [jb.Bandit(jb.Bernoulli(), [0, 1]), jb.Bandit(jb.Bernoulli(), [1])]
+def extreme_bandit(case, arms):
+    if not isinstance(case.bandit, jb.LinearBandit):
+        return jb.Bandit(jb.Bernoulli(), [0, 1][-arms:])
+    if arms == 1:
+        return jb.LinearBandit([[2, 1]], [1, 0])
+    return jb.LinearBandit([[1, 0], [1, 1]], [0, 0])
 
 
 @pytest.mark.slow
-@pytest.mark.effort("light")  # which fuses multiplies and adds, and that can push a 0 below 0
 @pytest.mark.parametrize("name", CASES)
-def test_no_nan_with_one_or_two_arms_and_extreme_means(name, precision):
+@pytest.mark.parametrize(
+    ("arms", "x64"),
+    [
+        # Optimised code fuses multiplies and adds, and that can push a 0 below 0.
+        pytest.param(2, False, marks=pytest.mark.as_users),
+        (1, True),
+        pytest.param(2, True, marks=[pytest.mark.long, pytest.mark.as_users]),
+        long(1, False),
+    ],
+)
+def test_no_nan_with_one_or_two_arms_and_extreme_means(name, arms, x64):
     case = CASES[name]
     goal = case.goal and (jb.TopM(1) if isinstance(case.goal, jb.TopM) else case.goal)
-    with jax.numpy_rank_promotion("raise"):
-        for bandit in extreme_bandits(case):
-            rule = case.rule
-            if isinstance(rule, jb.FixedAllocation):
-                rule = jb.FixedAllocation(WEIGHTS[: bandit.problem.num_arms])
-            jb.check_rule(rule, bandit, goal, pulls=60)
+    rule = jb.FixedAllocation(WEIGHTS[:arms]) if name == "FixedAllocation" else case.rule
+    with jax.enable_x64(x64), jax.numpy_rank_promotion("raise"):
+        jb.check_rule(rule, extreme_bandit(case, arms), goal, pulls=60)
 
 
 @jb.pytree

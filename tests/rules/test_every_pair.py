@@ -1,7 +1,7 @@
 """The table of goals by models by rules.
 
-Every rule is traced on every pair. Each pair is solved and simulated, with the rules taking turns
-so that each meets every goal and every model.
+The rules take turns, so that each meets every goal and every model. CI traces every pair, and
+solves and simulates one for each goal and model. With FULL=1 it does the rest.
 """
 
 import itertools
@@ -12,6 +12,7 @@ import jax
 import numpy as np
 import pytest
 from library_problems import REFERENCE, least_cost
+from tiers import all_but, long
 
 import jaxbandits as jb
 
@@ -35,10 +36,18 @@ GOALS = {
     "control": jb.BeatsControl(2, 0.2, 0.2),
 }
 RULES = jb.FrankWolfe(), jb.TrackAndStop(), jb.TopTwo(variant="TCI")
-PAIRS = [
-    pytest.param(model, goal, RULES[(row + column) % 3], id=f"{model}-{goal}")
+IN_TURN = {
+    f"{model}-{goal}": (MODELS[model], GOALS[goal], RULES[(row + column) % 3])
     for (row, model), (column, goal) in itertools.product(enumerate(MODELS), enumerate(GOALS))
     if (model, goal) != ("logistic", "multiplicative")
+}
+SIMULATED = [
+    "Gaussian-all good",
+    "Bernoulli with costs-top 2",
+    "unknown variance-control",
+    "ratings-above",
+    "linear-multiplicative",
+    "logistic-lowest",
 ]
 
 
@@ -51,31 +60,41 @@ def assert_efficient(rule, bandit, goal, time, *, proven, most, **options):
     assert 0.8 < ratio < most
 
 
+def assert_traces(rule, bandit, goal):
+    def one_pull():
+        arm, state = rule.select(rule.init(bandit.problem, goal), KEY)
+        return rule.update(state, arm, 1.0).pulls
+
+    chex.assert_shape(jax.eval_shape(one_pull), (3,))
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(("model", "goal", "rule"), PAIRS)
-def test_each_pair_is_solved_and_identified(model, goal, rule, float32):
-    bandit, goal = MODELS[model], GOALS[goal]
+@pytest.mark.parametrize("pair", [pair for pair in IN_TURN if pair not in SIMULATED])
+def test_each_pair_is_traced(pair, float32):
+    bandit, goal, rule = IN_TURN[pair]
+    assert_traces(rule, bandit, goal)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("pair", all_but(SIMULATED, IN_TURN, long))
+def test_each_pair_is_solved_and_identified(pair, float32):
+    bandit, goal, rule = IN_TURN[pair]
     best = jax.device_get(jb.optimal_allocation(bandit, goal))
     with jax.enable_x64(True):
         cost = least_cost(bandit, goal, best.answer, best.weights.astype(float))
     spent = 1 if bandit.costs is None else best.weights @ bandit.costs
     assert best.converged and best.time == pytest.approx(spent / cost, rel=1e-3)
     assert_efficient(rule, bandit, goal, best.time, proven=True, most=2)
-
-    for other in set(RULES) - {rule}:
-
-        def one_pull(rule=other):
-            state = rule.init(bandit.problem, goal)
-            arm, state = rule.select(state, KEY)
-            return rule.update(state, arm, 1.0).pulls
-
-        chex.assert_shape(jax.eval_shape(one_pull), (3,))
+    for other in RULES:
+        if other is not rule:
+            assert_traces(other, bandit, goal)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "goal"),
-    [(jb.LeBAI(), x) for x in ("lowest", "multiplicative", "all good", "control")]
+    [(jb.LeBAI(), x) for x in ("lowest", "multiplicative", "control")]
+    + [long(jb.LeBAI(), "all good")]
     + [(jb.LeBAI(target="furthest"), "above")]
     + [(jb.Strategy(jb.LinGapE(), stopping="gap"), "top 2"), (jb.LinGapE(), "above")],
     ids=lambda x: f"{x!r:.20}",
@@ -93,9 +112,9 @@ def test_linear_rules_take_other_goals(rule, goal, float32):
         "better than control, equal gaps",  # where a step on one piece alone would stall
         "top 2 with epsilon, linear, pairwise",
         "costs, linear",
-        "unknown variances, four arms",
-        "ratings, unseen ends",
-        "logistic, best",
+        long("unknown variances, four arms"),
+        long("ratings, unseen ends"),
+        long("logistic, best"),
     ],
 )
 def test_frank_wolfe_is_near_the_lower_bound(name, float32):
@@ -104,6 +123,7 @@ def test_frank_wolfe_is_near_the_lower_bound(name, float32):
     assert_efficient(jb.FrankWolfe(), bandit, goal, case["time"], proven=False, most=1.5, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", [jb.TrackAndStop(), jb.TopTwo(), jb.FrankWolfe()], ids=repr)
 def test_with_costs_the_pulls_go_as_the_inverse_root_of_the_cost(rule):
     bandit = jb.Bandit(jb.Gaussian(), [0.1, 0.0], costs=[1, 9])

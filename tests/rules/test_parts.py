@@ -13,8 +13,6 @@ from scipy.special import logsumexp, softmax
 
 import jaxbandits as jb
 
-pytestmark = pytest.mark.effort("least")
-
 KEY = jax.random.key(0)
 ARMS = np.array([[1.0, 0.0], [0.0, 1.0], [0.8, 0.6], [0.6, -0.8]])
 PULLS = np.array([3, 1, 4, 2])
@@ -145,7 +143,6 @@ class Hedged(jb.SamplingRule):
 
 
 @pytest.mark.slow
-@pytest.mark.effort("light")
 def test_a_rule_made_of_parts_nears_the_optimal_allocation():
     bandit = jb.Bandit(jb.Gaussian(), [1.0, -1, 0.5])
     runs = jb.identify(KEY, Hedged(), bandit, own.Above(), delta=1e-200, runs=32)
@@ -154,6 +151,7 @@ def test_a_rule_made_of_parts_nears_the_optimal_allocation():
     assert_allclose(runs.pulls.sum(0) / runs.pulls.sum(), np.array([1, 1, 4]) / 6, atol=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "problem",
     [
@@ -181,6 +179,7 @@ def test_the_evidence_of_a_run_is_the_least_piece_cost(problem):
     assert (least > 0).any()
 
 
+@pytest.mark.slow
 def test_top_two_solves_no_swap_that_the_stopping_rule_has_solved():
     def roots(rule):
         bandit = jb.Bandit(jb.Bernoulli(), [0.5, 0.4, 0.3])

@@ -39,6 +39,8 @@ def test_default_times_increase_to_the_horizon(horizon):
     assert (np.diff(times) > 0).all()
 
 
+@pytest.mark.slow
+@pytest.mark.as_users
 @pytest.mark.parametrize(
     ("rule", "published"), [(jb.UCB1(1), 393), (jb.KLUCB(), 131), (jb.KLUCBPlus(), 79)]
 )
@@ -115,6 +117,7 @@ def test_regret_is_near_the_lai_robbins_line_in_other_families(float32, rule, fa
     assert 0.3 * line < curve.regret[:, -1].mean() < 2 * line
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", [jb.KLUCB(), jb.LinUCB(ridge=1e-30)], ids=repr)
 def test_every_arm_is_tried_and_the_first_is_chosen_at_random(float32, rule):
     linear = isinstance(rule, jb.LinUCB)
@@ -129,6 +132,7 @@ def test_every_arm_is_tried_and_the_first_is_chosen_at_random(float32, rule):
     assert (three == 1).all()
 
 
+@pytest.mark.as_users
 @pytest.mark.slow
 def test_counts_and_sums_stay_right_past_two_to_the_24(float32):
     pulls, bandit = 2**24 + 2**22 + 1, jb.Bandit(jb.Bernoulli(), [0.25, 1])

@@ -61,6 +61,7 @@ def test_a_run_stops_at_the_first_end_of_a_batch_where_the_real_rewards_suffice(
     assert huge.stopped.any() and (huge.stopping_time == 3001).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "bandit"), [(jb.LeBAI(), LINEAR), (jb.KLLUCB(), ARMS)], ids=["", ""]
 )
@@ -89,7 +90,6 @@ EVERY_KIND = {
 
 
 @pytest.mark.slow
-@pytest.mark.effort("least")
 @pytest.mark.parametrize("name", EVERY_KIND)
 def test_no_rule_peeks_or_gives_a_whole_batch_to_one_arm(name, float32):
     rule, bandit = EVERY_KIND[name]
@@ -131,6 +131,7 @@ def test_an_answer_within_a_batch_rests_on_the_batches_before_it():
     np.testing.assert_array_equal(found.answer[:, 1], found.answer[:, 2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", [jb.SequentialHalving(), jb.ODLinBAI()], ids=str)
 def test_phases_that_end_within_a_batch_still_find_a_clear_best(rule):
     clear = jb.LinearBandit(np.eye(4), [0, 0, 9.0, 0])

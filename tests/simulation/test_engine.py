@@ -69,7 +69,13 @@ def coins_regret(**changes):
     return jb.minimize_regret(KEY, jb.UCB1(), coins, horizon=40, **{"tile_width": 8} | changes)
 
 
-@pytest.mark.parametrize(("simulate", "most"), [(identify, 5000), (coins_regret, 150)])
+@pytest.mark.parametrize(
+    ("simulate", "most"),
+    [
+        pytest.param(identify, 5000, marks=[pytest.mark.slow, pytest.mark.as_users]),
+        (coins_regret, 150),
+    ],
+)
 def test_runs_and_cores_change_no_run_and_compile_nothing(simulate, most, monkeypatch):
     # A traced call is made whole, by a program of its own. The most runs take several pieces.
     whole = np.asarray(jax.jit(lambda: simulate(runs=most))().pulls)
@@ -123,6 +129,7 @@ def test_a_stack_plays_each_instance_on_its_own_random_numbers():
     assert (runs.answer[2] == 1).mean() > 0.9 and runs.correct[2].mean() > 0.9
 
 
+@pytest.mark.slow
 def test_random_numbers_do_not_depend_on_the_tile_width_or_the_recorder():
     bandit = jb.Bandit(jb.Bernoulli(), [0.5, 0.4, 0.6])
     narrow, wide = (
@@ -183,6 +190,7 @@ def own_rule(arm):
     return Alternate()
 
 
+@pytest.mark.slow
 def test_a_rule_needs_only_the_three_methods():
     for arm, expected in ((1, [5, 4, 0, 0]), (3, [5, 0, 0, 4])):
         curve = jb.minimize_regret(KEY, own_rule(arm), HARD, horizon=9, tile_width=8)
@@ -203,3 +211,13 @@ def test_replay_of_a_stack_and_deltas_for_a_rule_that_samples_by_them():
     np.testing.assert_array_equal(np.bincount(trace.arms), runs.pulls[2, 4, 1])
     lower, upper = trace.intervals[-1].T
     assert np.delete(upper, trace.answers[-1]).max() - lower[trace.answers[-1]].min() <= 0.2
+
+
+@pytest.mark.slow
+@pytest.mark.as_users
+def test_optimised_programs_round_alike():
+    """XLA fuses each program in its own way, and one other last bit could change a run."""
+    test_a_run_does_not_depend_on_the_others()
+    test_replay_gives_the_same_run()
+    test_several_deltas_come_from_one_trajectory()
+    test_under_jit_and_vmap_with_invalid_members()

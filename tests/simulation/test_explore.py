@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
+from tiers import slow
 
 import jaxbandits as jb
 from jaxbandits.simulation import play
@@ -27,6 +28,7 @@ def test_the_error_of_even_sampling_is_the_normal_tail_at_every_time():
     assert (found.pulls == 100).all()
 
 
+@pytest.mark.slow
 def test_answers_are_those_of_identify_when_cut_off_at_each_time():
     bandit, goal = jb.instances.hard(), jb.Best(0.05)
     found = jb.explore(KEY, jb.LeBAI(), bandit, goal, **SMALL)
@@ -55,11 +57,11 @@ def misflagged(bar, among=True):
     ("goal", "regret", "allowed"),
     [
         (jb.Best(0.15, lowest=True), lambda answer: MEANS[answer] + 0.2, 0.15),
-        (jb.TopM(2, 0.2), lambda answer: 0.25 - MEANS[answer].min(-1), 0.2),
+        slow(jb.TopM(2, 0.2), lambda answer: 0.25 - MEANS[answer].min(-1), 0.2),
         (jb.AboveLevel(0.05, 0.07), misflagged(0.05), 0.07),
-        (jb.BeatsControl(1, margin=0.02), misflagged(0.02, MEANS != 0), 0),
-        (jb.AllGood(0.22), misflagged(0.08), 0),
-        (Signs(), misflagged(0.05), 0),
+        slow(jb.BeatsControl(1, margin=0.02), misflagged(0.02, MEANS != 0), 0),
+        slow(jb.AllGood(0.22), misflagged(0.08), 0),
+        slow(Signs(), misflagged(0.05), 0),
     ],
     ids=lambda x: type(x).__name__ if isinstance(x, jb.Goal) else "",
 )
@@ -70,6 +72,7 @@ def test_simple_regret_and_correctness_follow_from_the_answer(goal, regret, allo
     assert 0 < found.correct.mean() < 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("goal", "size"), [(jb.Best(), 4), (jb.TopM(2), 4), (jb.TopM(2), 70)])
 def test_ties_favour_no_arm_and_an_unseen_arm_is_last(goal, size):
     equal, runs = jb.Bandit(jb.Bernoulli(), np.zeros(size)), 2000
@@ -79,6 +82,7 @@ def test_ties_favour_no_arm_and_an_unseen_arm_is_last(goal, size):
     assert stats.chisquare(np.bincount(answers.ravel(), minlength=size)).pvalue > 1e-3
 
 
+@pytest.mark.slow
 def test_a_stack_under_jit_marks_only_its_invalid_instance():
     def found(means):
         coins = jb.Bandit(jb.Bernoulli(), means)
@@ -93,6 +97,7 @@ def test_a_stack_under_jit_marks_only_its_invalid_instance():
     assert np.isnan(traced.simple_regret[0]).all()
 
 
+@pytest.mark.slow
 def test_answers_at_every_step_as_a_gpu_finds_them_are_the_same(monkeypatch):
     def found():
         return jb.explore(KEY, jb.Uniform(), ARMS, Signs(), **SMALL)

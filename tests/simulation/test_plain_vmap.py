@@ -42,6 +42,7 @@ def test_runs_are_the_same_on_vmap(rule, bandit, vmapped):
     assert vmapped
 
 
+@pytest.mark.slow
 def test_the_choice_reaches_a_sweeps_threads_and_is_recorded(vmapped):
     with jb.plain_vmap():
         found = regret(workers=2)

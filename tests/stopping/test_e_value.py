@@ -15,7 +15,6 @@ from jaxbandits.thresholds import EValue
 
 KEY, HARD = jax.random.key(0), jb.instances.hard()
 SIZES = np.array([3, 30, 300, 3000, 30000.0])
-least_effort = pytest.mark.effort("least")
 
 
 def decide(problem, goal, pulls, means, threshold=None):
@@ -38,7 +37,6 @@ def blended(log_e, pulls, means, closest):
     return np.log(0.85 * np.exp(log_e) + 0.15 * np.exp(glr) / np.prod(2 * np.sqrt(pulls)))
 
 
-@least_effort
 @pytest.mark.parametrize(
     ("family", "pulls", "means", "epsilon", "expected"),
     [
@@ -62,7 +60,6 @@ def test_check_values_of_a_swap(family, pulls, means, epsilon, expected):
     assert found.threshold == pytest.approx(np.log(20))
 
 
-@least_effort
 def test_check_values_of_a_row():
     found = decide(jb.Problem(jb.Bernoulli(), 1), own.Above(0.22), [500], [0.3])
     assert found.evidence == pytest.approx(blended(6.10066, [500], [0.3], 0.22), abs=1e-5)
@@ -73,7 +70,18 @@ def test_check_values_of_a_row():
     assert found.threshold == pytest.approx(np.log(2 * 20))
 
 
-@least_effort
+@pytest.mark.parametrize("mean", [0.9, 0.1])
+def test_against_a_level_it_is_the_normal_mixture_that_leans_toward_the_answer(mean):
+    pulls, level, epsilon = np.array([200, 900]), 0.5, 0.05
+    found = decide(jb.Problem(jb.Gaussian(), 2), jb.AboveLevel(level, epsilon), pulls, [mean, 9])
+    # Each component's τ is normal, with precision n and a centre two deviations toward the answer.
+    score = pulls[0] * (abs(mean - level) + epsilon) + 2 * SIZES**0.5
+    logs = score**2 / (2 * (pulls[0] + SIZES)) - 2 - np.log1p(pulls[0] / SIZES) / 2
+    assert found.answer.tolist() == [mean > level, True]
+    assert found.evidence == pytest.approx(special.logsumexp(logs, b=0.2))
+    assert found.threshold == pytest.approx(np.log(2 * 20))
+
+
 def test_check_values_on_a_linear_bandit():
     # These pulls give V = [[60, 10], [10, 200]], and the answers y = (0.05, −0.3) and g = 0.1.
     arms, pulls = np.array([[1, 0], [0, 1], [1, 1.0]]), np.array([50, 190, 10])
@@ -84,7 +92,6 @@ def test_check_values_on_a_linear_bandit():
     assert rule(np.array([5, 0, 0]), np.log(100), problem, jb.Best()) == np.inf
 
 
-@least_effort
 @pytest.mark.parametrize("goal", [jb.Best(0.1), own.PlainBest(0.1)], ids=["closed form", "general"])
 def test_the_linear_rule_is_its_formula_and_lies_below_its_martingale(goal):
     rng = np.random.default_rng(0)
@@ -147,26 +154,27 @@ def test_each_factor_has_a_mean_of_at_most_one(family):
         assert -3 < special.logsumexp(masses + exponent(family, tau, 1, rewards, truth)) <= 1e-6
 
 
-def log_mixture(family, pulls, means, truth, pattern, shares):
-    """ln M by quadrature, for the default components."""
+def log_mixture(family, pulls, means, truths, pattern, shares):
+    """The least ln M at any of the `truths`, by quadrature, for the default components."""
     scale = {jb.Gaussian: 0.25, jb.Bernoulli: 0.25}.get(type(family), 1)
     precisions = scale * np.outer(SIZES, shares)
     centres = 2 * pattern / precisions / np.sqrt((pattern**2 / precisions).sum(1, keepdims=True))
     tau = np.sinh(np.linspace(-3, 3, 6001)) ** 3 / 100
     priors = stats.norm.logpdf(tau, centres[..., None], precisions[..., None] ** -0.5)
-    factors = exponent(family, tau, pulls[:, None], means[:, None], truth[:, None])
-    log_m = special.logsumexp(
-        special.logsumexp(priors + factors, -1, np.gradient(tau)).sum(1), b=0.2
-    )
+    priors += np.log(np.gradient(tau))
+    factors = exponent(family, tau, pulls[:, None], means[:, None], truths[..., None])
+    logs = priors + factors[:, None]  # (truth, component, arm, τ)
+    tops = logs.max(-1)
+    integrals = tops + np.log(np.exp((logs - tops[..., None]).clip(-200)).sum(-1))
+    log_m = special.logsumexp(integrals.sum(-1), -1, b=0.2)
     if not isinstance(family, jb.Bernoulli):
-        return log_m
+        return log_m.min()
     wins = pulls * means
     jeffreys = special.betaln(wins + 0.5, pulls - wins + 0.5) - np.log(np.pi)
-    jeffreys -= wins * np.log(truth) + (pulls - wins) * np.log1p(-truth)
-    return np.logaddexp(np.log(0.85) + log_m, np.log(0.15) + jeffreys.sum())
+    jeffreys = jeffreys - wins * np.log(truths) - (pulls - wins) * np.log1p(-truths)
+    return np.logaddexp(np.log(0.85) + log_m, np.log(0.15) + jeffreys.sum(-1)).min()
 
 
-@least_effort
 @pytest.mark.parametrize("family", LAWS, ids=repr)
 def test_evidence_for_a_wrong_arm_is_below_the_supermartingale_and_near_it(family):
     rng, pattern = np.random.default_rng(0), np.array([1, -1])
@@ -178,10 +186,9 @@ def test_evidence_for_a_wrong_arm_is_below_the_supermartingale_and_near_it(famil
     slack = []
     for counts, estimate, evidence in zip(pulls, means, found, strict=True):
         truths = np.linspace(0.01, 0.94, 32)[:, None] + [0, 0.05]
-        least = min(
-            log_mixture(family, counts, estimate, x, pattern, [0.5, 0.5]) for x in truths[::2]
-        )
-        slack += [least - evidence] if evidence > 0 else []
+        if evidence > 0:
+            least = log_mixture(family, counts, estimate, truths[::2], pattern, [0.5, 0.5])
+            slack.append(least - evidence)
     assert len(slack) > 15 and min(slack) >= -1e-4 and min(slack) < 1.2
 
 
@@ -198,12 +205,11 @@ class SomeAbove(jb.Goal):
         return jnp.where(answer, together, alone)
 
 
-@least_effort
 def test_a_piece_of_several_rows_is_below_its_supermartingale_and_uses_them_all():
     family, rng = jb.Poisson(), np.random.default_rng(0)
     pulls, means = rng.integers(2000, 4000, (20, 2)), rng.uniform(0.35, 0.38, (20, 2))
     found = decide(jb.Problem(family, 2), SomeAbove(), pulls, means).evidence
-    corner, one_row = np.array([0.3, 0.3]), (pulls * special.kl_div(means, 0.3)).max(1)
+    corner, one_row = np.array([[0.3, 0.3]]), (pulls * special.kl_div(means, 0.3)).max(1)
     bounds = [
         log_mixture(family, *x, corner, np.ones(2), [0.5, 0.5])
         for x in zip(pulls, means, strict=True)
@@ -245,19 +251,16 @@ STANDARD_ERROR = (0.05 * 0.95 / 4000) ** 0.5
 BOUNDARY = np.array([0.3, 0.30101])
 
 
+@pytest.mark.slow
+@pytest.mark.as_users
 @pytest.mark.parametrize(
     "bandit",
     [
         jb.Bandit(jb.Gaussian(), BOUNDARY),
-        *(
-            pytest.param(bandit, marks=pytest.mark.slow)
-            for bandit in (
-                jb.Bandit(jb.Bernoulli(), BOUNDARY),
-                jb.Bandit(jb.Poisson(), BOUNDARY),
-                jb.Bandit(jb.Exponential(), BOUNDARY),
-                jb.LinearBandit(np.eye(2), BOUNDARY),
-            )
-        ),
+        jb.Bandit(jb.Bernoulli(), BOUNDARY),
+        jb.Bandit(jb.Poisson(), BOUNDARY),
+        jb.Bandit(jb.Exponential(), BOUNDARY),
+        jb.LinearBandit(np.eye(2), BOUNDARY),
     ],
     ids=["gaussian", "bernoulli", "poisson", "exponential", "linear"],
 )
@@ -270,6 +273,8 @@ def test_a_hostile_sampler_stays_under_delta(bandit):
         assert proven and 0 < errors < 0.05
 
 
+@pytest.mark.slow
+@pytest.mark.as_users
 @pytest.mark.usefixtures("float32")
 def test_that_sampler_catches_the_flat_prior():
     errors, proven = errors_under(HostileUnderFlatPrior, jb.Bandit(jb.Gaussian(), BOUNDARY), None)
@@ -277,6 +282,7 @@ def test_that_sampler_catches_the_flat_prior():
     assert not proven and errors > 0.05 + 3 * STANDARD_ERROR
 
 
+@pytest.mark.as_users
 @pytest.mark.slow
 @pytest.mark.usefixtures("float32")
 @pytest.mark.parametrize(
@@ -335,7 +341,6 @@ def test_it_needs_fewer_pulls_than_the_default(rule, bandit, goal):
     assert new.stopping_time.mean() < 0.7 * old.stopping_time.mean()
 
 
-@least_effort
 def test_top_two_passes_over_a_challenger_that_is_beaten():
     # Arm 2 has less GLR than arm 1, but a prior of this size suits its pulls better.
     threshold, pulls = EValue(sizes=10), np.int32([100_000, 100_000, 10])
@@ -383,14 +388,12 @@ THREE = jb.Bandit(jb.Gaussian(), [1.0, 0.0, 0.3])
         ),
     ],
 )
-@least_effort
 def test_what_would_void_the_proof_is_refused(threshold, changes, message):
     arguments = {"algorithm": jb.Uniform(), "bandit": THREE, "goal": jb.Best()} | changes
     with pytest.raises(ValueError, match=message):
         jb.identify(KEY, **arguments, delta=0.1, threshold=threshold)
 
 
-@least_effort
 def test_a_count_of_pieces_sets_the_level_and_traced_weights_cannot_cheat():
     pulls, means = [90, 50, 70], THREE.means
     assert decide(THREE.problem, CountedBest(), pulls, means).threshold == pytest.approx(np.log(60))
@@ -400,6 +403,7 @@ def test_a_count_of_pieces_sets_the_level_and_traced_weights_cannot_cheat():
     assert np.allclose([evidence(50.0), evidence(0.1) + np.log(2)], evidence(0.2))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("float32")
 def test_sweeps_replays_and_recordings_agree_with_identify(tmp_path):
     options = {"delta": 0.05, "threshold": EValue(), "tile_width": 8}
@@ -437,6 +441,7 @@ instances.two = { type = "Bandit", family = "Gaussian", means = [1, 0] }
 """
 
 
+@pytest.mark.slow
 def test_the_commands_take_it(tmp_path, capsys):
     def run(*words):
         assert main([*map(str, words), "--json"]) == 0

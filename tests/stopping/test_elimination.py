@@ -20,19 +20,16 @@ class Signs(jb.Goal):
         return (2 * answer - 1) * (values - 0.2)
 
 
-def slow(*case):
-    return pytest.param(*case, marks=pytest.mark.slow)
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("bandit", "goal", "threshold"),
     [
         (ARMS, jb.Best(), None),
-        slow(ARMS, jb.TopM(4, 0.1), jb.thresholds.EValue()),
-        slow(ARMS, jb.AboveLevel(0.2), None),
-        slow(ARMS, Signs(), None),
-        slow(PLANE, jb.Best(0.05, kind="multiplicative"), None),
-        slow(PLANE, jb.AboveLevel(0.3), None),
+        (ARMS, jb.TopM(4, 0.1), jb.thresholds.EValue()),
+        (ARMS, jb.AboveLevel(0.2), None),
+        (ARMS, Signs(), None),
+        (PLANE, jb.Best(0.05, kind="multiplicative"), None),
+        (PLANE, jb.AboveLevel(0.3), None),
     ],
 )
 def test_it_never_stops_later_than_the_glr_and_often_sooner(bandit, goal, threshold):

@@ -170,26 +170,27 @@ DUELS = {
     "Poisson": Duel(jb.Bandit(jb.Poisson(), TWO), 1e-3, Divided(MIXTURE, 5.0)),
     "Exponential": Duel(jb.Bandit(jb.Exponential(), TWO), 1e-3, Divided(MIXTURE, 5.0)),
 }
-EACH_DUEL = [
-    pytest.param(name, marks=() if name in ("Gaussian", "Bernoulli") else pytest.mark.slow)
-    for name in DUELS
-]
 
 
-@pytest.mark.parametrize("name", EACH_DUEL)
+@pytest.mark.slow
+@pytest.mark.as_users
+@pytest.mark.parametrize("name", DUELS)
 def test_proven_thresholds_withstand_a_hostile_sampler(name):
     duel = DUELS[name]
     errors, proven = duel.errors(duel.proven)
     assert proven and is_within(duel.delta, errors)
 
 
-@pytest.mark.parametrize("name", EACH_DUEL)
+@pytest.mark.slow
+@pytest.mark.as_users
+@pytest.mark.parametrize("name", DUELS)
 def test_that_check_rejects_a_fraction_of_each_threshold(name):
     duel = DUELS[name]
     errors, proven = duel.errors(duel.too_low)
     assert not proven and not is_within(duel.delta, errors)
 
 
+@pytest.mark.as_users
 @pytest.mark.slow
 def test_the_hostile_sampler_breaks_a_heuristic_that_even_sampling_lets_pass():
     duel, heuristic = DUELS["Gaussian"], jb.thresholds.LogLog()
@@ -207,6 +208,7 @@ def test_that_instance_does_make_a_reckless_threshold_err():
     assert errors.mean() > DELTA
 
 
+@pytest.mark.slow
 def test_pulls_for_each_unit_of_confidence_fall_toward_the_characteristic_time():
     bandit, goal = jb.instances.hard(), jb.Best(0.05, kind="multiplicative")
     deltas, time = np.array([1e-2, 1e-10, 1e-50, 1e-300]), 28.055089796248847
@@ -229,6 +231,7 @@ def test_tied_best_answers_are_cut_off_and_a_single_answer_needs_no_pulls():
     assert (runs.stopping_time == 0).all() and runs.correct.all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", [jb.KLLUCB(), jb.Uniform()], ids=repr)
 def test_tied_arms_are_recommended_equally_often(rule):
     bandit, goal = jb.Bandit(jb.Bernoulli(), [1, 1, 1, 1]), jb.TopM(2, 0.5)
@@ -238,6 +241,7 @@ def test_tied_arms_are_recommended_equally_often(rule):
     assert abs(shares - 0.5).max() < 4 * 0.5 / 2000**0.5
 
 
+@pytest.mark.as_users
 @pytest.mark.slow
 def test_racing_matches_the_2016_table():
     bandit, threshold = jb.Bandit(jb.Bernoulli(), [0.5, 0.45, 0.43, 0.4]), jb.thresholds.LogLog()

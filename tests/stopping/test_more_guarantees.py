@@ -1,6 +1,11 @@
-"""The default threshold of each goal and model, where a wrong answer has every chance to win."""
+"""The default threshold of each goal and model, where a wrong answer has every chance to win.
 
-from typing import Any
+Each case also shows the power of its check, by rejecting its default divided by the least multiple
+of 1/4, or above 3 of 1/2, at which the errors are clearly too many.
+"""
+
+import functools
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +14,7 @@ import pytest
 from scipy import integrate, stats
 
 import jaxbandits as jb
+from jaxbandits.stopping.proofs import is_proven
 
 KEY, NARROW = jax.random.key(1), 0.001
 GAP = 1.01 * NARROW
@@ -30,37 +36,84 @@ class Hostile(jb.SamplingRule):
         return arm.astype(jnp.int32), state
 
 
-def too_low(pulls, log_inverse_delta, problem, goal):
-    return log_inverse_delta / 2
+def divided(threshold, divisor):
+    """The same evidence, held against a fraction of its level."""
+    return _with_divisor(type(threshold))(**vars(threshold), divisor=divisor)
 
 
+@functools.cache
+def _with_divisor(kind):
+    @jb.pytree
+    class Divided(kind):
+        divisor: float = 1.0
+
+        def own_level(self, *arguments):
+            return super().own_level(*arguments) / self.divisor
+
+    return Divided
+
+
+class Boundary(NamedTuple):
+    """The smaller δ is, the more a low threshold multiplies it, and the more runs that takes."""
+
+    bandit: Any
+    goal: Any
+    divisor: float
+    delta: float = 1e-3
+
+    def strategy(self):
+        sign = -1.0 if getattr(self.goal, "lowest", False) else 1.0
+        hostile = Hostile(np.asarray(self.bandit.means), sign)
+        rule = jb.Uniform() if isinstance(self.goal, jb.AboveLevel) else hostile
+        return jb.Strategy(rule).checked(self.bandit.problem, self.goal, np.float32)[0]
+
+    def simulate(self, threshold, **options):
+        arguments = KEY, self.strategy().sampling, self.bandit, self.goal
+        return jb.identify(*arguments, threshold=threshold, delta=self.delta, **options)
+
+
+UNKNOWN = jb.Gaussian(known=False)
 BOUNDARIES = {
-    "unknown variance": (jb.Bandit(jb.Gaussian(known=False), TWO), BEST),
-    "unknown variance, level": (jb.Bandit(jb.Gaussian(known=False), [0.5, 50]), LEVEL),
-    "ratings": (jb.RatingsBandit([0, 1, 5], SKEWED), BEST),
-    "logistic": (jb.LogisticBandit(np.eye(2), TWO), BEST),
-    "uneven noise": (jb.LinearBandit(np.eye(2), TWO, noise_std=[1, 0.3]), BEST),
-    "level": (jb.Bandit(jb.Bernoulli(), [0.5, 1]), LEVEL),
-    "control": (jb.Bandit(jb.Exponential(), TWO), jb.BeatsControl(0, 0, NARROW)),
-    "all good": (jb.Bandit(jb.Gaussian(), TWO), jb.AllGood(0, slack=NARROW)),
-    "lowest": (jb.Bandit(jb.Poisson(), TWO[::-1]), jb.Best(NARROW, lowest=True)),
+    "unknown variance": Boundary(jb.Bandit(UNKNOWN, TWO), BEST, 2.0),
+    "unknown variance, level": Boundary(jb.Bandit(UNKNOWN, [0.5, 50]), LEVEL, 1.5, 1e-4),
+    "ratings": Boundary(jb.RatingsBandit([0, 1, 5], SKEWED), BEST, 2.0, 1e-2),
+    "logistic": Boundary(jb.LogisticBandit(np.eye(2), TWO), BEST, 1.5),
+    "uneven noise": Boundary(jb.LinearBandit(np.eye(2), TWO, noise_std=[1, 0.3]), BEST, 4.5, 1e-4),
+    "level": Boundary(jb.Bandit(jb.Bernoulli(), [0.5, 1]), LEVEL, 2.25),
+    "control": Boundary(jb.Bandit(jb.Exponential(), TWO), jb.BeatsControl(0, 0, NARROW), 4.5),
+    "all good": Boundary(jb.Bandit(jb.Gaussian(), TWO), jb.AllGood(0, slack=NARROW), 2.0),
+    "lowest": Boundary(jb.Bandit(jb.Poisson(), TWO[::-1]), jb.Best(NARROW, lowest=True), 2.0),
 }
 
 
 @pytest.mark.slow
+@pytest.mark.as_users
 @pytest.mark.parametrize("name", BOUNDARIES)
-def test_errors_stay_under_delta_and_a_low_threshold_is_caught(name, float32):
-    (bandit, goal), delta, runs = BOUNDARIES[name], 0.01, 2000
-    sign = -1.0 if name == "lowest" else 1.0
-    rule = jb.Uniform() if goal is LEVEL else Hostile(np.asarray(bandit.means), sign)
-    options = {"delta": delta, "runs": runs, "max_pulls": 400}
-    proven, reckless = (
-        jb.identify(KEY, rule, bandit, goal, threshold=threshold, **options)
-        for threshold in (None, too_low)
+def test_errors_stay_under_delta_and_a_fraction_of_the_default_is_caught(name, float32):
+    case = BOUNDARIES[name]
+    # Errors at a rate of δ would number 20.
+    default, runs = case.strategy(), round(20 / case.delta)
+    whole, lowered = (
+        case.simulate(divided(default.threshold, divisor), runs=runs, max_pulls=400)
+        for divisor in (1.0, case.divisor)
     )
-    errors, too_many = (int((x.stopped & ~x.correct).sum()) for x in (proven, reckless))
-    assert proven.proven and not reckless.proven
-    assert errors <= stats.binom.isf(0.001, runs, delta) < too_many
+    errors, too_many = (int((x.stopped & ~x.correct).sum()) for x in (whole, lowered))
+    print(f"errors: {errors}, and {too_many} under the lower threshold")
+    assert is_proven(default, case.bandit, case.goal) and not lowered.proven
+    assert errors <= stats.binom.isf(0.001, runs, case.delta) < too_many
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["unknown variance, level", "level"])
+def test_a_divisor_of_one_gives_the_runs_of_the_default(name, float32):
+    """So one program serves both halves of the test above. These are a threshold and an e-value."""
+    case = BOUNDARIES[name]._replace(goal=jb.AboveLevel(0.2))
+    default, copy = (
+        case.simulate(threshold, runs=16, tile_width=8)
+        for threshold in (None, divided(case.strategy().threshold, 1.0))
+    )
+    assert default.proven and default.stopped.all()
+    np.testing.assert_array_equal(copy.stopping_time, default.stopping_time)
 
 
 @pytest.mark.parametrize("pulls", [3, 4, 10, 1000])
@@ -97,7 +150,7 @@ def test_only_problems_that_are_new_take_the_e_value_by_default():
     priced = jb.Bandit(jb.Gaussian(), TWO, costs=[1, 2])
     assert default(priced, BEST) == "Mixture" and default(priced, LEVEL) == "EValue"
     assert [
-        default(*BOUNDARIES[x]) for x in ("uneven noise", "logistic", "ratings", "control")
+        default(*BOUNDARIES[x][:2]) for x in ("uneven noise", "logistic", "ratings", "control")
     ] == [
         "EValue",
         "KrichevskyTrofimov",

@@ -10,6 +10,8 @@ from small_sweeps import THREE, TWO, fixed_budget, identification, regret, store
 
 import jaxbandits as jb
 
+pytestmark = pytest.mark.shares("small sweeps")
+
 KEY = jax.random.key(0)
 OPTIONS = {"budget": 30, "times": [6, 15], "runs": 40, "tile_width": 8}
 FIELDS = ("answer", "correct", "simple_regret", "pulls")

@@ -9,6 +9,8 @@ from small_sweeps import THREE, identification, regret, stored_runs
 
 import jaxbandits as jb
 
+pytestmark = pytest.mark.shares("small sweeps")
+
 TRIPLE = functools.partial(jb.instances.equal_gaps, 3)
 
 

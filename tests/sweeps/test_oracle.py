@@ -11,6 +11,8 @@ from small_sweeps import THREE, chunks, identification, regret
 import jaxbandits as jb
 from jaxbandits.sweeps import oracle
 
+pytestmark = pytest.mark.shares("small sweeps")
+
 MEANS = np.array([[1.0, 0.0, 0.6], [0.0, 0.5, 0.0], [0.7, -1.0, 1.0]])
 STACK = jb.Bandit(jb.Gaussian(), MEANS)
 # No run reaches this threshold, so each makes 500 pulls.

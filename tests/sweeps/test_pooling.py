@@ -9,6 +9,8 @@ from small_sweeps import identification, legend, regret
 
 import jaxbandits as jb
 
+pytestmark = pytest.mark.shares("small sweeps")
+
 GAPS = np.array([1.0, 0.7, 1.5, 0.5, 1.2])
 STACK = jb.Bandit(jb.Gaussian(), np.column_stack([GAPS, 0 * GAPS, 0 * GAPS]))
 # For one arm above two equal ones, T = 2 (1 + √2)² / gap², and C = 4 / gap.

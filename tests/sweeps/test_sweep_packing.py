@@ -14,7 +14,7 @@ import jaxbandits as jb
 from jaxbandits.sweeps import experiments
 from jaxbandits.sweeps.description import describe, digest
 
-pytestmark = [pytest.mark.effort("default"), pytest.mark.usefixtures("float32")]
+pytestmark = [pytest.mark.slow, pytest.mark.as_users, pytest.mark.usefixtures("float32")]
 
 KEY, LEBAI = jax.random.key(0), jb.Strategy(jb.LeBAI(), threshold=jb.thresholds.LogLog())
 _DRAWS = np.random.default_rng(0).normal(size=(40, 21, 5)).astype(np.float32)
@@ -55,7 +55,6 @@ def test_a_store_of_packs_resumes_and_is_shared_by_other_studies(tmp_path):
     assert_identical(jb.sweeps.load(tmp_path), data)
 
 
-@pytest.mark.slow
 def test_packed_runs_and_bounds_are_those_of_the_stack():
     data = linear().sel(algorithm="LeBAI", delta=0.01)
     runs = jb.identify(KEY, LEBAI, MANY, runs=3, **OPTIONS | {"delta": 0.01})
@@ -65,7 +64,6 @@ def test_packed_runs_and_bounds_are_those_of_the_stack():
     np.testing.assert_allclose(data.characteristic_time, times, rtol=1e-3)
 
 
-@pytest.mark.slow
 def test_a_point_of_a_grid_does_not_depend_on_the_others():
     grid = {"epsilon": [0.1, 0.2, 0.5], "bonus_scale": [1, 3]}
     whole, point = linear(instances=MANY[:4], grid=grid), {"epsilon": [0.5], "bonus_scale": [3]}

@@ -15,7 +15,12 @@ from xarray.testing import assert_equal, assert_identical
 import jaxbandits as jb
 from jaxbandits.sweeps.store import Store
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(os.name != "posix", reason="sends signals")]
+# The other processes compile as users do, and must get the same last bits as this one.
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.as_users,
+    pytest.mark.skipif(os.name != "posix", reason="sends signals"),
+]
 
 # Chunks hold at most 16 tiles of 8 runs, so there are over 90.
 RUNS = 12_000

@@ -17,6 +17,8 @@ from xarray.testing import assert_equal, assert_identical
 import jaxbandits as jb
 from jaxbandits.sweeps import workers
 
+pytestmark = pytest.mark.shares("small sweeps")
+
 FORMAT_1 = Path(__file__).parents[1] / "stores" / "format-1"
 
 
@@ -260,3 +262,22 @@ def test_format_1_still_opens_and_extends(name, study, tmp_path):
     assert_equal(xarray.load_dataset(store / "results.zarr"), data)
     longer = study(store=store, runs=20, grid=grid, allow_mixed=True)
     assert_equal(longer.isel(run=slice(12)), data)
+
+
+def test_a_file_is_whole_on_the_disk_before_it_gets_its_name(tmp_path, monkeypatch):
+    """Otherwise a power cut could leave an empty manifest, and the store would not open."""
+    flushed, named, fsync, replace = set(), {}, os.fsync, Path.replace
+
+    def flush(descriptor):
+        fsync(descriptor)
+        flushed.add((os.fstat(descriptor).st_ino, os.fstat(descriptor).st_size))
+
+    def rename(source, target):
+        if source.parent.name == "jaxbandits.tmp":
+            named[target] = (source.stat().st_ino, source.stat().st_size) in flushed
+        return replace(source, target)
+
+    monkeypatch.setattr(os, "fsync", flush)
+    monkeypatch.setattr(Path, "replace", rename)
+    regret(store=tmp_path, workers=1)
+    assert named == dict.fromkeys([tmp_path / "jaxbandits.json", *chunks(tmp_path)], True)

@@ -8,6 +8,8 @@ from small_sweeps import THREE, TWO, identification, legend, regret
 
 import jaxbandits as jb
 
+pytestmark = pytest.mark.shares("small sweeps")
+
 
 @pytest.fixture(scope="module")
 def data():

@@ -1,7 +1,5 @@
 import dataclasses
 import json
-import subprocess
-import sys
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +10,8 @@ from small_sweeps import THREE, TWO, identification, regret, uniform
 
 import jaxbandits as jb
 from jaxbandits.sweeps.cells import Stream
+
+pytestmark = pytest.mark.shares("small sweeps")
 
 KEY = jax.random.key(0)
 FIELDS = ("stopping_time", "answer", "correct", "stopped", "pulls")
@@ -199,10 +199,3 @@ def test_mistakes_are_refused_before_anything_is_written(changes, message, tmp_p
     with pytest.raises((ValueError, TypeError), match=message):
         identification(**{"store": tmp_path / "store"} | changes)
     assert not list(tmp_path.iterdir())
-
-
-@pytest.mark.slow
-def test_heavy_packages_are_imported_only_when_used():
-    heavy = {"xarray", "pandas", "matplotlib", "tqdm", "dask", "zarr"}
-    code = "import sys, jaxbandits.cli.main; print(*sys.modules)"
-    assert not heavy & set(subprocess.check_output([sys.executable, "-c", code], text=True).split())

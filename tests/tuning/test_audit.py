@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from random_walks import against_a_known_arm, exact, walk
 from scipy import stats
+from tiers import long
 
 import jaxbandits as jb
 from jaxbandits.thresholds import LogLog
@@ -71,6 +72,8 @@ def after_whole_rounds(pulls, log_inverse_delta, problem, goal):
     return jnp.where(pulls.sum() % 2 == 0, log_inverse_delta, jnp.inf)
 
 
+@pytest.mark.slow
+@pytest.mark.as_users
 @pytest.mark.parametrize(
     ("gap", "epsilon", "level", "size"),
     [(0.5, 0, 2.5, 1e-2), (0.5, 0, 4.5, 1e-3), (1.0, 0, 12.5, 1e-8), (1.01, 1.0, 18.0, 1e-8)],
@@ -85,6 +88,8 @@ def test_importance_sampling_matches_exact_errors(gap, epsilon, level, size):
     assert found.effective_sample_size > 1000 and found.cut_off_rate == 0
 
 
+@pytest.mark.slow
+@pytest.mark.as_users
 def test_importance_sampling_without_errors_to_find():
     bandit, options = jb.Bandit(jb.Gaussian(), [0.5, 0.0]), {"delta": 0.1}
     found = importance_sample(KEY, after_whole_rounds, RULE, bandit, jb.Best(1.0), **options)
@@ -96,11 +101,12 @@ def test_importance_sampling_without_errors_to_find():
     assert found.error_rate == 0 and found.cut_off_rate == pytest.approx(1, abs=0.05)
 
 
+@pytest.mark.as_users
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "bandit", "goal"),
     [
-        (jb.TopTwo(), jb.Bandit(jb.Gaussian(), [0, -0.51, -0.51, -0.6, -1]), jb.Best(0.5)),
+        long(jb.TopTwo(), jb.Bandit(jb.Gaussian(), [0, -0.51, -0.51, -0.6, -1]), jb.Best(0.5)),
         (RULE, jb.Bandit(jb.Bernoulli(), [0.8, 0.6, 0.39, 0.0]), jb.TopM(2, epsilon=0.2)),
         (RULE, jb.instances.hard(0.2), jb.Best(0.2, kind="multiplicative")),
     ],

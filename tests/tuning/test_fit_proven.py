@@ -7,6 +7,7 @@ import numpy as np
 import optax
 import pytest
 from scipy import stats
+from tiers import long
 
 import jaxbandits as jb
 from jaxbandits.thresholds import EValue, LogLog
@@ -27,12 +28,13 @@ def near_hard(key):
     return jb.LinearBandit(np.tile(jb.instances.hard().arms, (500, 1, 1)), theta)
 
 
+@pytest.mark.as_users
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "draw", "goal", "delta"),
     [
         (jb.TopTwo(), five_arms, jb.Best(0.1), 0.05),
-        (jb.LeBAI(), near_hard, jb.Best(0.05, kind="multiplicative"), 0.01),
+        long(jb.LeBAI(), near_hard, jb.Best(0.05, kind="multiplicative"), 0.01),
     ],
     ids=["independent", "linear"],
 )
@@ -106,6 +108,7 @@ def at_ten_pulls(pulls, *_):
     return jax.numpy.where(pulls.sum() < 10, np.inf, 0)
 
 
+@pytest.mark.slow
 def test_audit_bounds_an_average_and_a_distribution():
     """With five pulls of each arm, a gap g is misjudged with chance Φ(−g √2.5)."""
     arguments, options = (at_ten_pulls, jb.Uniform()), {"delta": 0.25, "runs": 4000}

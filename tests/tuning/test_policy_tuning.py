@@ -29,6 +29,8 @@ def exact_regret(rounds):
     return (GAPS * (n + (HORIZON - 2 * n) * special.ndtr(-GAPS * np.sqrt(n / 2)))).mean(-1)
 
 
+@pytest.mark.slow
+@pytest.mark.as_users
 def test_a_grid_finds_the_best_point():
     grid = {"rounds": [1, 4, 14, 60]}
     fit = tune_policy(KEY, ExploreThenCommit(), MANY, horizon=HORIZON, grid=grid, runs=2000)
@@ -40,6 +42,8 @@ def test_a_grid_finds_the_best_point():
     assert (abs(fit.tried_regret - expected) < 4 * HORIZON / 2 / 4000**0.5).all()
 
 
+@pytest.mark.slow
+@pytest.mark.as_users
 @pytest.mark.parametrize("start", [1.5, 70.0])
 def test_the_gradient_finds_the_best_constant(start):
     options = {"horizon": HORIZON, "learn": "rounds", "steps": 20, "runs": 2000}
@@ -48,6 +52,7 @@ def test_the_gradient_finds_the_best_constant(start):
     assert fit.tried["rounds"][0] == pytest.approx(start)
 
 
+@pytest.mark.as_users
 @pytest.mark.slow
 def test_the_gradient_agrees_with_the_grid_for_ucb(float32):
     many = {"few": jb.instances.random_bernoulli(KEY, instances=8, num_arms=3)}

@@ -55,12 +55,14 @@ def test_a_replay_is_the_same_as_identify():
     assert not recording(max_pulls=40).evaluate(Bent(), delta=(0.3, 0.02)).stopped.all()
 
 
+@pytest.mark.slow
 def test_what_cannot_be_replayed_is_simulated():
     assert not replayed(recording(), Bent(fall=1.0))
     assert not replayed(recording(), Bent(uneven=0.01))
     assert not replayed(recording(), Bent(), delta=(0.3, 1e-6))
 
 
+@pytest.mark.slow
 def test_a_recording_can_allow_for_a_fall():
     assert replayed(recording(0.05, fall=0.5), Bent(fall=0.4), delta=(0.5, 0.4))
     assert not replayed(recording(0.05, fall=0.5), Bent(fall=0.6), delta=(0.5, 0.4))
@@ -135,6 +137,7 @@ def test_a_networks_gradients_match_finite_differences_of_exact_values():
     assert (errors < 0.1 * abs(expected).max(1, keepdims=True)).all()
 
 
+@pytest.mark.as_users
 @pytest.mark.slow
 def test_gradients_match_finite_differences_of_identify():
     bandit, goal = jb.Bandit(jb.Gaussian(), [0.0, -0.51, -0.51]), jb.Best(0.5)

@@ -9,6 +9,7 @@ import numpy as np
 import optax
 import pytest
 from scipy import special, stats
+from tiers import long
 
 import jaxbandits as jb
 from jaxbandits.rules.randomized import drawn_arm
@@ -85,9 +86,11 @@ def assert_agree(estimates, expected, error):
     assert abs(estimates.mean() - expected) < 4 * error < 0.3 * abs(expected)
 
 
+@pytest.mark.slow
+@pytest.mark.as_users
 @pytest.mark.parametrize(
     ("relative", "max_pulls"),
-    [(False, 10_000), (False, 40), pytest.param(True, 10_000, marks=pytest.mark.slow)],
+    [(False, 10_000), (False, 40), long(True, 10_000)],
 )
 @pytest.mark.filterwarnings("ignore:.*were cut off")
 def test_scores_agree_with_finite_differences(relative, max_pulls):
@@ -97,11 +100,14 @@ def test_scores_agree_with_finite_differences(relative, max_pulls):
         assert_agree(found[:, column], *difference(low, high, 0.2, relative=relative))
 
 
+@pytest.mark.slow
+@pytest.mark.as_users
 def test_scores_at_a_budget_agree_with_the_exact_slope():
     exact = np.log(coin_error(1.501) / coin_error(1.499)) / 0.002
     assert_agree(gradients(Coin(), PAIR, budget=20, runs=16_384)[:, 0], exact, 0)
 
 
+@pytest.mark.as_users
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*were cut off")
 def test_perturbations_agree_with_finite_differences():
@@ -112,7 +118,8 @@ def test_perturbations_agree_with_finite_differences():
     assert_agree(found[:, 0], *difference(low, high, 2 * step))
 
 
-@pytest.mark.slow
+@pytest.mark.as_users
+@pytest.mark.long
 def test_perturbations_at_a_budget_agree_with_finite_differences():
     bandit, step = jb.Bandit(jb.Gaussian(), [[0.8, 0.0, 0.0, -0.5]]), 0.2 * 3**0.5
     found = gradients(jb.UCBE(1.0), bandit, budget=40, spread=0.2, steps=400, runs=1024)
@@ -126,6 +133,8 @@ def test_perturbations_at_a_budget_agree_with_finite_differences():
     assert_agree(found[:, 0], *difference(np.asarray(low), np.asarray(high), 2 * step))
 
 
+@pytest.mark.slow
+@pytest.mark.as_users
 def test_the_baseline_removes_most_of_the_variance():
     """Beside each instance's mean loss as the baseline."""
     arena = Arena(
@@ -140,6 +149,8 @@ def test_the_baseline_removes_most_of_the_variance():
     assert (ratios < 0.5).all()
 
 
+@pytest.mark.slow
+@pytest.mark.as_users
 def test_a_fit_reports_what_identify_finds():
     fit = tune_rule(KEY, Soft(), MANY, GOAL, optimizer=optax.adam(0.1), steps=20, runs=4096, **STOP)
     for rule, reported in [(Soft(), fit.initial_loss), (fit.rule, fit.loss)]:
@@ -154,6 +165,8 @@ def test_a_fit_reports_what_identify_finds():
     assert isinstance(fit.rule.greed, float) and len(fit.rule.leans) == 3
 
 
+@pytest.mark.slow
+@pytest.mark.as_users
 def test_a_fit_at_a_budget_finds_the_fair_coin():
     fit = tune_rule(KEY, Coin(), PAIR, GOAL, budget=20, optimizer=optax.sgd(0.3), runs=16_384)
     assert coin_error(fit.rule.lean) < 1.01 * coin_error(0)
@@ -162,6 +175,8 @@ def test_a_fit_at_a_budget_finds_the_fair_coin():
     assert fit.error_rate == fit.loss
 
 
+@pytest.mark.slow
+@pytest.mark.as_users
 def test_a_line_search_works():
     fit = tune_rule(
         KEY, Coin(), PAIR, GOAL, budget=20, optimizer=optax.lbfgs(), steps=2, runs=16_384
@@ -190,6 +205,8 @@ def test_constants_stay_where_the_rule_allows():
     assert 0.25 < rule.share < rule.most == 0.3
 
 
+@pytest.mark.slow
+@pytest.mark.as_users
 def test_a_function_gives_new_instances_at_each_step_and_for_the_comparison():
     keys = set()
 
@@ -203,6 +220,7 @@ def test_a_function_gives_new_instances_at_each_step_and_for_the_comparison():
     assert abs(fit.initial_loss - fit.loss - saved) < 4 * fit.standard_error < 0.01
 
 
+@pytest.mark.as_users
 @pytest.mark.slow
 def test_an_array_of_constants_in_a_strategy_on_a_dict():
     """Neyman's allocation is in proportion to the deviations, here 1 to 3."""
@@ -217,7 +235,8 @@ def test_an_array_of_constants_in_a_strategy_on_a_dict():
     assert fit.rule.threshold is strategy.threshold and 0.15 < weights[0] / weights.sum() < 0.35
 
 
-@pytest.mark.slow
+@pytest.mark.as_users
+@pytest.mark.long
 def test_lebai_learns_a_smaller_bonus():
     def draw(key, instances=64):
         return jb.instances.random_linear(key, instances=instances, num_arms=8, dimension=3)
@@ -237,6 +256,8 @@ def test_lebai_learns_a_smaller_bonus():
     assert abs(fit.initial_loss - fit.loss - saving) < 4 * np.hypot(fit.standard_error, error)
 
 
+@pytest.mark.slow
+@pytest.mark.as_users
 def test_runs_that_are_cut_off_are_reported():
     options = {"steps": 1, "runs": 4096, **STOP}
     with pytest.warns(UserWarning, match="runs of the tuned rule were cut off"):

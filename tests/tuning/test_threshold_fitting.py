@@ -35,6 +35,8 @@ def truth(threshold, delta):
     return np.transpose([exact(gap, 0.3, level) for gap in GAPS])
 
 
+@pytest.mark.slow
+@pytest.mark.as_users
 @pytest.mark.parametrize("column", range(len(DELTAS)))
 def test_the_true_error_is_just_within_the_margin(column):
     fit, delta = fitted(60), DELTAS[column]
@@ -44,6 +46,8 @@ def test_the_true_error_is_just_within_the_margin(column):
     assert (abs(fit.mean_stopping_time[:, column] - pulls) < 4 * pulls / 10_000**0.5).all()
 
 
+@pytest.mark.slow
+@pytest.mark.as_users
 def test_the_gradient_saves_more_than_calibration_alone():
     learned, shifted = (truth(fitted(steps).threshold, 0.05)[1].mean() for steps in (60, 0))
     assert learned < 0.7 * shifted
@@ -56,6 +60,8 @@ def test_the_gradient_saves_more_than_calibration_alone():
     )
 
 
+@pytest.mark.slow
+@pytest.mark.as_users
 def test_the_result_is_labelled_and_never_proven(tmp_path):
     threshold = fitted(60).threshold
     assert threshold.label == "calibrated" and threshold.calibration["deltas"] == [0.2, 0.05]
@@ -72,12 +78,15 @@ def test_the_result_is_labelled_and_never_proven(tmp_path):
     )
 
 
+@pytest.mark.slow
+@pytest.mark.as_users
 def test_other_deltas_move_the_threshold_by_their_logarithm():
     at = functools.partial(as_function, fitted(60).threshold)
     assert at(0.005)(50) - at(0.05)(50) == pytest.approx(np.log(10))
     assert at(0.1)(50) == pytest.approx((at(0.2)(50) + at(0.05)(50)) / 2)
 
 
+@pytest.mark.as_users
 @pytest.mark.slow
 def test_fitting_calibration_and_audit_share_no_runs(monkeypatch):
     keys, simulate = [], jb.simulation.batch.Batch.checked
@@ -95,6 +104,7 @@ def test_fitting_calibration_and_audit_share_no_runs(monkeypatch):
     assert keys and not before & set(keys)
 
 
+@pytest.mark.as_users
 @pytest.mark.slow
 def test_a_calibration_is_unsafe_no_more_often_than_its_risk():
     study = Study.checked(STEEP, RULE, against_a_known_arm(0.31), GOAL, 0.2, 10**6, None)
@@ -115,6 +125,7 @@ def test_a_calibration_is_unsafe_no_more_often_than_its_risk():
     assert np.median(shifts) < edge + 1.5
 
 
+@pytest.mark.as_users
 @pytest.mark.slow
 def test_the_average_error_and_a_network_under_a_line_search(tmp_path, float32):
     options = {"error": "average", "optimizer": optax.lbfgs(), "steps": 10}
@@ -127,6 +138,7 @@ def test_the_average_error_and_a_network_under_a_line_search(tmp_path, float32):
     np.testing.assert_array_equal(loaded.base.layers["out"], fit.threshold.base.layers["out"])
 
 
+@pytest.mark.as_users
 @pytest.mark.slow
 def test_a_rule_that_samples_by_the_threshold_is_simulated(float32):
     family = {
@@ -140,6 +152,7 @@ def test_a_rule_that_samples_by_the_threshold_is_simulated(float32):
     assert found.passed and found.error_rate.max() > 0.06
 
 
+@pytest.mark.as_users
 @pytest.mark.slow
 def test_a_threshold_of_each_arms_pulls_is_simulated(float32):
     def each_arm(scale, pulls, log_inverse_delta, problem, goal):
@@ -169,7 +182,7 @@ def test_bad_input_is_refused(options, message):
         fit_threshold(KEY, STEEP, RULE, MANY, GOAL, **{"delta": DELTAS} | options)
 
 
-@pytest.mark.slow
+@pytest.mark.as_users
 @pytest.mark.long
 def test_the_reproduction_meets_its_targets(float32):
     report = threshold_tuning.run(KEY, threshold_tuning.RUNS)
@@ -185,3 +198,12 @@ def test_a_rule_that_stops_without_a_threshold_cannot_be_fitted():
         jb.tuning.fit_threshold(
             jax.random.key(0), None, rage, jb.instances.hard(), jb.Best(), delta=0.05
         )
+
+
+@pytest.mark.parametrize(("runs", "pooled"), [(2000, 1), (500, 8)])
+def test_all_attempts_at_a_calibration_together_keep_to_its_risk(runs, pooled):
+    standard = Standard(delta=0.05, margin=0.1, runs=runs, risk=0.05, pooled=pooled)
+    # The chance that a threshold which errs just too often passes, at each attempt.
+    most = np.array([standard.most_failures(attempt) for attempt in range(8)])
+    passing, one_more = (stats.binom.cdf(x, runs * pooled, 0.045) for x in (most, most + 1))
+    assert passing.sum() < 0.05 < one_more.sum()
