@@ -39,6 +39,10 @@ def pytest_configure(config):
     jax.config.update("jax_persistent_cache_min_compile_time_secs", float(least_seconds))
 
 
+def pytest_sessionfinish():
+    gc.freeze()  # or pytest's last collections, over every traced program, take ten seconds
+
+
 def is_as_users(item):
     return item.config.getoption("as_users") or bool(item.get_closest_marker("as_users"))
 

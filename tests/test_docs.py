@@ -15,6 +15,7 @@ from jaxbandits.cli.main import main
 ROOT = Path(__file__).parent.parent
 API = ROOT / "docs/api.md"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+LONG_RUNNING = {"README", "tuning", "tutorial-sweep", "tutorial-threshold"}
 NUMBER = re.compile(r"\d+(?:\.\d+)?")
 
 
@@ -41,7 +42,14 @@ def snippets(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.as_users] * (page.stem in LONG_RUNNING))
+        for page in PAGES
+        if snippets(page)
+    ],
+)
 def test_snippets(page, tmp_path, output_of):
     script = tmp_path / "snippets.py"
     script.write_text("\n".join(snippets(page)), encoding="utf-8")

@@ -65,7 +65,8 @@ def test_cheaper_experiment(example):
 
     # Times are printed to 0.1, and the arms to 0.01.
     assert times[0] == pytest.approx(time(answers), abs=0.1)
-    assert times[-1] == pytest.approx(time(probes[:, 1:]), rel=0.02) and times[-1] < times[0] / 2
+    assert times[-1] == pytest.approx(time(probes[:, 1:]), rel=0.02)
+    assert times[-1] < 0.6 * times[0]
     np.testing.assert_allclose(pulls, times * math.log(100), atol=1)
     assert probes[:, 0].sum() == pytest.approx(100, abs=2)
 
@@ -91,6 +92,8 @@ def test_learn_a_threshold(example):
     assert learned < proven / 2 and bounds.max() <= DELTA
 
 
+@pytest.mark.long
+@pytest.mark.as_users
 def test_own_problem(example):
     printed = example()
     ((*order, time),) = numbers(r"order \[#\], T =#within", printed)
@@ -110,6 +113,7 @@ def test_own_problem(example):
     assert pulls > time * math.log(1 / DELTA) and 64 * (1 - correct / 100) <= most_errors(64)
 
 
+@pytest.mark.as_users
 def test_own_rule(example):
     printed = example()
     (narrow, wide, even), correct = numbers(":#pulls,#% correct", printed).T

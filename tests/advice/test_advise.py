@@ -281,7 +281,7 @@ def test_another_threshold_is_not_called_proven():
     assert advice.threshold == pytest.approx(math.log((1 + math.log(3200)) / 0.05))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_two_hundred_thousand_arms_within_epsilon_of_each_other():
     generator = np.random.default_rng(0)
     pulls = generator.integers(0, 1000, 200_000)

@@ -103,7 +103,7 @@ def test_batches_of_normal_rewards_pool_to_the_law_of_their_squares():
     assert not squares[:, 1].any()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_plan_on_ratings_is_the_advice_followed_by_hand():
     bandit, goal = jb.RatingsBandit([1, 2, 3], STARS), jb.TopM(2, lowest=True)
     options = {"delta": 0.05, "batch": 1000, "floor": [0, 0, 0.1]}

@@ -6,7 +6,6 @@ import jax
 import numpy as np
 import pytest
 from scipy import optimize, stats
-from tiers import long
 
 import jaxbandits as jb
 from jaxbandits.advice import planning
@@ -140,8 +139,8 @@ def false_stops(model, sample, share):
     return int(stops)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("share", [long(0.5), 0.1])
+@pytest.mark.long
+@pytest.mark.parametrize("share", [0.5, 0.1])
 def test_false_stops_on_random_splits_of_a_heavy_tailed_sample(share):
     sample = np.random.default_rng(0).lognormal(0, 1.5, 6000).round()
     bounded, unknown = (false_stops(model, sample, share) for model in (BOUNDED, UNKNOWN))

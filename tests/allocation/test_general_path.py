@@ -309,7 +309,7 @@ SMOOTH = {
 }
 
 
-@pytest.mark.parametrize("name", all_but(["ordering"], SMOOTH, slow))
+@pytest.mark.parametrize("name", ["ordering", slow("linear"), long("many arms")])
 def test_derivatives_match_finite_differences(name):
     numbers, unravel = ravel_pytree(SMOOTH[name])
 

@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 from library_problems import REFERENCE, least_cost
 from scipy import optimize
-from tiers import all_but, slow
+from tiers import all_but, long, slow
 
 import jaxbandits as jb
 
 QUICK = {"unknown variances, two local minima", "ratings, unseen ends", "costs, two arms"}
 DIFFERENTIATED = [
     "threshold with epsilon, Bernoulli",
-    "all good, additive, with slack",
+    long("all good, additive, with slack"),
     "better than control, Bernoulli",
     "costs, linear",
     "unknown variances, four arms",

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from piece_costs import arm_costs
 from scipy import stats
 from scipy.special import zeta
+from tiers import all_but, long
 
 import jaxbandits as jb
 from jaxbandits.thresholds import LogLog
@@ -154,7 +155,7 @@ def by_hand(bandit, goal, draw, pulls):
     [
         (jb.Bernoulli(), [0.9, 0.5, 0.1], own.AllGood(0.3), lambda r, m: r.binomial(1, m), 1e-7),
         # In a run, the search of a cost that is not convex stops within 1%.
-        (
+        long(
             jb.Exponential(),
             [9, 1, 1.5],
             own.FirstBeatsAverage(),
@@ -214,8 +215,9 @@ PROBLEMS = {
 }
 
 
+@pytest.mark.as_users
 @slow
-@pytest.mark.parametrize("name", PROBLEMS)
+@pytest.mark.parametrize("name", all_but(["mask", "ordering", "flag", "index"], PROBLEMS, long))
 def test_rules_are_right_and_come_near_the_optimal_time(name, float32):
     (rule, bandit, goal), deltas = PROBLEMS[name], [0.1, 1e-100, 1e-200]
     runs = jb.identify(KEY, rule, bandit, goal, delta=deltas, runs=32, max_pulls=100_000)

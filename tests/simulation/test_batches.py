@@ -5,6 +5,7 @@ import jax
 import numpy as np
 import pytest
 from scipy import stats
+from tiers import long
 
 import jaxbandits as jb
 from jaxbandits.simulation import identification
@@ -87,10 +88,11 @@ EVERY_KIND = {
     "unknown variance": (TCI, jb.Bandit(jb.Gaussian(known=False), ARMS.means)),
     "logistic": (TCI, jb.LogisticBandit(LINEAR.arms, [2.0, 0])),
 }
+COSTLY = "FrankWolfe", "ratings", "logistic"
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", EVERY_KIND)
+@pytest.mark.parametrize("name", [long(x) if x in COSTLY else x for x in EVERY_KIND])
 def test_no_rule_peeks_or_gives_a_whole_batch_to_one_arm(name, float32):
     rule, bandit = EVERY_KIND[name]
     options = OPTIONS | {"batch": 40, "runs": 8}

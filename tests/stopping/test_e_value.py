@@ -8,6 +8,7 @@ import numpy as np
 import own_problems as own
 import pytest
 from scipy import special, stats
+from tiers import long
 
 import jaxbandits as jb
 from jaxbandits.cli.main import main
@@ -283,7 +284,7 @@ def test_that_sampler_catches_the_flat_prior():
 
 
 @pytest.mark.as_users
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.usefixtures("float32")
 @pytest.mark.parametrize(
     ("rule", "bandit", "goal", "delta", "most"),
@@ -324,8 +325,8 @@ SIX = jb.Bandit(jb.Gaussian(), [1, 0.8, 0.5, 0.3, 0, -0.2])
     ("rule", "bandit", "goal"),
     [
         (jb.TopTwo(variant="TCI"), SIX, jb.TopM(2)),
-        (jb.TopTwo(variant="T3C", skip_beaten=True), SIX, jb.TopM(2)),
-        (jb.TopTwo(skip_beaten=True), SIX, own.Above(0.15)),
+        long(jb.TopTwo(variant="T3C", skip_beaten=True), SIX, jb.TopM(2)),
+        long(jb.TopTwo(skip_beaten=True), SIX, own.Above(0.15)),
         (jb.LinGapE(), HARD, jb.Best(0.05)),
         (jb.Strategy(jb.LinGapE(), stopping="gap"), HARD, jb.Best(0.05)),
         (jb.Strategy(jb.XYAdaptive(), stopping="elimination"), HARD, jb.Best(0.05)),

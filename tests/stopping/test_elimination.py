@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+from tiers import long
 
 import jaxbandits as jb
 
@@ -27,9 +28,9 @@ class Signs(jb.Goal):
         (ARMS, jb.Best(), None),
         (ARMS, jb.TopM(4, 0.1), jb.thresholds.EValue()),
         (ARMS, jb.AboveLevel(0.2), None),
-        (ARMS, Signs(), None),
+        long(ARMS, Signs(), None),
         (PLANE, jb.Best(0.05, kind="multiplicative"), None),
-        (PLANE, jb.AboveLevel(0.3), None),
+        long(PLANE, jb.AboveLevel(0.3), None),
     ],
 )
 def test_it_never_stops_later_than_the_glr_and_often_sooner(bandit, goal, threshold):

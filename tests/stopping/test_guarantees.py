@@ -6,6 +6,7 @@ rejects `LogLog()`. Each rejection is itself a test.
 """
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -55,9 +56,13 @@ def on_the_boundary(bandit, goal):
     return jb.Bandit(bandit.problem.family, np.array(means))
 
 
-def slow(rule, bandit, goal=GOAL, **options):
+def slow(rule, bandit, goal=GOAL, tier=pytest.mark.slow, **options):
     name = f"{rule!r:.50}-{type(bandit.problem.family).__name__}-{type(goal).__name__}-{options}"
-    return pytest.param(jb.Strategy(rule, **options), bandit, goal, marks=pytest.mark.slow, id=name)
+    return pytest.param(jb.Strategy(rule, **options), bandit, goal, marks=tier, id=name)
+
+
+# For one more sampling rule under a stopping rule that is tried already.
+long = functools.partial(slow, tier=pytest.mark.long)
 
 
 @pytest.mark.parametrize(
@@ -69,7 +74,7 @@ def slow(rule, bandit, goal=GOAL, **options):
         slow(jb.LeBAI(), BOXED),
         slow(jb.FixedAllocation([1, 1, 0]), LINEAR, recommend="greedy"),
         *(
-            slow(rule(), LINEAR)
+            long(rule(), LINEAR)
             for rule in (
                 jb.LinGame,
                 jb.DKM,
@@ -85,11 +90,11 @@ def slow(rule, bandit, goal=GOAL, **options):
         slow(jb.RAGE(), LINEAR, stopping="elimination"),
         slow(jb.Uniform(), GAUSSIAN),
         slow(jb.TrackAndStop(), POISSON),
-        slow(jb.TrackAndStop("C"), PAIR, TOP_2),
+        long(jb.TrackAndStop("C"), PAIR, TOP_2),
         slow(jb.TopTwo(), BERNOULLI),
         slow(jb.TopTwo(variant="TCI"), EXPONENTIAL),
         slow(jb.TopTwo(variant="T3C", share=0.5, tracking=False), PAIR, TOP_2),
-        slow(jb.TopTwo(variant="TTTS"), GAUSSIAN),
+        long(jb.TopTwo(variant="TTTS"), GAUSSIAN),
         *(slow(rule(), PAIR, TOP_2) for rule in (jb.KLLUCB, jb.LUCB, jb.KLRacing, jb.Racing)),
     ],
 )
@@ -242,7 +247,7 @@ def test_tied_arms_are_recommended_equally_often(rule):
 
 
 @pytest.mark.as_users
-@pytest.mark.slow
+@pytest.mark.long
 def test_racing_matches_the_2016_table():
     bandit, threshold = jb.Bandit(jb.Bernoulli(), [0.5, 0.45, 0.43, 0.4]), jb.thresholds.LogLog()
     runs = jb.identify(

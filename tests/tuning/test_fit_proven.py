@@ -7,7 +7,6 @@ import numpy as np
 import optax
 import pytest
 from scipy import stats
-from tiers import long
 
 import jaxbandits as jb
 from jaxbandits.thresholds import EValue, LogLog
@@ -29,12 +28,12 @@ def near_hard(key):
 
 
 @pytest.mark.as_users
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("rule", "draw", "goal", "delta"),
     [
         (jb.TopTwo(), five_arms, jb.Best(0.1), 0.05),
-        long(jb.LeBAI(), near_hard, jb.Best(0.05, kind="multiplicative"), 0.01),
+        (jb.LeBAI(), near_hard, jb.Best(0.05, kind="multiplicative"), 0.01),
     ],
     ids=["independent", "linear"],
 )
