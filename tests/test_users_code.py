@@ -131,6 +131,7 @@ class Favourite(jb.SamplingRule):
         return jnp.int32(SETTINGS["arm"]), state
 
 
+@pytest.mark.slow
 def test_a_changed_global_is_seen_and_an_unchanged_one_compiles_nothing(caplog):
     def results(height):
         SETTINGS.update(height=height, arm=int(height))

@@ -18,7 +18,8 @@ def all_but(kept, names, tier):
 
 
 # Each of these is a variant of a rule among the quick tests.
-_VARIANTS = {"LeBAI proof", "LeBAI furthest", "DKM", "TrackAndStop C", "TTTS", "LUCB", "Racing"}
+_VARIANTS = {"LeBAI proof", "LeBAI furthest", "DKM", "TTTS", "LUCB", "Racing", "KLUCBPlus"}
+_VARIANTS |= {"TrackAndStop C", "TrackAndStop top m", "TrackAndStop linear"}
 
 
 def of_a_replay(name):

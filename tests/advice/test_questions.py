@@ -24,6 +24,7 @@ def control(pulls=PULLS, wins=WINS, epsilon=0.0, margin=0.0, **options):
     return jb.advise(jb.Bernoulli(), pulls, wins, goal, delta=0.05, **options)
 
 
+@pytest.mark.slow
 def test_differences_from_the_control_invert_the_test_that_decides():
     advice = control()
     assert advice.answer.tolist() == [False, True, False] and advice.reference == 0

@@ -72,6 +72,7 @@ def test_no_variance_is_estimated_from_equal_or_too_few_rewards(rewards):
     assert np.isinf(advice.lower).all() and np.isinf(advice.difference_upper).sum() == 1
 
 
+@pytest.mark.slow
 def test_bounded_evidence_is_just_below_that_of_the_raw_rewards():
     generator = np.random.default_rng(0)
     a, b = (generator.lognormal(x, 1.5, 5000).clip(max=1000) for x in (0.3, 0))

@@ -140,6 +140,7 @@ def test_closest_alternatives_in_float32(name, float32):
 
 
 @pytest.mark.parametrize("name", ["Bernoulli", slow("Exponential"), long("Coin")])
+@pytest.mark.slow
 def test_times_are_achieved_and_cannot_be_beaten(name):
     for seed in range(12):
         bandit, goal, _ = random_pieces(FAMILIES[name], seed)
@@ -265,6 +266,7 @@ def assert_same_allocations(bandits, goal, plain_bandits, plain):
 
 
 @pytest.mark.parametrize("name", ["Gaussian", slow("Exponential"), long("Bernoulli")])
+@pytest.mark.slow
 def test_best_on_arms_is_the_general_path(name):
     for epsilon in 0.0, 0.1:
         assert_same_allocations(

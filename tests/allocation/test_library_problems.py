@@ -71,6 +71,7 @@ def test_the_time_of_even_weights(name):
     assert time == pytest.approx(case["uniform_time"], rel=1e-6)
 
 
+@pytest.mark.slow
 def test_unknown_variances_where_two_minima_can_tie():
     """Against a scan of the weights and of the common mean, on gaps of up to six deviations."""
     rng = np.random.default_rng(0)
@@ -94,6 +95,7 @@ def test_a_floor_bounds_the_shares_of_pulls_and_not_of_spending():
     assert best.time == pytest.approx((0.75 + 25) * 2 * (1 / 0.75 + 4), rel=1e-6)
 
 
+@pytest.mark.slow
 def test_each_rating_arm_takes_its_furthest_side_however_many_are_in_doubt():
     laws = np.random.default_rng(1).dirichlet(np.full(4, 0.5), 9)
     bandit, goal = jb.RatingsBandit([1, 2, 3, 4], laws), jb.AboveLevel(2.5, epsilon=1.2)

@@ -153,6 +153,7 @@ def other_problems():
 
 
 @pytest.mark.parametrize(("bandit", "goal"), other_problems())
+@pytest.mark.slow
 def test_both_methods_agree_on_other_goals_and_models(bandit, goal):
     best, dense = (
         jb.optimal_allocation(bandit, goal, **x) for x in (GRADIENT, {"method": "newton"})

@@ -46,6 +46,7 @@ def command(capsys, tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_a_study_gives_the_numbers_of_the_same_call(command):
     status, out, _ = command(STUDY, "--json", "--baseline", "Uniform", encoding="utf-8-sig")
     result, folder = json.loads(out), Path("study-results")

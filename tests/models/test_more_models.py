@@ -50,6 +50,7 @@ def test_no_rule_sees_an_unknown_deviation():
     assert not jax.tree.leaves(jb.Bandit(jb.Gaussian(3.0, known=False), [1, 0]).problem)
 
 
+@pytest.mark.slow
 def test_ratings_evidence_allows_for_ratings_never_seen(precision):
     rng, arms = np.random.default_rng(0), np.arange(60) % 3
     rewards = np.array([rng.choice(SCALE, p=LAWS[arm]) for arm in arms])

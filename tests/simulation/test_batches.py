@@ -26,6 +26,7 @@ def test_ucb_fills_a_batch_from_growing_counts_and_frozen_means():
         assert trace.arms[time] == np.argmax(means + widths), time
 
 
+@pytest.mark.slow
 def test_lingape_fills_a_batch_from_a_growing_design_and_a_frozen_estimate():
     rule = jb.Strategy(jb.LinGapE(), threshold=lambda *_: 50.0)
     trace = jb.replay(KEY, rule, LINEAR, GOAL, batch=SIZE, **OPTIONS)

@@ -104,6 +104,7 @@ def test_runs_that_are_cut_off_say_so():
     assert not cut.correct[longer].any()
 
 
+@pytest.mark.slow
 def test_under_jit_and_vmap_with_invalid_members():
     @jax.jit
     @jax.vmap

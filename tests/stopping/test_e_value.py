@@ -206,6 +206,7 @@ class SomeAbove(jb.Goal):
         return jnp.where(answer, together, alone)
 
 
+@pytest.mark.slow
 def test_a_piece_of_several_rows_is_below_its_supermartingale_and_uses_them_all():
     family, rng = jb.Poisson(), np.random.default_rng(0)
     pulls, means = rng.integers(2000, 4000, (20, 2)), rng.uniform(0.35, 0.38, (20, 2))

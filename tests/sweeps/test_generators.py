@@ -26,6 +26,7 @@ def test_each_point_is_the_sweep_of_the_instance_made_there():
     np.testing.assert_allclose(data.characteristic_time.sel(instance="made"), times, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_grid_of_sizes_is_stored_and_extended(tmp_path):
     def study(sizes, best=0.5):
         make = functools.partial(jb.instances.equal_gaps, best=best, gap=0.5)

@@ -16,6 +16,7 @@ from xarray.testing import assert_equal, assert_identical
 
 import jaxbandits as jb
 from jaxbandits.sweeps import workers
+from jaxbandits.sweeps.store import Store
 
 pytestmark = pytest.mark.shares("small sweeps")
 
@@ -229,6 +230,19 @@ def test_a_lock_that_stays_taken_is_reported_and_given_up(tmp_path, monkeypatch,
     ):
         regret(store=tmp_path)
     assert_identical(regret(store=tmp_path), regret())
+
+
+def test_a_writer_that_gets_in_between_the_check_and_the_first_write_is_seen(tmp_path, monkeypatch):
+    register = Store.register
+
+    def after_a_rival(*arguments, **options):
+        monkeypatch.undo()
+        identification(store=tmp_path, algorithms={"careful": uniform(3)})
+        register(*arguments, **options)
+
+    monkeypatch.setattr(Store, "register", after_a_rival)
+    with pytest.raises(ValueError, match="scale is 3 in the store but 2"):
+        identification(store=tmp_path)
 
 
 def test_writers_at_once_do_no_harm(tmp_path):

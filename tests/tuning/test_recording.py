@@ -112,6 +112,7 @@ def replace(recording, steps):
     return type(recording)(**vars(recording) | {"_steps": steps})
 
 
+@pytest.mark.slow
 def test_a_networks_gradients_match_finite_differences_of_exact_values():
     point, unravel = ravel_pytree(network())
 

@@ -199,6 +199,7 @@ class Bounded(jb.SamplingRule):
         return (state.counts[0] >= self.share * state.round).astype(jnp.int32), state
 
 
+@pytest.mark.slow
 def test_constants_stay_where_the_rule_allows():
     options = {"budget": 20, "learn": "share", "optimizer": optax.adam(0.5), "steps": 15}
     rule = tune_rule(KEY, Bounded(0.1), PAIR, GOAL, **options).rule
