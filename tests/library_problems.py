@@ -37,7 +37,7 @@ _GOALS = {
     "beat_control": jb.BeatsControl,
     "best": jb.Best,
     "smallest": lambda **given: jb.Best(**given, lowest=True),
-    "top_m": lambda rule, **given: jb.TopM(**given),
+    "top_m": lambda rule, **given: jb.TopM(**given, pairwise=rule == "pairwise"),
 }
 
 

@@ -12,6 +12,7 @@ from jaxbandits.goals import Goal, TopM
 from jaxbandits.goals.built_in import Tolerant
 from jaxbandits.models.checks import AnyBandit
 from jaxbandits.numerics.checks import Valid, require, require_positive, require_scalar
+from jaxbandits.numerics.platforms import for_each_platform, on_cpu
 from jaxbandits.numerics.pytrees import float_dtype, namespace, real_array
 
 
@@ -99,7 +100,13 @@ def each_instance(
     """Over a stack if there is one, with all its instances together or so many `at_once`."""
     if not bandit.batch_shape:
         return function(bandit, *others)
-    if at_once is None or at_once > bandit.batch_shape[0]:
-        return jax.vmap(function)(bandit, *others)
-    batch = at_once if at_once > 1 else None
-    return jax.lax.map(lambda own: function(*own), (bandit, *others), batch_size=batch)
+
+    def over_stack(*stack: Any) -> Any:
+        # Batches of LAPACK share one pool of threads, and several at once wait for it for ever.
+        size = 1 if factors and on_cpu() else at_once
+        if size is None or size > bandit.batch_shape[0]:
+            return jax.vmap(function)(*stack)
+        return jax.lax.map(lambda own: function(*own), stack, batch_size=size if size > 1 else None)
+
+    factors = not getattr(bandit, "problem", bandit).has_independent_arms
+    return (for_each_platform(over_stack) if factors else over_stack)(bandit, *others)

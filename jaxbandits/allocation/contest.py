@@ -39,6 +39,14 @@ class Contest:
     def against(self, answer: Array) -> Alternatives:
         return self.point.alternatives(self.goal, answer)
 
+    def entry(self, index: Array) -> Alternatives:
+        """What the solver holds an answer against."""
+        return self.against(self.answer(index))
+
+    def only_bounds(self, index: Array) -> Array:
+        """Whether an entry stands for answers that are not tried, and so cannot win."""
+        return jnp.array(False)
+
     def costs(self, answer: Array, weights: Array) -> Array:
         """Of each piece, as quickly as a run needs them."""
         return self.point.costs(self.goal, answer, weights)

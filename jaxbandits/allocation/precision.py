@@ -18,6 +18,7 @@ from jaxbandits.allocation.paths import path_for
 from jaxbandits.goals import Best, TopM
 from jaxbandits.models.checks import AnyBandit
 from jaxbandits.numerics.checks import Valid, require
+from jaxbandits.numerics.labels import Labels
 from jaxbandits.numerics.linalg import least_singular_share
 from jaxbandits.numerics.pytrees import cast_numbers, float_dtype, is_traced, namespace, under_trace
 
@@ -27,6 +28,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 _WIDEN, _TRUST = 1e-3, 1e-2
 # No run settles a margin of fewer standard errors than this, so rounding cannot spoil it.
 _LEAST_SETTLED = 10
+# A variance is spoiled by the square of the rounding, so it bears this many times more.
+_SPREAD_SLACK = 10
+# Solvers take a unit of reward to its fourth power, which past this leaves float32's range.
+_MOST_UNIT = 1e9
 # The length of a run, where none is given.
 USUAL_PULLS = 10**6
 
@@ -46,9 +51,12 @@ def blur(subject: Any, goal: Any, pulls: Any = None) -> Any:
     found = eps / least_singular_share(subject.arms, given) if linear else np.float32(0)
     if not isinstance(subject, AnyBandit):
         return found
+    if pulls is not None and subject.problem.has_independent_arms:
+        spread = _SPREAD_SLACK * subject.family.finest_spread()  # type: ignore[union-attr]
+        found = (eps * abs(subject.means) / spread).max(-1)
     if goal is None:
         subject, goal = subject.for_regret(), Best()
-    goal, _ = goal.checked(wide)
+    goal, _ = goal.checked(dtype if is_traced(goal) else wide)
     goal.require_size(subject.problem.num_values)
     margins, sizes, spreads = path_for(subject.problem, goal).races(subject, goal)
     xp = namespace(margins, pulls)
@@ -59,6 +67,10 @@ def blur(subject: Any, goal: Any, pulls: Any = None) -> Any:
         least = xp.where(tied | (pulls is not None), xp.maximum(margins, unsettled), margins)
         # Nothing separates copies of an answer, or equal arms without noise.
         shares = xp.where(tied & (spreads == 0), 0, eps * sizes / least)
+        if dtype == np.float32 and subject.problem.has_independent_arms:
+            units = xp.maximum(xp.maximum(sizes, spreads), xp.where(xp.isinf(margins), 0, margins))
+            extreme = ((units > 0) & (units < 1 / _MOST_UNIT)) | (units > _MOST_UNIT)
+            shares = xp.maximum(shares, xp.where(extreme, 2 * _WIDEN, 0))
     return xp.maximum(found, shares.max(-1))
 
 
@@ -93,8 +105,8 @@ def too_coarse(dtype: Any) -> str:
     if dtype != np.float64:
         remedy += ', or call jax.config.update("jax_enable_x64", True) and pass float64 arrays'
     return (
-        f"{dtype} is too coarse here: the values are huge beside their differences, or the "
-        f"features are nearly dependent; {remedy}"
+        f"{dtype} is too coarse here: the values are huge beside their differences or their noise, "
+        f"or the features are nearly dependent; {remedy}"
     )
 
 
@@ -126,18 +138,33 @@ def widening(function: F) -> F:
         bound = signature.bind(*arguments, **named)
         bound.apply_defaults()
         given = bound.arguments
+        _match_labels(given, name)
         pulls = given.get("max_pulls", given.get("horizon", given.get("budget")))
         if under_trace(arguments, list(named.values())):
-            return function(*arguments, **named)
+            return function(*bound.args, **bound.kwargs)
         goal = TopM(given["m"]) if "m" in given else given.get("goal")
         if not needs_float64(given[name], goal, pulls):
-            return function(*arguments, **named)
+            return function(*bound.args, **bound.kwargs)
         with jax.enable_x64(True):
             given[name] = cast_numbers(given[name], np.float64)
             result = jax.device_get(function(*bound.args, **bound.kwargs))
         return result.narrowed() if hasattr(result, "narrowed") else narrowed(result)
 
     return call  # type: ignore[return-value]
+
+
+def _match_labels(given: dict[str, Any], subject: str) -> None:
+    """Puts what else is given by arm in the order of the bandit, whose labels casting drops."""
+    known = Labels.of(given[subject])
+    for name, value in given.items():
+        if name in ("weights", "start"):
+            given[name] = known.ordered(name, value, ("instance", "arm"))
+        elif name in ("answer", "active") and getattr(value, "dtype", None) == np.bool_:
+            given[name] = known.ordered(
+                name, value, ("answer" if "answer" in known.orders else "arm",)
+            )
+        elif name in ("algorithm", "rule", "threshold"):
+            given[name] = known.matched(value)
 
 
 def narrowed(tree: Any) -> Any:

@@ -81,7 +81,7 @@ def solve(contest: Contest, request: Request) -> Solution:
 
 def maximin_of(contest: Contest, answer: Array, floor: Any, costs: Any) -> Maximin:
     """With `costs`, its weights are shares of spending."""
-    alternatives = contest.against(contest.answer(answer))
+    alternatives = contest.entry(answer)
     hopeless, certain = alternatives.pieces.reached.any(), ~alternatives.pieces.counted.any()
     functions, unit = alternatives.functions()
     if floor is not None:
@@ -111,7 +111,7 @@ def _search(contest: Contest, request: Request) -> _Progress:
         speeds = unit * jnp.sqrt(jnp.stack([bracket.lower, bracket.upper]))
         speed, speed_limit = jnp.select([hopeless, certain], [0, jnp.inf], speeds)
         kept = progress.answer, progress.bracket, progress.speed
-        wins = (speed > to_beat) | (progress.speed < 0)
+        wins = ((speed > to_beat) & ~contest.only_bounds(answer)) | (progress.speed < 0)
         return _Progress(
             progress.waiting.at[answer].set(-jnp.inf),
             *choose(wins, (answer, bracket, speed), kept),

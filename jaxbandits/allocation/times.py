@@ -49,7 +49,7 @@ class Allocation:
             between (1 − gap) time and time.
         weights: Each arm's share of the pulls, (K,). Even if the time is 0 or infinite.
         answer: The furthest answer: the correct one that is cheapest to confirm.
-        gap: A relative duality gap, over all correct answers.
+        gap: A relative duality gap, over all correct answers. It is 1 if T has no lower bound.
         converged: Whether the input was valid, its precision enough, and the gap within the
             tolerance.
     """
@@ -268,7 +268,11 @@ def _allocate(
     def allocate(bandit: Any, answer: Any, start: Any, valid: Array) -> Allocation:
         aim = aim_within(tolerance, tolerance.dtype, polish=polish)
         request = Request(aim, floor, answer, start, polish, method, bandit.costs)
-        time, weights, answer, gap = _path(bandit, goal, method).solve(bandit, goal, request)
+        path = _path(bandit, goal, method)
+        time, weights, answer, gap = found = path.solve(bandit, goal, request)
+        gap = jnp.where(
+            path.vouches(*jax.lax.stop_gradient((bandit, goal, request, found))), gap, 1
+        )
         time, weights, gap = (unless_invalid(valid, value) for value in (time, weights, gap))
         converged = (gap <= tolerance) & ~jnp.isnan(time)
         return Allocation(time, weights, answer_unless_invalid(valid, answer), gap, converged)

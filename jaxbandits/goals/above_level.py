@@ -3,8 +3,8 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.goals.built_in import Mask
-from jaxbandits.numerics.pytrees import Numeric, pytree
+from jaxbandits.goals.built_in import Mask, rounding_of
+from jaxbandits.numerics.pytrees import Numeric, pytree, static
 
 
 @pytree
@@ -14,6 +14,7 @@ class AboveLevel(Mask):
     Attributes:
         level: The level.
         epsilon: A value within ε of the level may get either flag.
+        lowest: Whether to flag the values below the level instead.
 
     Example:
         best = jb.optimal_allocation(jb.Bandit(jb.Gaussian(), [1.0, -0.5]), jb.AboveLevel(0.0))
@@ -22,14 +23,19 @@ class AboveLevel(Mask):
 
     level: Numeric
     epsilon: Numeric = 0.0
+    lowest: bool = static(default=False, kw_only=True)
 
     _signed = ("level",)
 
     def leads(self, values: Array) -> Array:
-        return values - self.level
+        return self.oriented(values - self.level)
 
     def margins(self, values: Array, answer: Array) -> Array:
-        return jnp.where(answer, values - self.level, self.level - values) + self.epsilon
+        leads = self.leads(values)
+        return jnp.where(answer, leads, -leads) + self.epsilon
+
+    def accepts(self, values: Array, answer: Array, errors: Array) -> Array:
+        return (self.margins(values, answer) >= -errors - rounding_of(self.level)).all()
 
     def error_sets(self, size: int) -> tuple[int, int]:
         return size, 1

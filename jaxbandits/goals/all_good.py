@@ -36,6 +36,7 @@ class AllGood(Mask):
     slack: Numeric = 0.0
 
     _allowances = ("epsilon", "slack")
+    is_two_sided = False
 
     def _bar(self, rivals: Array, allowance: Array) -> Array:
         return (1 - allowance) * rivals if self.multiplicative else rivals - allowance
@@ -55,10 +56,16 @@ class AllGood(Mask):
         left_out = jnp.where(answer[:, None], jnp.inf, below)[:, None, :]
         return jnp.concatenate([flagged, left_out], 1).reshape(size**2, -1)
 
-    def is_correct(self, values: Array, answer: Array) -> Array:
-        allowed = values >= self._bar(values.max(), self.epsilon + self.slack)
-        needed = (values > self._bar(values.max(), self.epsilon)) | (values == values.max())
+    def accepts(self, values: Array, answer: Array, errors: Array) -> Array:
+        best, rounding = values.max(), errors + errors[values.argmax()]
+        allowed = values >= self._bar(best, self.epsilon + self.slack) - rounding
+        needed = (values > self._bar(best, self.epsilon) + rounding) | (values == best)
         return jnp.where(answer, allowed, ~needed).all()
+
+    def closed_pieces(self, answer: Array) -> Array:
+        """A value is good against its own copy. With a relative ε, a constant row is no copy."""
+        of_copies = self.epsilon < 1e-6 if self.multiplicative else True
+        return jnp.repeat(~answer, len(answer)) & of_copies
 
     def simple_regret(self, values: Array, answer: Array) -> Array:
         return Mask.simple_regret(dataclasses.replace(self, slack=0), values, answer)
@@ -70,7 +77,7 @@ class AllGood(Mask):
     def centred(self, answers: Array) -> Array:
         return answers if self.multiplicative else answers - answers[..., :1, :]
 
-    def count_pieces(self, size: int) -> int:
+    def union_size(self, size: int) -> int:
         """A wrong flag has one piece that holds the truth: that of the best rival, or of all."""
         return size
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.goals.built_in import Mask
+from jaxbandits.goals.built_in import Mask, rounding_of
 from jaxbandits.numerics.checks import Valid, whole_number
 from jaxbandits.numerics.pytrees import Numeric, pytree, static
 
@@ -19,6 +19,7 @@ class BeatsControl(Mask):
         control: The index of the control.
         margin: What a value must exceed the control's by. It may be negative.
         epsilon: A value within ε of that may get either flag.
+        lowest: Whether a value beats the control by being lower.
 
     Example:
         arms = jb.Bandit(jb.Gaussian(), [0.0, 0.2, 0.2, -0.2, -0.2])
@@ -28,6 +29,7 @@ class BeatsControl(Mask):
     control: int = static(default=0)
     margin: Numeric = 0.0
     epsilon: Numeric = 0.0
+    lowest: bool = static(default=False, kw_only=True)
 
     _signed = ("margin",)
 
@@ -39,8 +41,12 @@ class BeatsControl(Mask):
         margins = jnp.where(answer, gains, -gains) + self.epsilon
         return jnp.where(self._is_control(values), jnp.where(answer, -1, jnp.inf), margins)
 
+    def accepts(self, values: Array, answer: Array, errors: Array) -> Array:
+        allowed = errors + errors[self.control] + rounding_of(self.margin)
+        return (self.margins(values, answer) >= -allowed).all() & ~answer[self.control]
+
     def _gains(self, values: Array) -> Array:
-        return values - values[self.control] - self.margin
+        return self.oriented(values - values[self.control]) - self.margin
 
     def _is_control(self, values: Array) -> Array:
         return jnp.arange(len(values)) == self.control

@@ -63,8 +63,17 @@ class Best(Tolerant):
         """False where a multiplicative goal has no positive best value to take a share of."""
         return self.best_value(values) > 0 if self.multiplicative else jnp.array(True)
 
-    def is_correct(self, values: Array, answer: Array) -> Array:
-        return (self.correct_answers(values) & (jnp.arange(len(values)) == answer)).any()
+    def accepts(self, values: Array, answer: Array, errors: Array) -> Array:
+        best = self.best_value(values)
+        allowed = errors + jnp.where(values == best, errors, 0).max()
+        return ((self.margin(values, best) >= -allowed) & (jnp.arange(len(values)) == answer)).any()
+
+    def simple_regret(self, values: Array, answer: Array) -> Array:
+        values = self.oriented(values)
+        return values.max() - values[answer]
+
+    def exists(self, answer: Any, count: int) -> Any:
+        return (answer >= 0) & (answer < count)
 
     def checked(self, dtype: Any) -> tuple[Self, Valid]:
         goal, valid = super().checked(dtype)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.goals.goal import Goal
+from jaxbandits.goals.goal import Goal, Pieces
 from jaxbandits.numerics import random
 from jaxbandits.numerics.checks import (
     Valid,
@@ -29,6 +29,7 @@ class BuiltIn(Goal):
     # The fields that are numbers: those that are at least 0, and those of either sign.
     _allowances: ClassVar[tuple[str, ...]] = ("epsilon",)
     _signed: ClassVar[tuple[str, ...]] = ()
+    lowest: bool = False
 
     def __post_init__(self) -> None:
         """`checked` explains a list that is given as a number."""
@@ -41,11 +42,24 @@ class BuiltIn(Goal):
     def multiplicative(self) -> bool:
         return getattr(self, "kind", None) == "multiplicative"
 
-    def count_pieces(self, size: int) -> int:
-        return self.error_sets(size)[0]
+    def oriented(self, values: Array) -> Array:
+        """The values, with the wanted ones highest."""
+        return -values if self.lowest else values
 
     def best_value(self, values: Array) -> Array:
-        return values.max(-1)
+        return values.min(-1) if self.lowest else values.max(-1)
+
+    def is_correct(self, values: Array, answer: Array, errors: Array | None = None) -> Array:
+        return self.accepts(values, answer, jnp.zeros_like(values) if errors is None else errors)
+
+    def accepts(self, values: Array, answer: Array, errors: Array) -> Array:
+        raise NotImplementedError
+
+    def union_size(self, size: int) -> int:
+        return self.error_sets(size)[0]
+
+    def union_prices(self, pieces: Pieces, answer: Array) -> None:
+        return None
 
     def check_values(self, values: Array) -> Valid:
         """For a multiplicative goal, at the true values (..., Z)."""
@@ -55,6 +69,7 @@ class BuiltIn(Goal):
 
     def checked(self, dtype: Any) -> tuple[Self, Valid]:
         require_choice("kind", getattr(self, "kind", "additive"), ("additive", "multiplicative"))
+        require_choice("lowest", self.lowest, (False, True))
         valid, numbers = True, {}
         for name in self._signed + self._allowances:
             require_scalar(name, getattr(self, name))
@@ -69,20 +84,7 @@ class BuiltIn(Goal):
 class Tolerant(BuiltIn):
     """`size` answers near the top, or the bottom, to within `epsilon`."""
 
-    lowest: bool
     size: ClassVar[int]
-
-    def oriented(self, values: Array) -> Array:
-        """The values, with the wanted ones highest."""
-        return -values if self.lowest else values
-
-    def best_value(self, values: Array) -> Array:
-        return values.min(-1) if self.lowest else values.max(-1)
-
-    def simple_regret(self, values: Array, answer: Array) -> Array:
-        values = self.oriented(values)
-        last = values.max() if self.size == 1 else jnp.sort(values)[-self.size]
-        return last - values[answer].min()
 
     def guess(self, values: Array, measured: Any, seed: Array) -> Array:
         # Ties by index would favour instances that list the best first.
@@ -100,16 +102,12 @@ class Tolerant(BuiltIn):
         pairs = answer.reshape(-1, 1) * size + jnp.arange(size, dtype=answer.dtype)
         return pairs.ravel(), size**2
 
-    def exists(self, answer: Any, count: int) -> Any:
-        return ((answer >= 0) & (answer < count)).all()
-
-    def checked(self, dtype: Any) -> tuple[Self, Valid]:
-        require_choice("lowest", self.lowest, (False, True))
-        return super().checked(dtype)
-
 
 class Mask(BuiltIn):
     """A flag for each value. Each flag has its own pieces, in a row, which no other changes."""
+
+    # Whether a flag's two choices have one piece each, on either side of one bar.
+    is_two_sided: ClassVar[bool] = True
 
     def leads(self, values: Array) -> Array:
         """How far each value is above the point at which its natural flag turns true."""
@@ -117,6 +115,11 @@ class Mask(BuiltIn):
 
     def answer(self, values: Array) -> Array:
         return self.leads(values) >= 0
+
+    def doubtful(self, values: Array) -> Array:
+        """The flags that could be confirmed either way."""
+        answer = self.answer(values)
+        return (self.table(values, ~answer).max(1).reshape(len(values), -1) > 0).all(1)
 
     def simple_regret(self, values: Array, answer: Array) -> Array:
         leads = self.leads(values)
@@ -126,15 +129,28 @@ class Mask(BuiltIn):
         """Every cut of the ranking, and every choice for the most doubtful flags."""
         leads = self.leads(values)
         cuts = leads[None, :] > leads[:, None]
-        doubts, count = abs(leads), min(len(leads), _MOST_FLIPPED)
-        ranks = jnp.minimum(ranks_of(-doubts), count)
-        flips = (jnp.arange(1, 2**count, dtype=jnp.int32)[:, None] >> ranks[None, :]) & 1 == 1
-        return jnp.concatenate([cuts, (leads > -jnp.inf)[None], (leads >= 0)[None, :] ^ flips])
+        return jnp.concatenate([cuts, (leads > -jnp.inf)[None], self.choices(values)[0][1:]])
+
+    def lists_all(self, size: int) -> bool:
+        """Whether every mask of this size is a candidate."""
+        return size <= _MOST_FLIPPED
+
+    def choices(self, values: Array) -> tuple[Array, Array]:
+        """The natural answer with each choice for the most doubtful flags, and those flags."""
+        leads, count = self.leads(values), min(len(values), _MOST_FLIPPED)
+        ranks = jnp.minimum(ranks_of(-abs(leads)), count)
+        flips = (jnp.arange(2**count, dtype=jnp.int32)[:, None] >> ranks[None, :]) & 1 == 1
+        return (leads >= 0)[None, :] ^ flips, ranks < count
 
     def piece_labels(self, size: int, answer: Array) -> tuple[Array, int]:
         count = len(jax.eval_shape(self.table, jnp.zeros(size), answer))
         flags = jnp.repeat(answer, count // size).astype(jnp.int32)
         return jnp.arange(count, dtype=jnp.int32) + count * flags, 2 * count
+
+
+def rounding_of(numbers: Any) -> Any:
+    """What a number that was typed in decimals, and then added to another, may be off by."""
+    return 2 * jnp.finfo(jnp.result_type(numbers, float)).eps * abs(numbers)
 
 
 def ranks_of(values: Array, lots: Array | None = None) -> Array:

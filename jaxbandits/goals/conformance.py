@@ -9,8 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.goals.goal import Goal
-from jaxbandits.numerics.checks import Valid, require, whole_number
-from jaxbandits.numerics.ownership import overridden
+from jaxbandits.numerics.checks import Valid, require
 from jaxbandits.numerics.programs import Program
 from jaxbandits.numerics.pytrees import is_traced, namespace
 
@@ -48,36 +47,6 @@ def require_affine(goal: Goal, size: int, dtype: Any, values: Any = None) -> Val
         "difference; only the answer may decide which margins apply",
     )
     return valid & _is_affine(goal, own) if traced else valid
-
-
-def checked_piece_count(goal: Goal, size: int) -> Valid:
-    """Refuses a count that the answers to some random values already exceed."""
-    count = whole_number("count_pieces", goal.count_pieces(size), most=2**1000)
-    if "count_pieces" not in overridden(goal) or is_traced(goal):
-        return True
-    draws = np.random.default_rng(0).uniform(-1, 1, (len(_SCALES), 32, size)) * np.reshape(
-        _SCALES, (-1, 1, 1)
-    )
-    with jax.ensure_compile_time_eval():
-        probes = np.concatenate([draws, abs(draws)]).reshape(-1, size)
-        answers, tables, counted = jax.device_get(_pieces_at_zero(goal, probes))
-    seen = min(
-        len(np.unique(x.reshape(len(x), -1), axis=0)) for x in (answers, tables[counted].round(4))
-    )
-    return require(
-        count >= seen,
-        f"{type(goal).__name__}.count_pieces gives {count}, but at least {seen} different answers "
-        "and pieces were found; count the pieces of all answers, not of one",
-    )
-
-
-@functools.partial(Program, small=True)
-@functools.partial(jax.vmap, in_axes=(None, 0))
-def _pieces_at_zero(goal: Goal, values: Array) -> tuple[Array, Array, Array]:
-    answer = jnp.asarray(goal.answer(values))
-    rows, margins, counted = goal.pieces(0 * values, answer).without_constants()
-    # Sums over the rows, so that their order does not count.
-    return answer, jnp.concatenate([rows, margins[..., None]], -1).sum(1) + 0.0, counted
 
 
 def rehearse_goal(goal: Goal, values: Array) -> tuple[Array, Array, Array]:

@@ -1,7 +1,8 @@
 """The protocol of a goal, and the pieces that follow from it."""
 
 import dataclasses
-from typing import Any, ClassVar, NamedTuple, Self
+import math
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -31,10 +32,14 @@ class Pieces(NamedTuple):
         """All the numbers of each piece, (P, R (n + 1))."""
         return jnp.concatenate([self.rows.reshape(len(self.rows), -1), self.margins], 1)
 
-    def without_constants(self) -> "Pieces":
-        """A row of zeros always holds, and gets the margin 0, or else empties its piece."""
+    def without_constants(self, closed: Any = False) -> "Pieces":
+        """A row of zeros always holds, and gets the margin 0, or else empties its piece.
+
+        In the `closed` pieces (P,), it holds at a margin of exactly 0 too.
+        """
         constant = ~self.rows.any(-1)
-        counted = self.counted & ~(constant & (self.margins >= 0)).any(-1)
+        fails = (self.margins > 0) | ((self.margins == 0) & ~jnp.asarray(closed)[..., None])
+        counted = self.counted & ~(constant & fails).any(-1)
         return Pieces(self.rows, jnp.where(constant, 0, self.margins), counted)
 
 
@@ -69,9 +74,6 @@ class Goal:
         assert abs(best.time - 10) < 0.02
     """
 
-    # False where the pieces cover more than the wrong answers, so that T is only an upper bound.
-    has_exact_time: ClassVar[bool] = True
-
     def __post_init__(self) -> None:
         fields = dataclasses.fields(self)  # type: ignore[arg-type]
         lists_to_arrays(self, *(x.name for x in fields if not x.metadata.get("static")))
@@ -92,23 +94,6 @@ class Goal:
         """Optional: a stack of other answers that may be correct. The quickest to confirm wins."""
         return jnp.asarray(self.answer(values))[None][:0]
 
-    def count_pieces(self, size: int) -> int:
-        """Optional, for `EValue` on `size` independent arms, which holds δ over this count.
-
-        It is the number of different pieces over **all** answers, or of answers if that is less.
-        By default it is the number of answers, which is known only if they are booleans.
-
-        It is 2K for a mask with one margin an arm, and K for an index. The proof rests on it, so a
-        count that the answers to some random values exceed is refused.
-        """
-        form = jax.eval_shape(lambda x: jnp.asarray(self.answer(x)), jnp.zeros(size))
-        if form.dtype != bool:
-            raise ValueError(
-                f"on independent arms, EValue needs {type(self).__name__}.count_pieces(size): the "
-                "number of different pieces over all answers, or of answers if that is less"
-            )
-        return 2**form.size
-
     # The rest serves the package.
 
     @property
@@ -116,8 +101,57 @@ class Goal:
         """Whether only a tie can make a second answer correct, or None if that is not known."""
         return None
 
-    def is_correct(self, values: Array, answer: Array) -> Array:
-        return ~(self.table(values, answer) < 0).all(-1).any()
+    @property
+    def overstates(self) -> bool:
+        """Whether its pieces can hold values at which the answer is correct."""
+        return False
+
+    def is_correct(self, values: Array, answer: Array, errors: Array | None = None) -> Array:
+        """An answer is not wrong by what the rounding `errors` of the values can explain."""
+        table = self.table(values, answer)
+        if errors is not None:
+            _, along = jax.linearize(lambda x: self.table(x, answer), values)
+
+            def widened(place: Array, table: Array) -> Array:
+                return table + abs(along(jnp.where(jnp.arange(len(values)) == place, errors, 0)))
+
+            table = jax.lax.fori_loop(0, len(values), widened, table)
+        return ~(table < 0).all(-1).any()
+
+    def closed_pieces(self, answer: Array) -> Any:
+        """Those in which a margin that is 0 at every parameter counts as negative."""
+        return False
+
+    def finds_furthest(self, values: Array, *, by_trades: bool, alike: Any) -> Any:
+        """Whether the furthest answer is the natural one or, `by_trades`, one of the candidates.
+
+        `alike` says that the arms differ only in their means.
+        """
+        return True
+
+    def union_size(self, size: int) -> int:
+        """How many e-values on independent arms share δ equally."""
+        return 1
+
+    def union_prices(self, pieces: Pieces, answer: Array) -> Any:
+        """What each piece's ln e pays for its own share of δ, beyond `union_size`.
+
+        A third each goes to the pieces of one arm, those of a difference of two, and the answers.
+        The cheapest that applies is paid, so nothing rests on a count that a user would give.
+        """
+        rows, size = pieces.rows, pieces.rows.shape[-1]
+        if answer.dtype == bool:
+            as_answer: Any = answer.size * math.log(2)
+        else:
+            # An entry is −1, an index, or else one of 2³² numbers that share one more place.
+            strange = ((answer < -1) | (answer >= size)).sum(dtype=rows.dtype)
+            as_answer = answer.size * math.log(size + 2) + strange * (32 * math.log(2))
+        entries, pattern = (rows != 0).sum((1, 2)), rows.sum(1)
+        signs = (abs(pattern) == 1).sum(1) == entries
+        pair = signs & (entries == 2) & (pattern.sum(1) == 0)
+        as_piece = jnp.where(pair, math.log(max(size * (size - 1), 1)), jnp.inf)
+        as_piece = jnp.where(signs & (entries == 1), math.log(2 * size), as_piece)
+        return (jnp.minimum(as_piece, as_answer) + math.log(3)).astype(rows.dtype)
 
     def simple_regret(self, values: Array, answer: Array) -> Array:
         """How far the answer is from right: here, the depth of the values in their worst piece."""

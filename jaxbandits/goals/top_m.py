@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.goals.built_in import Tolerant, ranks_of
-from jaxbandits.numerics.checks import Valid, whole_number
+from jaxbandits.numerics.checks import Valid, require_choice, whole_number
 from jaxbandits.numerics.pytrees import Numeric, pytree, static
 
 # Candidates trade one of so many last members for one of so many first outsiders.
@@ -21,15 +21,20 @@ class TopM(Tolerant):
 
     An answer is m indices, in increasing order.
 
+    With m > 1 and ε > 0, T is worked out as if one swap made an answer wrong. That is its `time`,
+    an upper bound. Unless that is shown to be exact too, `gap` is 1 and `converged` is false.
+
     Attributes:
         m: How many.
         epsilon: The slack ε, at least 0.
         lowest: Whether to seek the m smallest values instead.
+        pairwise: Whether each must be at least every value left out, less ε, which is stricter.
     """
 
     m: int = static()
     epsilon: Numeric = 0.0
     lowest: bool = static(default=False, kw_only=True)
+    pairwise: bool = static(default=False, kw_only=True)
 
     @property
     def size(self) -> int:  # type: ignore[override]
@@ -45,7 +50,7 @@ class TopM(Tolerant):
         return jnp.where(in_order, best[None, :], 0).sum(1, dtype=jnp.int32)
 
     def margins(self, values: Array, answer: Array) -> Array:
-        """An answer that is wrong has a negative one. At ε > 0, so can one that is correct."""
+        """An answer that is wrong has a negative one. Unless `pairwise`, so can a correct one."""
         values = self.oriented(values)
         chosen = jnp.arange(len(values), dtype=jnp.int32)[None, :] == answer[:, None]
         # Among lanes this sum is quicker than indexing by an array.
@@ -64,18 +69,49 @@ class TopM(Tolerant):
         values = self.oriented(values)
         return values - jnp.sort(values)[-self.m] + self.epsilon >= 0
 
-    def is_correct(self, values: Array, answer: Array) -> Array:
-        return self.correct_answers(values)[answer].all()
+    def _bar(self, values: Array, answer: Array) -> Array:
+        """What no member may be over ε below, among oriented values."""
+        if self.pairwise:
+            return jnp.asarray(values).at[answer].set(-jnp.inf).max()
+        return jnp.sort(values)[-self.m]
+
+    def accepts(self, values: Array, answer: Array, errors: Array) -> Array:
+        values = self.oriented(values)
+        bar = self._bar(values, answer)
+        allowed = errors + jnp.where(values == bar, errors, 0).max()
+        inside = jnp.isin(jnp.arange(len(values)), answer)
+        return (inside & (values - bar + self.epsilon >= -allowed)).sum() == self.m
+
+    def simple_regret(self, values: Array, answer: Array) -> Array:
+        values = self.oriented(values)
+        return jnp.maximum(self._bar(values, answer) - values[answer].min(), 0)
+
+    def exists(self, answer: Any, count: int) -> Any:
+        return jnp.isin(jnp.arange(count), answer).sum() == self.m
 
     @property
-    def has_exact_time(self) -> bool:  # type: ignore[override]
-        return self.m == 1 or self.epsilon == 0
+    def overstates(self) -> bool:
+        return self.m > 1 and not self.pairwise
+
+    def finds_furthest(self, values: Array, *, by_trades: bool, alike: Any) -> Any:
+        if self.m in (1, len(values)):
+            return True
+        ranked = jnp.sort(self.oriented(values))[::-1]
+        inside, outside = ranked[: self.m], ranked[self.m :]
+        joining = (outside - inside[-1] + self.epsilon > 0).sum()
+        if not self.pairwise:
+            return joining == 0
+        leaving = (outside[0] - inside + self.epsilon > 0).sum()
+        few = (jnp.minimum(joining, leaving) <= 1) & (jnp.maximum(joining, leaving) <= _MOST_TRADED)
+        # Among arms that are alike, a better one can take over a worse one's weight.
+        return (joining == 0) | alike | (few & by_trades)
 
     def require_size(self, size: int) -> None:
         if self.m > size:
             raise ValueError(f"m must be at most the number of arms, {size}; got {self.m}")
 
     def checked(self, dtype: Any) -> tuple[Self, Valid]:
+        require_choice("pairwise", self.pairwise, (False, True))
         goal, valid = super().checked(dtype)
         return dataclasses.replace(goal, m=whole_number("m", self.m)), valid
 

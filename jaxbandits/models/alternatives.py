@@ -1,6 +1,6 @@
 """What a model gives: the cost and the closest point of each piece."""
 
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax.numpy as jnp
 from jax import Array
@@ -46,6 +46,16 @@ class Point(Protocol):
 
     def costs(self, goal: Goal, answer: Array, weights: Array) -> Array:
         """Those of `alternatives`, as quickly as a run needs them, and with no derivative."""
+
+    @property
+    def is_symmetric(self) -> bool:
+        """Whether a move costs what the opposite one does."""
+
+    @property
+    def arms_are_alike(self) -> Any:
+        """Whether they differ only in their means."""
+
+    def values_after(self, move: Array) -> Array: ...
 
     def moved(self, move: Array) -> Array:
         """The parameter after a move, as a user writes it."""

@@ -89,6 +89,18 @@ class ArmPoint:
     def functions_per_piece(self) -> int:
         return 2 if self.family.ties_minima else 1
 
+    @property
+    def is_symmetric(self) -> bool:
+        return self.family.is_symmetric
+
+    @property
+    def arms_are_alike(self) -> Any:
+        leaves = map(jnp.ravel, jax.tree.leaves(self.family))
+        return jnp.array([(leaf == leaf[0]).all() for leaf in leaves], bool).all()
+
+    def values_after(self, move: Array) -> Array:
+        return self.values - move
+
     def moved(self, move: Array) -> Array:
         return jnp.clip(self.values - move, self.family.lowest, self.family.highest)
 

@@ -37,6 +37,7 @@ class LinearPoint:
     run: bool = static(default=False)
 
     functions_per_piece = 1
+    arms_are_alike = False
 
     @classmethod
     def in_frame(cls, frame: Frame, parameter: Array) -> "LinearPoint":
@@ -51,6 +52,13 @@ class LinearPoint:
     def num_arms(self) -> int:
         return len(self.frame.arms)
 
+    @property
+    def is_symmetric(self) -> bool:
+        return self.frame.parameter_set is None
+
+    def values_after(self, move: Array) -> Array:
+        return dot(self.answers, self.moved(move))
+
     def moved(self, move: Array) -> Array:
         return self.theta - dot(self.frame.basis, move)
 
@@ -61,13 +69,15 @@ class LinearPoint:
         # Answers that are copies or sums of others can cancel, and leave only rounding.
         directions *= (abs(directions) > rounding).any(-1, keepdims=True)
         margins = jnp.where(abs(margins) <= dot(rounding, abs(self.theta)), 0, margins)
-        return self.beyond(Pieces(directions, margins, counted).without_constants())
+        closed = goal.closed_pieces(answer)
+        return self.beyond(Pieces(directions, margins, counted).without_constants(closed))
 
     def costs(self, goal: Goal, answer: Array, weights: Array) -> Array:
         if goal.table(self.values, answer).shape[1] > 1 or self.frame.parameter_set is not None:
             return self.alternatives(goal, answer).project(weights).costs
         margins, directions, norms = self.halfspaces(goal, answer, weights)
-        return costs_of_rows(margins, margins**2 / (2 * norms), ~directions.any(1))
+        constant = ~directions.any(1) & ~jnp.asarray(goal.closed_pieces(answer))
+        return costs_of_rows(margins, margins**2 / (2 * norms), constant)
 
     def halfspaces(self, goal: Goal, answer: Array, weights: Array) -> tuple[Array, Array, Array]:
         """For pieces of one row: the margins, their directions (P, d), and |y|² under V⁻¹."""

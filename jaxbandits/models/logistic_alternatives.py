@@ -25,6 +25,7 @@ class LogisticPoint:
     linear: LinearPoint
 
     functions_per_piece = 1
+    is_symmetric = arms_are_alike = False
 
     @property
     def values(self) -> Array:
@@ -33,6 +34,9 @@ class LogisticPoint:
     @property
     def num_arms(self) -> int:
         return self.linear.num_arms
+
+    def values_after(self, move: Array) -> Array:
+        return self.linear.values_after(move)
 
     def moved(self, move: Array) -> Array:
         return self.linear.moved(move)

@@ -23,6 +23,8 @@ _MOST_GRADIENT_STEPS = 20_000
 _LEAST_SIZE_FOR_GRADIENT_START = 64
 # Gradient steps have found what matters by this gap, or after so many.
 _ROUGH_GAP, _ROUGH_STEPS = 0.03, 40
+# Second derivatives are right to about 1% while no share and its slack are closer than this ratio.
+_CLEAR = 0.01
 
 
 def default_tolerance(dtype: Any, *, polish: bool = True) -> float:
@@ -85,8 +87,8 @@ def differentiable(
     the mixture holds the multipliers. Their optimality conditions give the derivatives.
     """
     in_parts = _in_parts(functions, len(found.weights), method)
-    weights, mixture = _stationary(in_parts, functions, found)
-    total = 1 - envelope(_priced, functions, (weights, mixture / found.lower))
+    (weights, _), (optimum, mixture) = _stationary(in_parts, functions, found)
+    total = 1 - envelope(_priced, functions, (optimum, mixture / found.lower))
     return found.lower / total, weights / weights.sum()
 
 
@@ -96,14 +98,16 @@ def _priced(functions: Concave, optimum: tuple[Array, Array]) -> Array:
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _stationary(in_parts: bool, functions: Concave, found: Bracket) -> tuple[Array, Array]:
-    return found.weights, found.mixture
+def _stationary(in_parts: bool, functions: Concave, found: Bracket) -> tuple[Any, Any]:
+    """The weights and the mixture, twice. The second have NaN for derivatives that are in doubt."""
+    return ((found.weights, found.mixture),) * 2
 
 
 @_stationary.defjvp
 def _stationary_jvp(in_parts: bool, primals: Any, tangents: Any) -> Any:
     functions, found = primals
-    weights, mixture = point = _stationary(in_parts, functions, found)
+    points = _stationary(in_parts, functions, found)
+    weights, mixture = point = points[0]
 
     def conditions(functions: Concave) -> tuple[Array, Array]:
         local = functions.expand(weights)
@@ -132,4 +136,9 @@ def _stationary_jvp(in_parts: bool, primals: Any, tangents: Any) -> Any:
     # Where the solution is not unique the matrix is singular, and the least move is taken.
     noise = max(1e-7, 100 * float(jnp.finfo(matrix.dtype).eps))
     move = scales * dot(jnp.linalg.pinv(matrix, rtol=noise, hermitian=True), scales * change)
-    return point, members.scatter(move[:size], move[size:])
+    # A member whose share is near its slack may be in or out, and the curvature differs.
+    slacks = jnp.concatenate([unused, excess])
+    in_doubt = jnp.minimum(both, slacks) > _CLEAR * jnp.maximum(both, slacks)
+    moves = members.scatter(move[:size], move[size:])
+    trust = jnp.where(in_doubt.any(), jnp.nan, 1).astype(move.dtype)
+    return points, (moves, tuple(trust * part for part in moves))

@@ -66,6 +66,7 @@ QUICK_CASES = "threshold with epsilon, Bernoulli", "top 2, linear"
 
 
 @pytest.mark.parametrize("name", all_but(QUICK_CASES, [case["name"] for case in CASES], slow))
+@pytest.mark.in_ci(8)
 def test_reference_times(name):
     case = next(case for case in CASES if case["name"] == name)
     bandit, goal, written = stated(case["model"], case["goal"])
@@ -128,12 +129,13 @@ def check_closest(name, seeds, tolerance, with_zeros):
         long("Coin"),
     ],
 )
+@pytest.mark.in_ci(1)
 def test_closest_alternatives_match_scipy(name):
     # An arm without weight that is pushed to the end of its range leaves the cost a little low.
     check_closest(name, 24, 1e-7, with_zeros=1e-4)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["Gaussian", "Coin"])
 def test_closest_alternatives_in_float32(name, float32):
     check_closest(name, 24, 3e-4, with_zeros=3e-2)
@@ -267,6 +269,7 @@ def assert_same_allocations(bandits, goal, plain_bandits, plain):
 
 @pytest.mark.parametrize("name", ["Gaussian", slow("Exponential"), long("Bernoulli")])
 @pytest.mark.slow
+@pytest.mark.in_ci(1)
 def test_best_on_arms_is_the_general_path(name):
     for epsilon in 0.0, 0.1:
         assert_same_allocations(
@@ -274,7 +277,7 @@ def test_best_on_arms_is_the_general_path(name):
         )
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_top_m_is_the_general_path():
     assert_same_allocations(stack_of("Poisson"), jb.TopM(2), stack_of("Poisson"), own.PlainTop(2))
 
@@ -331,7 +334,7 @@ def test_derivatives_match_finite_differences(name):
     assert abs(slopes[0]).max(1).min() > 0.05
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_derivatives_in_float32_beside_an_arm_at_the_end_of_its_range(float32):
     def time(means, level):
         return jb.characteristic_time(jb.Bandit(own.Counts(), means), own.Above(level))

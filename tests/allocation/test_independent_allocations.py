@@ -116,7 +116,7 @@ def test_a_stack_of_top_m_problems_against_cvxpy(m):
     rng = np.random.default_rng(2)
     means, std = rng.integers(0, 5, (6, 5)) / 4, np.exp(rng.normal(0, 0.5, (6, 5)))
     best = jb.optimal_allocation(jb.Bandit(jb.Gaussian(std), means), jb.TopM(m, 0.3), floor=0.05)
-    assert best.converged.all() and (np.diff(best.answer) > 0).all()
+    assert (np.diff(best.answer) > 0).all()
     for i, answer in enumerate(np.asarray(best.answer)):
         assert sorted(means[i, answer]) == sorted(means[i])[-m:]
         expected = gaussian_time(means[i], std[i], 0.3, answer, 0.05)
@@ -193,7 +193,7 @@ def test_derivatives_match_finite_differences():
     check_derivatives(None, jb.Best, point, second_order=False)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("family", "m"),
     [(FAMILIES[0], 1), (FAMILIES[1], 3), long(FAMILIES[2], 2), long(FAMILIES[3], 1)],
@@ -209,6 +209,7 @@ def test_derivatives_in_both_modes_and_to_second_order(family, m):
 @pytest.mark.parametrize(
     "goal", [jb.Best, lambda epsilon: jb.TopM(2, epsilon)], ids=["best", "top"]
 )
+@pytest.mark.in_ci(1)
 def test_derivatives_are_finite_at_ties_and_ends(goal, precision):
     def total(means, epsilon):
         best = jb.optimal_allocation(jb.Bandit(jb.Bernoulli(), means), goal(epsilon))
@@ -228,13 +229,14 @@ def test_derivatives_are_finite_at_ties_and_ends(goal, precision):
     indirect=["precision"],
 )
 @pytest.mark.parametrize("family", FAMILIES, ids=name)
+@pytest.mark.in_ci(2)
 def test_converges_over_many_scales_whatever_the_order_of_the_arms(family, m, precision):
     rng = np.random.default_rng(4)
     means = 10 ** -rng.uniform(0, rng.uniform(0, 4, (500, 1)), (500, 7))
     means[::2] = 1.00001 - means[::2]
     bandit = jb.Bandit(family, np.concatenate([means, means[:, ::-1]]))
     for epsilon, floor in [(0.0, 0.0), (0.01, 0.0), (0.3, 0.0), (0.01, 0.05), (0.0, 1 / 7)]:
-        best = jb.optimal_allocation(bandit, jb.TopM(m, epsilon), floor=floor)
+        best = jb.optimal_allocation(bandit, jb.TopM(m, epsilon, pairwise=True), floor=floor)
         assert best.converged.all()
         tolerance = {"float32": 1e-3, "float64": 1e-9}[precision]
         np.testing.assert_allclose(best.time[:500], best.time[500:], rtol=tolerance)

@@ -26,6 +26,7 @@ DIFFERENTIATED = [
 
 
 @pytest.mark.parametrize("name", all_but(QUICK, REFERENCE, slow))
+@pytest.mark.in_ci(11)
 def test_reference_times(name):
     bandit, goal, case = REFERENCE[name]
     best = jb.optimal_allocation(bandit, goal)
@@ -39,6 +40,7 @@ def test_reference_times(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", DIFFERENTIATED)
+@pytest.mark.in_ci(2)
 def test_derivatives_under_jit_and_vmap_match_finite_differences(name):
     bandit, goal, _ = REFERENCE[name]
     bandit, goal = bandit.checked(np.float64)[0], goal.checked(np.float64)[0]
@@ -65,6 +67,7 @@ def test_derivatives_under_jit_and_vmap_match_finite_differences(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["costs, linear", "logistic, best", "ratings, best"])
+@pytest.mark.in_ci(1)
 def test_the_time_of_even_weights(name):
     bandit, goal, case = REFERENCE[name]
     time = jb.allocation_time(bandit, goal, np.ones(bandit.problem.num_arms))
@@ -112,6 +115,7 @@ def test_each_rating_arm_takes_its_furthest_side_however_many_are_in_doubt():
 
 
 @pytest.mark.slow
+@pytest.mark.in_ci(1)
 def test_the_lowest_are_the_highest_of_the_negated(precision):
     means = np.array([0.3, -0.2, 0.0, -0.25, 1.0])
     for goal in jb.Best(0.1), jb.TopM(2):

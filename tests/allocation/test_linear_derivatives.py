@@ -65,6 +65,7 @@ def check_jacobian(function, point, tolerance, reverse=True):
 
 
 @pytest.mark.parametrize("kind", SETS)
+@pytest.mark.in_ci(1)
 def test_the_time_and_the_weights_in_every_argument(kind):
     point, rebuild = flat_problem(kind)
 
@@ -77,6 +78,7 @@ def test_the_time_and_the_weights_in_every_argument(kind):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", [None, "box", "polytope", "ball"])
+@pytest.mark.in_ci(2)
 def test_the_closest_alternative_in_every_argument(kind):
     point, rebuild = flat_problem(kind)
     answer = int(rebuild(point)[0].values.argmax())
@@ -92,6 +94,7 @@ def test_the_closest_alternative_in_every_argument(kind):
 @pytest.mark.parametrize(
     ("kind", "floor"), [(None, None), (None, 0.1), ("box", None), ("ball", None)]
 )
+@pytest.mark.in_ci(1)
 def test_second_derivatives_of_the_time(kind, floor):
     point, rebuild = flat_problem(kind)
 
@@ -103,6 +106,7 @@ def test_second_derivatives_of_the_time(kind, floor):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", [None, "ball"])
+@pytest.mark.in_ci(1)
 def test_tilting_fewer_arms_than_dimensions(kind):
     bandit = random_bandit(np.random.default_rng(1), 3, 2, kind)
 
@@ -154,3 +158,23 @@ def test_the_gradient_at_a_singular_design_is_that_of_the_closed_form():
 def test_invalid_input_has_no_gradient():
     bandit, _ = padded(CASES[0])
     assert np.isnan(gradient(bandit, jb.Best(-0.0001))[0].theta[:2]).all()
+
+
+@pytest.mark.slow
+def test_a_hessian_in_single_precision_is_right_or_nan():
+    rng = np.random.default_rng(0)
+    arms, thetas = rng.normal(size=(400, 4, 2)), rng.normal(size=(400, 2))
+    arms[0], thetas[0] = [[1.2, 1.4], [-1.3, 0.6], [1.3, 0.9], [-0.9, -1.4]], [0.2, -1.3]
+
+    def hessian(given):
+        time = jax.hessian(
+            lambda x: jb.characteristic_time(jb.LinearBandit(given[0], x), jb.Best())
+        )
+        return time(given[1])
+
+    exact, found = (
+        np.array(jax.lax.map(hessian, (arms.astype(x), thetas.astype(x)))) for x in (float, "f4")
+    )
+    errors = abs(found - exact).max((1, 2)) / abs(exact).max((1, 2))
+    assert exact[0, 0, 0] == pytest.approx(5.54, abs=0.01) and np.isfinite(exact).all()
+    assert np.nanmax(errors) < 0.05 and np.isnan(errors).mean() < 0.1

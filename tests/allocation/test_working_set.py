@@ -58,6 +58,7 @@ def achieved(bandit, best):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_the_default_agrees_with_newton_on_all_arms(kind):
     for seed in range(3):
         bandit = instance(kind, seed)
@@ -104,7 +105,7 @@ def test_the_certificate_covers_what_a_working_set_leaves_out(monkeypatch):
     assert achieved(bandit, best) == pytest.approx(float(best.time), rel=1e-7)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_derivatives_under_a_floor_match_finite_differences():
     bandit, rng = instance("unlike lengths"), np.random.default_rng(1)
     point = bandit.arms, bandit.theta, 1e-3
@@ -154,6 +155,7 @@ def other_problems():
 
 @pytest.mark.parametrize(("bandit", "goal"), other_problems())
 @pytest.mark.slow
+@pytest.mark.in_ci(1)
 def test_both_methods_agree_on_other_goals_and_models(bandit, goal):
     best, dense = (
         jb.optimal_allocation(bandit, goal, **x) for x in (GRADIENT, {"method": "newton"})

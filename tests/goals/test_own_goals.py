@@ -14,6 +14,7 @@ from scipy.special import zeta
 from tiers import all_but, long
 
 import jaxbandits as jb
+from jaxbandits.stopping.defaults import glr_threshold
 from jaxbandits.thresholds import LogLog
 
 slow = pytest.mark.slow
@@ -139,7 +140,8 @@ def test_a_changed_global_is_seen(monkeypatch):
 
 def by_hand(bandit, goal, draw, pulls):
     """Each decision of a run, with the bandit of its empirical means and its pulls."""
-    strategy, rng = jb.Strategy(jb.Uniform()), np.random.default_rng(0)
+    strategy = jb.Strategy(jb.Uniform(), threshold=glr_threshold(bandit.problem))
+    rng = np.random.default_rng(0)
     state = strategy.init(bandit.problem, goal)
     for key in jax.random.split(KEY, pulls):
         arm, state = strategy.select(state, key)
@@ -185,11 +187,13 @@ def test_an_arm_not_yet_pulled_gives_no_evidence(float32):
     assert strategy.decide(strategy.update(state, 0, 50.0), delta=0.1).evidence == 0
 
 
+@pytest.mark.slow
 def test_a_replay_has_the_glr_and_the_threshold_of_the_papers():
     arguments = KEY, jb.Uniform(), THREE, own.Above()
+    options = {"delta": 0.1, "threshold": jb.thresholds.Mixture()}
     runs, trace = (
-        jb.identify(*arguments, delta=0.1, runs=3),
-        jb.replay(*arguments, delta=0.1, run=2),
+        jb.identify(*arguments, runs=3, **options),
+        jb.replay(*arguments, run=2, **options),
     )
     assert trace.stopping_time == runs.stopping_time[2] and trace.correct and runs.proven
     pulled = np.eye(3)[trace.arms]
@@ -218,6 +222,7 @@ PROBLEMS = {
 @pytest.mark.as_users
 @slow
 @pytest.mark.parametrize("name", all_but(["mask", "ordering", "flag", "index"], PROBLEMS, long))
+@pytest.mark.in_ci(1)
 def test_rules_are_right_and_come_near_the_optimal_time(name, float32):
     (rule, bandit, goal), deltas = PROBLEMS[name], [0.1, 1e-100, 1e-200]
     runs = jb.identify(KEY, rule, bandit, goal, delta=deltas, runs=32, max_pulls=100_000)
@@ -253,7 +258,7 @@ def test_a_recording_gives_what_identify_does():
     assert_array_equal(runs.correct, (runs.answer == np.array([0, 2, 1])).all(1))
 
 
-@slow
+@pytest.mark.long
 def test_a_sweep_keeps_masks_of_different_sizes_over_a_grid(tmp_path, monkeypatch):
     instances = {"three": THREE, "two": jb.Bandit(own.Geometric(), [1.0, 6.0])}
     goal = Written(lambda v, a: jnp.where(a, v - 2 - LEVEL, 2 + LEVEL - v), lambda v: v > 2 + LEVEL)

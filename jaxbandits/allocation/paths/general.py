@@ -20,6 +20,10 @@ from jaxbandits.numerics.ownership import holds_users_code
 from jaxbandits.numerics.programs import Program
 from jaxbandits.numerics.pytrees import pytree
 
+# A piece counts as binding up to this many times the least cost.
+_BINDING = 1.05
+_JUST_PAST = 1.001
+
 
 @pytree
 class General:
@@ -64,6 +68,27 @@ class General:
 
     def solve(self, bandit: Any, goal: Any, request: Request) -> Solution:
         return search.solve(self.contest(bandit.point(goal), goal, request.answer), request)
+
+    def vouches(self, bandit: Any, goal: Any, request: Request, found: Solution) -> Any:
+        """Whether the solver's certificate covers all correct answers, and no more than errors."""
+        point = bandit.point(goal)
+        alike = point.arms_are_alike & (request.costs is None)
+        covered = request.answer is not None or goal.finds_furthest(
+            point.values, by_trades=not self.swaps_arms, alike=alike
+        )
+        if not goal.overstates:
+            return covered
+        costs, wrong = self.closest_points(bandit, goal, found)
+        # Pieces that do not bind could be left out with no change to the time.
+        exact = (wrong | ~(costs <= _BINDING * costs.min())).all()
+        return covered & (exact | (goal.epsilon == 0) | (found.time == 0))
+
+    def closest_points(self, bandit: Any, goal: Any, found: Solution) -> tuple[Array, Array]:
+        """Each piece's cost, and whether the answer is wrong just past its closest point."""
+        point = bandit.point(goal)
+        costs, _, moves = point.alternatives(goal, found.answer).project(found.weights)
+        values = jax.vmap(point.values_after)(_JUST_PAST * moves)
+        return costs, ~jax.vmap(goal.is_correct, (0, None))(values, found.answer)
 
     def closest(self, bandit: Any, goal: Any, answer: Array, weights: Array) -> tuple[Array, Array]:
         """The parameter of the closest alternative, and its divergence; NaN and inf for none."""
@@ -136,7 +161,7 @@ class General:
         blank = self.blank_answer(state)
         if answer.shape != blank.shape:
             raise ValueError(
-                f"assess must give an answer of shape {blank.shape}, got shape {answer.shape}"
+                f"the rule must give an answer of shape {blank.shape}, got shape {answer.shape}"
             )
         kept = answer.astype(blank.dtype)
         return kept, (kept == answer).all() & state.goal.exists(kept, state.problem.num_values)

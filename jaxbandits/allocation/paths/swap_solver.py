@@ -2,7 +2,7 @@
 
 An answer is wrong once an arm outside it leads an arm inside by ε, so its divergence is the least
 swap cost over those pairs. For `TopM` with m > 1 and ε > 0 such a swap is needed but may not be
-enough. There the answer is the m best arms, and the time is an upper bound.
+enough. There the answer is the m best arms, and the time may be only an upper bound.
 """
 
 from collections.abc import Callable
@@ -75,6 +75,18 @@ def closest(bandit: Bandit, goal: Any, answer: Array, weights: Array) -> tuple[A
     moved = means.at[inside[pair[0]]].set(swaps.mean_a[pair])
     moved = moved.at[outside[pair[1]]].set(swaps.mean_b[pair])
     return jnp.where(jnp.isinf(swaps.cost[pair]), jnp.nan, moved), swaps.cost[pair]
+
+
+def closest_points(bandit: Bandit, goal: Any, answer: Array, weights: Array) -> tuple[Array, Array]:
+    """The cost of each swap, and whether it leaves m arms ε or more above the one that fell."""
+    means = jnp.asarray(bandit.means)
+    if len(answer) == len(means):
+        return jnp.ones(1, means.dtype), jnp.ones(1, bool)
+    pairs = Pairs.of(bandit, goal.epsilon, answer)
+    swaps = pairs.swaps(weights[answer, None], weights[None, others(answer, len(means))])
+    bars = swaps.mean_a + goal.epsilon
+    above = len(means) - jnp.searchsorted(jnp.sort(means), bars)
+    return swaps.cost, above - (pairs.inside >= bars) - (pairs.outside >= bars) + 1 >= goal.size
 
 
 def top_arms(means: Array, m: int) -> Array:

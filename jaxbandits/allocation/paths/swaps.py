@@ -178,6 +178,9 @@ class TopArms(BestArm):
     def _shaped(self, arms: Array) -> Array:
         return arms
 
+    def closest_points(self, bandit: Any, goal: Any, found: Solution) -> tuple[Array, Array]:
+        return swap_solver.closest_points(bandit, goal, found.answer, found.weights)
+
     def start(self, state: Statistics, *, furthest: bool) -> Self:
         return type(self)(top=Leaders.start(state.num_arms, state.goal.size))
 
@@ -207,10 +210,10 @@ class TopArms(BestArm):
         count, size = state.num_arms, state.goal.size
         if answer.shape not in ((count,), (size,)):
             raise ValueError(
-                f"for TopM({size}), assess must give a mask of the {count} arms, or {size} "
+                f"for TopM({size}), the rule must give a mask of the {count} arms, or {size} "
                 f"indices; got shape {answer.shape}"
             )
-        if len(answer) == count:
+        if len(answer) == count and (count != size or answer.dtype == bool):
             inside, plain = answer != 0, ((answer == 0) | (answer == 1)).all()
         else:
             inside, plain = jnp.isin(jnp.arange(count), answer), jnp.array(True)
