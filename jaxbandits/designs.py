@@ -28,6 +28,7 @@ from jaxbandits.numerics.checks import (
     require_scalar,
     whole_number,
 )
+from jaxbandits.numerics.labels import Labels
 from jaxbandits.numerics.linalg import dot, row_span
 from jaxbandits.numerics.programs import Program
 from jaxbandits.numerics.pytrees import Numeric, float_dtype, is_traced, namespace, real_array
@@ -83,7 +84,8 @@ def round_to_pulls(weights: Numeric, total: Numeric, *, arms: Numeric = None) ->
     the heaviest others. The rank is found in the precision of the arms, so under `jit` centre
     features such as years first.
     """
-    weights = real_array("weights", weights)
+    (known := Labels()).ordered("weights", weights, ("arm",))
+    weights, arms = real_array("weights", weights), known.ordered("arms", arms, ("arm", "feature"))
     weights = weights.astype(float_dtype(weights))
     if weights.ndim == 0 or weights.shape[-1] == 0:
         raise ValueError(f"weights must have shape (K,), one number an arm; got {weights.shape}")

@@ -9,6 +9,7 @@ import numpy as np
 from jaxbandits.allocation.precision import USUAL_PULLS, needs_float64
 from jaxbandits.goals import Best
 from jaxbandits.models.checks import AnyBandit, B, checked_bandit
+from jaxbandits.numerics.labels import Labels
 from jaxbandits.numerics.pytrees import float_dtype, is_traced, namespace
 
 
@@ -20,10 +21,11 @@ def stack(bandits: Iterable[B]) -> B:
     # Rounding would change some instances. They stay in float64, which only NumPy can always hold.
     wide = not is_traced(given) and any(needs_float64(x, Best(), USUAL_PULLS) for x in given)
     dtype = np.float64 if wide else float_dtype(given)
-    members = []
+    members, known = [], Labels()
     for index, bandit in enumerate(given):
         try:
             member, _ = checked_bandit(bandit, dtype)
+            known.require_agreement(bandit)
         except ValueError as error:
             raise ValueError(f"bandits[{index}]: {error}") from None
         if member.batch_shape:

@@ -1,7 +1,7 @@
 """Bandits with independent arms: pulling one arm says nothing about the others."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from jaxbandits.models.arm_alternatives import ArmPoint
 from jaxbandits.models.costs import checked_costs
 from jaxbandits.models.stacks import Stackable
 from jaxbandits.numerics.checks import Valid, whole_number
+from jaxbandits.numerics.labels import Labels
 from jaxbandits.numerics.linalg import dot
 from jaxbandits.numerics.pytrees import Numeric, lists_to_arrays, option, pytree, real_array, static
 
@@ -32,6 +33,7 @@ class Problem:
     has_independent_arms = True
 
     def __post_init__(self) -> None:
+        Labels().settle(self)
         lists_to_arrays(self, "costs")
         if isinstance(self.family, Family):
             object.__setattr__(self, "family", self.family.as_told())
@@ -114,7 +116,7 @@ class Bandit(Stackable):
     costs: Numeric = option(None)
     rewards: Any = option(None)
 
-    _arrays = ("means",)
+    _axes: ClassVar = {"means": ("instance", "arm")}
 
     @property
     def problem(self) -> Problem:

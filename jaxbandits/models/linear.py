@@ -1,7 +1,7 @@
 """Linear bandits: pulling arm a gives <θ, a> plus Gaussian noise."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,12 +9,20 @@ from jax import Array
 
 from jaxbandits.families import Gaussian
 from jaxbandits.goals import Best, Goal
+from jaxbandits.goals.built_in import rounding_of
 from jaxbandits.models.costs import checked_costs
 from jaxbandits.models.frame import Frame
 from jaxbandits.models.linear_alternatives import LinearPoint
 from jaxbandits.models.parameter_sets import ParameterSet
 from jaxbandits.models.stacks import Stackable
-from jaxbandits.numerics.checks import Valid, require, require_finite, require_positive
+from jaxbandits.numerics.checks import (
+    Valid,
+    require,
+    require_finite,
+    require_one_reading,
+    require_positive,
+)
+from jaxbandits.numerics.labels import Labels
 from jaxbandits.numerics.linalg import dot, row_span
 from jaxbandits.numerics.pytrees import (
     Numeric,
@@ -24,7 +32,10 @@ from jaxbandits.numerics.pytrees import (
     option,
     pytree,
     real_array,
+    with_fields,
 )
+
+FEATURE_AXES = {"arms": ("arm", "feature"), "answers": ("answer", "feature")}
 
 
 @pytree
@@ -38,8 +49,10 @@ class LinearProblem:
     costs: Numeric = option(None)
 
     has_independent_arms = False
+    _axes: ClassVar = FEATURE_AXES
 
     def __post_init__(self) -> None:
+        Labels().settle(self)
         lists_to_arrays(self, "arms", "answers", "noise_std", "costs")
         if self.answers is None:
             object.__setattr__(self, "answers", self.arms)
@@ -172,7 +185,8 @@ class LinearBandit(Stackable):
         theta: The true parameter, (d,).
         answers: The features of what can be recommended, (Z, d). None means the arms.
         noise_std: The standard deviation of the noise, known to the algorithms: one number, or one
-            for each arm. For a stack, (instances,) or (instances, K).
+            for each arm. For a stack, (instances, 1), (1, K) or (instances, K); or
+            (instances,), unless there are as many as arms.
         parameter_set: A `Box`, `Polytope` or `Ball` known to hold θ. None means all of R^d.
         costs, rewards: As in `Bandit`.
     """
@@ -185,7 +199,19 @@ class LinearBandit(Stackable):
     costs: Numeric = option(None)
     rewards: Any = option(None)
 
-    _arrays = ("arms", "theta", "answers", "noise_std")
+    _axes: ClassVar = FEATURE_AXES | {
+        "theta": ("instance", "feature"),
+        "noise_std": ("instance", "arm"),
+    }
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        shape, noise = np.shape(self.arms)[:-1], self.noise_std
+        require_one_reading("noise_std", noise, shape)
+        if len(shape) == 2 and np.shape(noise) == (shape[0], 1) != shape:
+            object.__setattr__(self, "noise_std", noise[:, 0])
+        elif len(shape) == 2 and np.shape(noise) == (1, shape[1]):
+            object.__setattr__(self, "noise_std", namespace(noise).broadcast_to(noise, shape))
 
     @property
     def problem(self) -> LinearProblem:
@@ -207,6 +233,10 @@ class LinearBandit(Stackable):
         """The worth of each answer, (Z,)."""
         return dot(self.problem.answers, self.theta[..., None])[..., 0]
 
+    @property
+    def value_errors(self) -> Array:
+        return dot(abs(self.problem.answers), rounding_of(self.theta)[..., None])[..., 0]
+
     def checked(self, dtype: Any) -> tuple[Self, Valid]:
         problem, valid = self.problem.checked(dtype)
         batch_ndim = len(problem.batch_shape)
@@ -222,7 +252,7 @@ class LinearBandit(Stackable):
             inside = problem.parameter_set.contains(theta)
             valid &= require(inside, "theta lies outside parameter_set", batch_ndim=batch_ndim)
         fields = {field.name: getattr(problem, field.name) for field in dataclasses.fields(problem)}
-        return dataclasses.replace(self, theta=theta, **fields), valid
+        return with_fields(self, theta=theta, **fields), valid
 
     def point(self, goal: Goal) -> LinearPoint:
         frame, theta = self.problem.frame(goal), jnp.asarray(self.theta)
@@ -248,7 +278,7 @@ class LinearBandit(Stackable):
         return self.theta, self.arms, self.answers
 
     def with_parameter(self, parameter: Array) -> Self:
-        return dataclasses.replace(self, theta=parameter.astype(self.theta.dtype))
+        return with_fields(self, theta=parameter.astype(self.theta.dtype))
 
     def for_regret(self) -> Self:
-        return dataclasses.replace(self, answers=self.arms)
+        return with_fields(self, answers=self.arms)

@@ -1,7 +1,7 @@
 """Logistic bandits: pulling arm a gives 1 with the chance σ(<θ, a>), and otherwise 0."""
 
 import dataclasses
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jax import Array
 from jaxbandits.families import Bernoulli
 from jaxbandits.goals import Goal
 from jaxbandits.models.frame import Frame
-from jaxbandits.models.linear import LinearBandit, LinearProblem
+from jaxbandits.models.linear import FEATURE_AXES, LinearBandit, LinearProblem
 from jaxbandits.models.linear_alternatives import LinearPoint
 from jaxbandits.models.logistic_alternatives import LogisticPoint
 from jaxbandits.models.stacks import Stackable
@@ -139,7 +139,7 @@ class LogisticBandit(Stackable):
     costs: Numeric = option(None)
     rewards: Any = option(None)
 
-    _arrays = ("arms", "theta", "answers")
+    _axes: ClassVar = FEATURE_AXES | {"theta": ("instance", "feature")}
 
     @property
     def _linear(self) -> LinearBandit:
@@ -168,9 +168,13 @@ class LogisticBandit(Stackable):
         """The logit of each answer, (Z,)."""
         return self._linear.values
 
+    @property
+    def value_errors(self) -> Array:
+        return self._linear.value_errors
+
     def checked(self, dtype: Any) -> tuple[Self, Valid]:
         linear, valid = self._linear.checked(dtype)
-        fields = {name: getattr(linear, name) for name in (*self._arrays, "costs")}
+        fields = {name: getattr(linear, name) for name in (*self._axes, "costs")}
         return dataclasses.replace(self, **fields), valid
 
     def point(self, goal: Goal) -> LogisticPoint:

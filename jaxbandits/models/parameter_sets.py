@@ -1,13 +1,14 @@
 """Convex sets known to hold the parameter of a linear bandit."""
 
 import abc
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxbandits.numerics.checks import Valid, require, require_finite, require_positive
+from jaxbandits.numerics.labels import Labels
 from jaxbandits.numerics.linalg import dot
 from jaxbandits.numerics.pytrees import Numeric, lists_to_arrays, namespace, pytree, real_array
 from jaxbandits.numerics.regions import Ellipsoid, Polyhedron, Region
@@ -36,7 +37,10 @@ class Box(ParameterSet):
     lower: Numeric
     upper: Numeric
 
+    _axes: ClassVar = dict.fromkeys(("lower", "upper"), ("instance", "feature"))
+
     def __post_init__(self) -> None:
+        Labels().settle(self)
         lists_to_arrays(self, "lower", "upper")
 
     def checked(self, dtype: Any, batch_shape: tuple[int, ...], size: int) -> tuple[Self, Valid]:
@@ -70,7 +74,10 @@ class Polytope(ParameterSet):
     A: Numeric
     b: Numeric
 
+    _axes: ClassVar = {"A": ("constraint", "feature"), "b": ("instance", "constraint")}
+
     def __post_init__(self) -> None:
+        Labels().settle(self)
         lists_to_arrays(self, "A", "b")
 
     def checked(self, dtype: Any, batch_shape: tuple[int, ...], size: int) -> tuple[Self, Valid]:

@@ -1,7 +1,7 @@
 """Bandits whose rewards are ratings on a finite scale."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,11 +9,13 @@ from jax import Array
 
 from jaxbandits.families.ratings import Histogram, Ratings
 from jaxbandits.goals import Goal
+from jaxbandits.goals.built_in import rounding_of
 from jaxbandits.models.arm_alternatives import ArmPoint
 from jaxbandits.models.costs import checked_costs
 from jaxbandits.models.independent import Problem
 from jaxbandits.models.stacks import Stackable
 from jaxbandits.numerics.checks import Valid, require, require_finite, require_positive
+from jaxbandits.numerics.labels import Labels
 from jaxbandits.numerics.linalg import dot
 from jaxbandits.numerics.pytrees import Numeric, is_traced, option, pytree, real_array, static
 
@@ -44,10 +46,9 @@ class RatingsBandit(Stackable):
     costs: Numeric = option(None)
     rewards: Any = option(None)
 
-    _arrays = ("probabilities",)
+    _axes: ClassVar = {"probabilities": ("arm", "rating")}
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         if is_traced(self.ratings):
             raise ValueError("ratings fix the scale, so they cannot be traced")
         scale = real_array("ratings", self.ratings, np.float64)
@@ -57,6 +58,10 @@ class RatingsBandit(Stackable):
         apart = np.diff(scale) > 1e-5 * np.maximum(abs(scale[1:]), abs(scale[:-1]))
         require(apart, "ratings must increase, and differ within their first five digits")
         object.__setattr__(self, "ratings", tuple(scale.tolist()))
+        super().__post_init__()
+
+    def _known_labels(self) -> Labels:
+        return Labels.of_scale(self.ratings)
 
     @property
     def problem(self) -> Problem:
@@ -90,6 +95,12 @@ class RatingsBandit(Stackable):
     def values(self) -> Array:
         """The worth of each answer, which here is the mean of each arm, (K,)."""
         return self.means
+
+    @property
+    def value_errors(self) -> Array:
+        return 2 * dot(
+            rounding_of(shares := self._shares), np.abs(self.ratings, dtype=shares.dtype)
+        )
 
     def checked(self, dtype: Any) -> tuple[Self, Valid]:
         chances = real_array("probabilities", self.probabilities, dtype)

@@ -6,7 +6,9 @@ from typing import Any, ClassVar, Self
 import jax
 import numpy as np
 
+from jaxbandits.goals.built_in import rounding_of
 from jaxbandits.models.own_rewards import OwnRewards, checked_rewards
+from jaxbandits.numerics.labels import Labels
 from jaxbandits.numerics.pytrees import given_dtype, lists_to_arrays, unstack
 
 
@@ -15,13 +17,18 @@ class Stackable:
     checked: Any
     problem: Any
     rewards: Any
-    # The fields that hold numbers, beside the costs.
-    _arrays: ClassVar[tuple[str, ...]]
+    values: Any
+    # The fields that hold numbers, beside the costs, and what their last axes run over.
+    _axes: ClassVar[dict[str, tuple[str, ...]]]
     has_regret_bound: ClassVar[bool] = False  # that of Lai and Robbins
 
     def __post_init__(self) -> None:
-        lists_to_arrays(self, *self._arrays, "costs")
+        self._known_labels().settle(self)
+        lists_to_arrays(self, *self._axes, "costs")
         object.__setattr__(self, "rewards", checked_rewards(self.rewards))
+
+    def _known_labels(self) -> Labels:
+        return Labels()
 
     @property
     def law(self) -> Any:
@@ -29,6 +36,11 @@ class Stackable:
         if self.rewards is not None:
             return OwnRewards(self.rewards, self.problem.family)
         return getattr(self, "family", None) or self.problem.family
+
+    @property
+    def value_errors(self) -> Any:
+        """How far rounding may have moved each of the `values`."""
+        return rounding_of(self.values)
 
     def for_regret(self) -> Self:
         """With the arms as the answers."""

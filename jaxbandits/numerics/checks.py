@@ -59,6 +59,18 @@ def require_number(name: str, value: Any, *, or_zero: bool = False) -> Valid:
     return require_positive(name, value, or_zero=or_zero)
 
 
+def require_one_reading(name: str, value: Any, shape: tuple[int, ...]) -> None:
+    """Refuses a row that could be by instance or by arm, where means have this `shape`."""
+    if len(shape) != 2 or not np.shape(value) == shape[:1] == shape[1:] != (1,):
+        return
+    if is_traced(value) or np.ptp(np.asarray(value)):
+        count = shape[0]
+        raise ValueError(
+            f"{name} has {count} numbers, which could be for the {count} instances or the {count} "
+            f"arms. Give the shape ({count}, 1) for one an instance, or (1, {count}) for one an arm"
+        )
+
+
 def require_choice(name: str, value: Any, choices: Collection[Any]) -> None:
     if not any(
         value is choice or (isinstance(value, str) and value == choice) for choice in choices

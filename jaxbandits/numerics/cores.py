@@ -1,11 +1,12 @@
 """Handing the pieces of a large concrete call to several cores. Traced code never does this."""
 
+import collections
 import contextlib
 import math
 import os
+import queue
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 import jax
@@ -69,14 +70,29 @@ def on_cores(function: Callable[[P], T], pieces: Sequence[P], cores: int) -> lis
     """
     if min(cores, len(pieces)) <= 1:
         return list(map(function, pieces))
-    pool, work = ThreadPoolExecutor(cores, "jaxbandits"), as_worker(function)
+    work, waiting = as_worker(function), collections.deque(enumerate(pieces))
+    finished: queue.SimpleQueue[tuple[int, Any, BaseException | None]] = queue.SimpleQueue()
+
+    def serve() -> None:
+        with contextlib.suppress(IndexError):  # no piece is left
+            while True:
+                index, piece = waiting.popleft()
+                try:
+                    finished.put((index, work(piece), None))
+                except BaseException as error:
+                    finished.put((index, None, error))
+                    return
+
+    results: dict[int, T] = {}
     try:
-        futures = [pool.submit(work, piece) for piece in pieces]
-        while not all(future.done() for future in futures):
-            # The timeout lets in Ctrl-C on Windows.
-            for future in wait(futures, timeout=1, return_when=FIRST_EXCEPTION).done:
-                future.result()
-        return [future.result() for future in futures]
+        # A running program cannot be stopped, and a pool's threads would keep the process alive.
+        for _ in range(cores):
+            threading.Thread(target=serve, name="jaxbandits", daemon=True).start()
+        while len(results) < len(pieces):
+            with contextlib.suppress(queue.Empty):  # the timeout lets in Ctrl-C on Windows
+                index, results[index], error = finished.get(timeout=1)
+                if error is not None:
+                    raise error
+        return [results[index] for index in range(len(pieces))]
     finally:
-        # A running program cannot be stopped, and Ctrl-C should not wait for it.
-        pool.shutdown(wait=False, cancel_futures=True)
+        waiting.clear()

@@ -74,24 +74,21 @@ def unstack(tree: Any, index: Any, axes: Any = 0) -> Any:
 
 
 def lists_to_arrays(instance: Any, *names: str) -> None:
-    """Turns the named fields from lists or data frames into arrays, so that each is one leaf.
-
-    If `arms` labels its columns, `theta` and `answers` with those labels are put in its order.
-    """
-    features = list(getattr(getattr(instance, "arms", None), "columns", ()))
+    """Turns the named fields from lists or data frames into arrays, so that each is one leaf."""
     for name in names:
         value = getattr(instance, name)
         foreign = hasattr(value, "__array__") and not isinstance(
             value, np.ndarray | np.generic | jax.Array
         )
-        if not foreign and not isinstance(value, list | tuple | range):
-            continue
-        array, labels = real_array(name, value), list(getattr(value, "axes", [()])[-1])
-        if name in ("theta", "answers") and labels != features and set(labels) & set(features):
-            if set(labels) != set(features) or not len(set(labels)) == len(labels) == len(features):
-                raise ValueError(f"{name} names its features {labels}, but arms has {features}")
-            array = array[..., [labels.index(feature) for feature in features]]
-        object.__setattr__(instance, name, array)
+        if foreign or isinstance(value, list | tuple | range):
+            object.__setattr__(instance, name, real_array(name, value))
+
+
+def with_fields(instance: T, **changes: Any) -> T:
+    """`dataclasses.replace`, for values that are in their final form already."""
+    changed, fields = object.__new__(type(instance)), dataclasses.fields(instance)  # type: ignore[arg-type]
+    vars(changed).update({x.name: getattr(instance, x.name) for x in fields} | changes)
+    return changed
 
 
 def real_array(name: str, value: Any, dtype: Any = None) -> Any:

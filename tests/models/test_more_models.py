@@ -190,3 +190,15 @@ def run(rule, bandit, goal=None, **options):
 def test_bad_input_is_refused_by_name(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+@pytest.mark.slow
+def test_unknown_variances_do_not_depend_on_the_unit_or_the_origin(float32):
+    def bandit(unit, means=(1, 0, 0.3)):
+        return jb.Bandit(jb.Gaussian(unit, known=False), np.multiply(means, unit))
+
+    times = [jb.characteristic_time(bandit(unit), jb.Best()) for unit in (1, 1e-12, 1e12)]
+    np.testing.assert_allclose(times, times[0], rtol=2e-3)
+    far = bandit(1e-6, [5e6, 4e6])
+    runs = jb.identify(jax.random.key(0), jb.Uniform(), far, jb.Best(), delta=0.05, max_pulls=50)
+    assert runs.correct.all()

@@ -22,6 +22,7 @@ KINDS = ["box", "polytope", "ball"]
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", REFERENCE["linear_in_a_box"], ids=lambda case: case["name"])
+@pytest.mark.in_ci(1)
 def test_the_reference_boxes(case, precision):
     box = jb.Box(case["lower"], case["upper"])
     bandit = jb.LinearBandit(case["arms"], case["theta"], parameter_set=box)

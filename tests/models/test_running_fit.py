@@ -51,10 +51,11 @@ def test_updates_follow_least_squares_from_the_first_pull(goal, rank, precision)
                 np.testing.assert_allclose(found, exact, tolerance)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_runs_are_those_that_factor_at_every_step(monkeypatch):
     def trace():
-        given = jax.random.key(0), jb.LeBAI(), bandit_of(13, 13), GOALS[1]
+        strategy = jb.Strategy(jb.LeBAI(), threshold=jb.thresholds.Mixture())
+        given = jax.random.key(0), strategy, bandit_of(13, 13), GOALS[1]
         return jb.replay(*given, delta=1e-30, run=3, max_pulls=150, tile_width=4)
 
     calls, factored = [], Statistics.factored

@@ -34,7 +34,7 @@ def test_a_stack_gives_its_members_back(kind):
 
 
 def test_a_field_for_each_arm_is_not_taken_for_one_for_each_instance():
-    stack = jb.Bandit(jb.Gaussian([1.0, 2.0]), MEANS[:2])
+    stack = jb.Bandit(jb.Gaussian([[1.0, 2.0]]), MEANS[:2])
     assert_array_equal(stack[1].family.std, [1, 2])
     assert_array_equal(jb.Bandit(jb.Gaussian([[1.0], [2.0]]), MEANS[:2])[1].family.std, [2, 2])
 
@@ -54,3 +54,20 @@ def test_bad_indices_are_refused():
     for use in len, list, lambda bandit: bandit[0]:
         with pytest.raises(TypeError, match="not a stack"):
             use(stack[0])
+
+
+def test_noise_that_could_be_by_instance_or_by_arm_is_refused():
+    arms, means = np.tile(np.eye(2), (2, 1, 1)), [[1, 0], [1, 0]]
+    for make in (
+        lambda std: jb.LinearBandit(arms, means, noise_std=std)[1].noise_std,
+        lambda std: jb.Bandit(jb.Gaussian(std), means)[1].family.std,
+    ):
+        with pytest.raises(
+            ValueError, match=r"\(2, 1\) for one an instance, or \(1, 2\) for one an"
+        ):
+            make([1, 3])
+        assert np.all(make([[1], [3]]) == 3) and make([[1, 3]]).tolist() == [1, 3]
+        assert np.all(make([3, 3]) == 3)
+    joined = jb.stack(jb.LinearBandit(np.eye(2), [1, 0], noise_std=std) for std in (1, 3))
+    assert joined[1].noise_std == 3
+    assert jax.eval_shape(jb.characteristic_time, joined, jb.Best()).shape == (2,)

@@ -1,6 +1,8 @@
 """Pieces of one call on several threads."""
 
 import signal
+import subprocess
+import sys
 import threading
 
 import jax
@@ -60,3 +62,30 @@ def test_ctrl_c_or_an_error_waits_for_no_piece_and_drops_the_rest(error, request
         if thread.name.startswith("jaxbandits"):
             thread.join()
     assert len(ended) <= 2
+
+
+def run_python(script):
+    return subprocess.run([sys.executable, "-c", script], timeout=200, capture_output=True)
+
+
+@pytest.mark.slow
+def test_threads_that_each_solve_a_stack_all_finish():
+    script = """
+import concurrent.futures, numpy as np, jaxbandits as jb
+rng = np.random.default_rng(0)
+stack = jb.LinearBandit(rng.normal(size=(64, 20, 5)), rng.normal(size=(64, 5)))
+solve = lambda _: float(jb.optimal_allocation(stack, jb.Best(0.1)).time[0])
+assert set(concurrent.futures.ThreadPoolExecutor(8).map(solve, range(64))) == {solve(0)}
+"""
+    assert run_python(script).returncode == 0
+
+
+@pytest.mark.slow
+def test_ctrl_c_ends_the_process_while_pieces_never_would():
+    script = """
+import signal, threading
+from jaxbandits.numerics.cores import on_cores
+signal.signal(signal.SIGINT, signal.default_int_handler)
+on_cores(lambda x: signal.raise_signal(signal.SIGINT) if x else threading.Event().wait(), [0, 1], 2)
+"""
+    assert b"KeyboardInterrupt" in run_python(script).stderr

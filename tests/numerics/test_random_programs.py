@@ -96,6 +96,7 @@ SEEDS = [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2,
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.in_ci(2)
 def test_values_and_derivatives_are_those_of_vmap(seed):
     rng, size, forward = np.random.default_rng(seed), [3, 19, 131][seed % 3], seed % 2
     function = random_program(rng, [*OPERATIONS, FORWARD if forward else REVERSE], 8, 2)
