@@ -76,8 +76,10 @@ def cost_of(text: str, *, each_step: bool) -> Cost:
     return Cost(*max(map(line_cost, loops), key=lambda cost: cost[0]) / BLOCK_LENGTH)
 
 
-def identifying(rule: Any, bandit: Any, goal: Any) -> Callable[[Any], Any]:
-    return lambda key: jb.identify(key, rule, bandit, goal, delta=0.01, runs=RUNS)
+def identifying(rule: Any, bandit: Any, goal: Any, threshold: Any = None) -> Callable[[Any], Any]:
+    return lambda key: jb.identify(
+        key, rule, bandit, goal, delta=0.01, runs=RUNS, threshold=threshold
+    )
 
 
 def minimizing(rule: Any) -> Callable[[Any], Any]:
@@ -90,9 +92,12 @@ def summed_times(thetas: Any) -> Any:
 
 
 SIMULATIONS = {
-    "LεBAI, d = 2, K = 4": (identifying(jb.LeBAI(), HARD, GOAL), Cost(20, 0)),
-    "LεBAI, d = 10, K = 50": (identifying(jb.LeBAI(), on_the_sphere(50, 10), GOAL), Cost(68, 1)),
-    "TopTwo, four arms": (identifying(jb.TopTwo(), FOUR, jb.Best(0.05)), Cost(20, 1)),
+    "LεBAI, d = 2, K = 4": (identifying(jb.LeBAI(), HARD, GOAL), Cost(20.5, 0)),
+    "LεBAI, d = 10, K = 50, `Mixture`": (
+        identifying(jb.LeBAI(), on_the_sphere(50, 10), GOAL, jb.thresholds.Mixture()),
+        Cost(68, 1),
+    ),
+    "TopTwo, four arms": (identifying(jb.TopTwo(), FOUR, jb.Best(0.05)), Cost(9.75, 0)),
     "KL-UCB": (minimizing(jb.KLUCB()), Cost(4.25, 0)),
     "Thompson": (minimizing(jb.Thompson()), Cost(13, 1)),
 }

@@ -11,6 +11,7 @@ import rule_cases
 from measure import machine, pin_to_one_core, print_header, print_row, time_side_by_side
 
 import jaxbandits as jb
+from jaxbandits.stopping.defaults import glr_threshold
 
 
 @jb.pytree
@@ -37,8 +38,8 @@ def pairs() -> Iterator[tuple[str, Any, Any]]:
     ]:
         job = functools.partial(rule_cases.identify, *arguments, 10_000, delta=delta)
         yield (
-            f"`EValue` over the default, whole runs of {name}",
-            job(),
+            f"`EValue` over `Mixture`, whole runs of {name}",
+            job(threshold=jb.thresholds.Mixture()),
             job(threshold=jb.thresholds.EValue()),
         )
 
@@ -54,6 +55,7 @@ def pairs() -> Iterator[tuple[str, Any, Any]]:
         goals = jb.Best(0.1), PlainBest()
         # At so small a δ no run stops, so both ways make the same pulls.
         options = {"delta": 1e-200, "max_pulls": 500, "recommend": "greedy"}
+        options["threshold"] = glr_threshold(many.problem)
         yield f"General path over `Best`, {name}: T", *(allocate(many, goal) for goal in goals)
         jobs = (rule_cases.identify(jb.Uniform(), many[0], goal, 2176, **options) for goal in goals)
         yield f"General path over `Best`, {name}: a pull under the GLR", *jobs

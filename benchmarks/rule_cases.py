@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxbandits as jb
+from jaxbandits.stopping.defaults import glr_threshold
 
 # A job returns the pulls that it made, and its mean stopping time or regret.
 Job = Callable[[], tuple[int, float]]
@@ -260,7 +261,10 @@ def sized(rule: Any, num_arms: int, dimension: int = 0, runs: int = 500, pulls: 
     job = regret(rule, bandit, pulls, runs)
     if rule.needs_goal:
         goal = GOAL if dimension else jb.Best(0.05)
-        job = identify(rule, bandit, goal, runs, delta=1e-300, max_pulls=pulls - 1)
+        options: Any = (
+            {"threshold": glr_threshold(bandit.problem)} if rule.stopping_rules[0] == "glr" else {}
+        )
+        job = identify(rule, bandit, goal, runs, delta=1e-300, max_pulls=pulls - 1, **options)
     return lambda: (1, job()[1])
 
 

@@ -100,7 +100,9 @@ def direct(call: str) -> tuple[float, str]:
     key, start = jax.random.key(0), time.perf_counter()
     if call == "identify":
         given = jb.LeBAI(), jb.instances.hard(), jb.Best(0.05, kind="multiplicative")
-        result = jb.identify(key, *given, delta=0.01, runs=100_000)
+        result = jb.identify(
+            key, *given, delta=0.01, runs=100_000, threshold=jb.thresholds.Mixture()
+        )
     else:
         given = jb.KLUCB(), jb.instances.ten_bernoulli()
         result = jb.minimize_regret(key, *given, horizon=2000, runs=20_000)

@@ -61,7 +61,9 @@ def compare(rates: np.ndarray, arguments: argparse.Namespace) -> None:
         median = np.median(np.where(stopped, runs.stopping_time, np.inf))
         votes = f"{median:,.0f}" if np.isfinite(median) else f"over {arguments.max_votes:,}"
         print(f"{name:8} {votes:>15} {sum(stopped & ~correct):6} {sum(~stopped):8}", flush=True)
-    print("\nKL-LUCB stops by its intervals and the others by the GLR, all with proven thresholds.")
+    print(
+        "\nKL-LUCB stops by its intervals and the others by e-values, all with proven thresholds."
+    )
 
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])

@@ -15,6 +15,7 @@ import pytest
 from tiers import of_a_replay
 
 import jaxbandits as jb
+from jaxbandits.stopping.defaults import glr_threshold
 
 FILE = Path(__file__).parent / "reference" / "golden_runs.json"
 KEY, DELTA = jax.random.key(3), 0.05
@@ -67,6 +68,9 @@ def replayed(name, rule, bandit, goal=None, threshold=LOGLOG, **options):
 
 
 def identified(name, rule, bandit, goal, delta=DELTA, **options):
+    if rule.stopping_rules[0] == "glr":  # the defaults under which they were recorded
+        options.setdefault("threshold", glr_threshold(bandit.problem))
+
     def run():
         runs = jb.identify(KEY, rule, bandit, goal, delta=delta, runs=12, tile_width=8, **options)
         fields = "stopping_time", "answer", "correct", "stopped", "pulls"
@@ -109,7 +113,7 @@ replayed("TrackAndStop D", jb.TrackAndStop(), GAUSSIAN, ADDITIVE)
 replayed("TrackAndStop C", jb.TrackAndStop("C"), GAUSSIAN, ADDITIVE)
 replayed("TrackAndStop top m", jb.TrackAndStop(), EXPONENTIAL, TOP_2)
 replayed("FrankWolfe", jb.FrankWolfe(), LINEAR, ADDITIVE)
-replayed("EB-TC", jb.TopTwo(), GAUSSIAN, ADDITIVE)
+replayed("EB-TC", jb.TopTwo(variant="EB-TC"), GAUSSIAN, ADDITIVE)
 replayed("TCI", jb.TopTwo(variant="TCI", share=0.4), GAUSSIAN, TOP_2)
 replayed("T3C", jb.TopTwo(variant="T3C"), GAUSSIAN, TOP_2)
 replayed("TTTS", jb.TopTwo(variant="TTTS"), GAUSSIAN, ADDITIVE)
@@ -125,14 +129,14 @@ for kind in jb.Thompson, jb.UCB1, jb.MOSS, jb.KLUCBPlus, jb.BayesUCB:
 # On 0/1 rewards different counts can give IMED equal indices, and then rounding picks the arm.
 replayed("IMED", jb.IMED(), EXPONENTIAL)
 
-# The default thresholds, the other recommendations and families, and the engine's own bookkeeping.
+# The proven thresholds, the other recommendations and families, and the engine's own bookkeeping.
 STACK = jb.Bandit(jb.Bernoulli(), [[0.3, 0.8, 0.6], [0.7, 0.2, 0.4]])
 RIDGE = jb.thresholds.SelfNormalized(1.1)
 identified("LeBAI at two deltas", jb.LeBAI(), LINEAR, ADDITIVE, [0.1, 0.001], first_run=5)
 identified("Uniform in a box", jb.Uniform(), BOXED, ADDITIVE, recommend="greedy")
 identified("LinGapE with a ridge", jb.LinGapE(), LINEAR, MULTIPLICATIVE, threshold=RIDGE)
 identified("Uniform furthest", jb.Uniform(), LINEAR, ADDITIVE, recommend="furthest")
-identified("EB-TC on a stack", jb.TopTwo(), STACK, jb.Best(0.1), max_pulls=300)
+identified("EB-TC on a stack", jb.TopTwo(variant="EB-TC"), STACK, jb.Best(0.1), max_pulls=300)
 identified("T3C by coin", jb.TopTwo(variant="T3C", share=0.5, tracking=False), POISSON, jb.Best())
 identified("Uniform with unequal noise", jb.Uniform(), UNEQUAL, TOP_2)
 identified("KLLUCB at two deltas", jb.KLLUCB(), BERNOULLI, jb.TopM(2, 0.1), [0.1, 0.001])
@@ -151,7 +155,8 @@ def single_precision_runs():
     answers = [[1, 0], [0.6, 0.5], [0.5, -0.5]]
     bandit = jb.LinearBandit([[1, 0], [0, 1], [0.6, 0.8]], [1, 0], answers, noise_std=0.5)
     with jax.enable_x64(False):
-        runs = jb.identify(KEY, jb.LeBAI(), bandit, ADDITIVE, delta=DELTA, runs=128, tile_width=32)
+        strategy = jb.Strategy(jb.LeBAI(), threshold=jb.thresholds.Mixture())
+        runs = jb.identify(KEY, strategy, bandit, ADDITIVE, delta=DELTA, runs=128, tile_width=32)
     return {"pulls": runs.pulls}
 
 

@@ -78,10 +78,10 @@ def test_a_race_is_proven_only_where_epsilon_cannot_be_lost_twice(rule):
 
 
 def test_top_two_warns_at_epsilon_zero_and_names_the_variant():
-    with pytest.warns(UserWarning, match='variant="TCI"'):
-        proven(jb.TopTwo())
+    with pytest.warns(UserWarning, match="leave variant at its default"):
+        proven(jb.TopTwo(variant="EB-TC"))
     with warnings.catch_warnings(action="error"):
-        assert proven(jb.TopTwo(variant="TCI")) and proven(jb.TopTwo(), goal=jb.Best(0.1))
+        assert proven(jb.TopTwo(variant="TCI")) and proven(jb.TopTwo())
 
 
 @pytest.mark.parametrize(
@@ -100,7 +100,7 @@ def test_an_answer_that_does_not_exist_is_an_error(goal, good, bad):
             jb.identify(KEY, Hasty(np.int32(answer)), BANDIT, goal, **SMALL)
     with pytest.raises(AssertionError, match="an answer that exists"):
         jb.check_rule(Hasty(np.int32(bad[0])), BANDIT, goal)
-    with pytest.raises(AssertionError, match=r"assess must give .* got shape \(3,\)"):
+    with pytest.raises(AssertionError, match=r"the rule must give .* got shape \(3,\)"):
         jb.check_rule(Hasty(np.arange(3)), BANDIT, goal)
 
 

@@ -12,11 +12,13 @@ from jaxbandits.families.family import Family, require_family
 from jaxbandits.numerics.checks import Valid, require
 from jaxbandits.numerics.ownership import holds_users_code
 from jaxbandits.numerics.programs import Program
-from jaxbandits.numerics.pytrees import Numeric, float_dtype, real_array
+from jaxbandits.numerics.pytrees import Numeric, float_dtype, namespace, real_array
 from jaxbandits.numerics.roots import slope_of
 
 _BATCHES, _DRAWS = 1024, 32
 _MOST_MEANS = 8
+# Draws tell nothing of a spread unless about so many of them should leave an end of the range.
+_LEAST_EVENTS = 30
 
 
 def check_family(family: Family, means: Numeric) -> None:
@@ -25,6 +27,9 @@ def check_family(family: Family, means: Numeric) -> None:
     The promises: d(mean, mean) is 0; its slope in the second mean is (other − mean) over the
     variance there, as in every exponential family; and draws lie in the range, with the mean and
     the spread that the divergence implies. Simulations that could be proven test them too.
+
+    It takes 32,768 draws at each mean. Where under about 30 of them should leave an end of the
+    range, it cannot test the spread, and no run is `proven`.
 
     Example:
         jb.check_family(jb.Poisson(), [0.5, 3.0])
@@ -40,17 +45,43 @@ def check_family(family: Family, means: Numeric) -> None:
 
 
 def require_sound(family: Family, means: Any, *, always: bool = False, draws: bool = True) -> Valid:
-    """For a checked family of a user's, at a few of the means. `draws` tests `sample` too."""
+    """For a user's checked family, at a few means from end to end. `draws` tests `sample` too."""
     if not (always or holds_users_code(family)):
         return True
-    chosen = np.linspace(0, means.size - 1, min(means.size, _MOST_MEANS)).astype(int)
-    family, means = jax.tree.map(lambda leaf: leaf.reshape(-1)[chosen], (family, means))
+    places = np.linspace(0, means.size - 1, min(means.size, _MOST_MEANS)).astype(int)
+    xp = namespace(family, means)
+    chosen = xp.argsort(xp.ravel(means))[places]
+    family, means = jax.tree.map(lambda leaf: xp.ravel(leaf)[chosen], (family, means))
     kept, valid = _promises(family, means, draws=draws), True
     hint = " (or float32 is too coarse for it)" if means.dtype == np.float32 else ""
     for promise, holds in zip(_PROMISES, kept, strict=False):
         message = f"{type(family).__name__}: {promise}{hint}; it fails at one mean"
         valid &= require(holds | ~family.in_range(means), message, got=means)
     return valid
+
+
+def can_vouch(family: Family, means: Any) -> Any:
+    """Whether rewards at these means vary often enough for `require_sound` to test their spread."""
+    return not holds_users_code(family) or _has_events(*family.cast(means)).all()
+
+
+def _has_events(family: Family, mean: Array) -> Array:
+    room = jnp.minimum(mean - family.lowest, family.highest - mean)
+    return (room <= 0) | (_BATCHES * _DRAWS * room**2 >= _LEAST_EVENTS * family.variance(mean))
+
+
+def _has_long_jumps(family: Family, draws: Array, mean: Array) -> Array:
+    """Whether the draws that leave the nearer end go further than the divergence allows.
+
+    Their mean distance, weighted by itself, is known well even if few leave.
+    """
+    is_low = mean - family.lowest <= family.highest - mean
+    end = jnp.where(is_low, family.lowest, family.highest)
+    distances, found = abs(draws - end), draws.mean()
+    reach = (distances**2).sum() / distances.sum()
+    error = jnp.sqrt(((distances * (distances - reach)) ** 2).sum()) / distances.sum()
+    allowed = abs(found - end) + family.variance(found) / abs(found - end)
+    return _has_events(family, mean) & (reach - 5 * error > 1.25 * allowed)
 
 
 _PROMISES = (
@@ -102,5 +133,5 @@ def _at_one_mean(sampled: bool, family: Family, mean: Array) -> tuple[Array, ...
         *formulas,
         family.in_support(draws).all(),
         draws.size * family.kl(mean + (batches - mean).mean(), mean) < 20,
-        (spread < 0.62 + skew) & (rare | (spread > 0.38)),
+        (spread < 0.62 + skew) & (rare | (spread > 0.38)) & ~_has_long_jumps(family, draws, mean),
     )

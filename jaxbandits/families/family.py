@@ -13,7 +13,7 @@ from jax import Array
 from jaxbandits.families.calibration import exponential_calibration
 from jaxbandits.families.swaps import Side, Swap, searched_swap
 from jaxbandits.numerics import random
-from jaxbandits.numerics.checks import Valid, require, require_finite
+from jaxbandits.numerics.checks import Valid, require, require_finite, require_one_reading
 from jaxbandits.numerics.ownership import overridden
 from jaxbandits.numerics.pytrees import Numeric, float_dtype, is_traced, namespace, real_array
 from jaxbandits.numerics.roots import bisect, slope_of
@@ -50,6 +50,7 @@ class Family:
     # What closed forms and proofs may rely on. Convex means d(p, q) in q, which few families are.
     is_convex: ClassVar[bool] = False
     is_quadratic: ClassVar[bool] = False
+    is_symmetric: ClassVar[bool] = False
     is_binary: ClassVar[bool] = False
     # False where a rule must estimate more of a law than its mean.
     is_fixed_by_mean: ClassVar[bool] = True
@@ -166,6 +167,16 @@ class Family:
         """
         return 3 * arms * jnp.log(1 + log_pulls) + arms * exponential_calibration(level)
 
+    def kurtosis_bound(self, mean: Numeric) -> Numeric:
+        """At least the excess kurtosis, which follows from the variance as the mean varies."""
+        family, p = self.cast(mean)
+        slope = slope_of(family.variance)
+        return jnp.maximum(slope_of(slope)(p) + slope(p) ** 2 / family.variance(p), 0)
+
+    def finest_spread(self) -> Numeric:
+        """The deviation that rewards must keep through rounding, if a rule has to measure it."""
+        return math.inf
+
     def smoothed_means(self, pulls: Array, totals: Array) -> Array:
         """Estimates that stay off the ends of the range."""
         return self.inside(totals / jnp.maximum(pulls, 1))
@@ -222,7 +233,7 @@ class Family:
             if field.metadata.get("static"):
                 continue
             value = real_array(field.name, getattr(self, field.name), dtype)
-            # One number an instance is a column, since a row always means one number an arm.
+            require_one_reading(field.name, value, shape)
             try:
                 spread[field.name] = namespace(value).broadcast_to(value, shape)
             except ValueError:

@@ -1,5 +1,6 @@
 """Normal rewards with any variance."""
 
+import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from jaxbandits.families.tilts import GaussianTilts
 from jaxbandits.families.unknown_variance import Studentised, UnknownVariance
 from jaxbandits.numerics import random
 from jaxbandits.numerics.checks import require_choice, require_positive
+from jaxbandits.numerics.labels import Labels
 from jaxbandits.numerics.pytrees import Numeric, lists_to_arrays, pytree, static
 
 
@@ -26,6 +28,7 @@ class Gaussian(ClosedForm):
     can still fail where the gaps are many deviations wide, and then says `converged=False`.
 
     `std` broadcasts against the means, so one number for each instance of a stack is a column.
+    With as many instances as arms, one for each arm must be a row, (1, K).
 
     Attributes:
         std: The standard deviation: one number, or one for each arm.
@@ -35,10 +38,11 @@ class Gaussian(ClosedForm):
     std: Numeric = 1.0
     known: bool = static(default=True, kw_only=True)
 
-    is_convex = is_quadratic = True
+    is_convex = is_quadratic = is_symmetric = True
     _check_field = staticmethod(require_positive)
 
     def __post_init__(self) -> None:
+        Labels().settle(self)
         lists_to_arrays(self, "std")
         require_choice("known", self.known, (True, False))
 
@@ -56,6 +60,9 @@ class Gaussian(ClosedForm):
 
     def kurtosis_bound(self, mean: Numeric) -> Numeric:
         return 0.0
+
+    def finest_spread(self) -> Numeric:
+        return math.inf if self.known else self.std
 
     def _invert(self, p: Array, level: Array, upward: bool) -> Array:
         width = self.std * jnp.sqrt(2 * jnp.maximum(level, 0))

@@ -30,7 +30,7 @@ class Studentised(ClosedForm):
     centre: Numeric
     spread: Numeric
 
-    ties_minima = True
+    ties_minima = is_symmetric = True
 
     def shifted_divergence(self, p: Array, q: Array, shift: Array, complement: Array) -> Array:
         return jnp.log1p(shift**2 / self.spread) / 2

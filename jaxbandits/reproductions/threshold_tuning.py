@@ -61,7 +61,7 @@ def _independent() -> _Family:
         "evenly spaced": arms(0.7, 1.4, 2.1, 2.8),
         "clear winner": arms(3, 3.5, 4, 4.5),
     }
-    return _Family(jb.TopTwo(), jb.Best(epsilon), spread, unseen, -1, 0)
+    return _Family(jb.TopTwo(variant="EB-TC"), jb.Best(epsilon), spread, unseen, -1, 0)
 
 
 def _linear() -> _Family:

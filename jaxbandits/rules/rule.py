@@ -90,7 +90,9 @@ class SamplingRule:
         problem, goal, dtype = checked_problem(problem, goal)
         rule = cast_numbers(self, dtype)
         rule.require_support(problem, goal)
-        threshold, _ = checked_threshold(threshold, self.stopping_rules[0], problem, dtype, goal)
+        threshold, _ = checked_threshold(
+            threshold, self.stopping_rules[0], problem, dtype, goal, reads_level=self.reads_level
+        )
         level, ends = self.checked_delta(delta, dtype), self.checked_budget(problem, budget)
         return begin(rule, problem, goal, np.zeros((), dtype), threshold, level, ends)
 
@@ -137,6 +139,11 @@ class SamplingRule:
     @property
     def name(self) -> str:
         return type(self).__name__
+
+    @property
+    def reads_level(self) -> bool:
+        """Whether it needs a level for the GLR, and cannot make do with an e-value's."""
+        return self.uses_threshold
 
     @property
     def follows_furthest(self) -> bool:

@@ -59,5 +59,7 @@ class State(Statistics):
 
     def level(self) -> Array:
         """The threshold now, for a rule with `uses_threshold`."""
+        if self.confidence is None:
+            raise ValueError("state.level() needs uses_threshold = True on the rule, and a delta")
         level = self.threshold(self.pulls, self.log_inverse_delta, self.problem, self.goal)
         return jnp.maximum(jnp.asarray(level, self.dtype), 0)

@@ -54,7 +54,7 @@ class Strategy:
 
     Attributes:
         sampling: The sampling rule.
-        threshold: Any threshold. None means a proven one; `EValue()` is the cheapest.
+        threshold: Any threshold. None means `EValue()` wherever it serves, and else a proven one.
         recommend: The answer that the GLR rule tests. "instant_furthest", the default, is the
             empirically correct answer with the most evidence; "greedy" the one with the highest
             estimate; "furthest" the quickest to confirm if the estimate were true. Under
@@ -108,7 +108,7 @@ class Strategy:
         require_scalar("delta", delta)
         strategy, _ = self.checked(state.problem, state.goal, state.dtype)
         level, _ = log_inverse(delta, state.dtype)
-        if strategy.stopping != "glr":
+        if strategy.stopping != "glr" and state.confidence is not None:
             same = abs(level - state.log_inverse_delta) <= 1e-5 * level
             require(same, f"{strategy.rule.name} can decide only at the delta given to init")
         decision, sharp = strategy._decide(state, level, jax.random.key(0) if key is None else key)
@@ -139,11 +139,19 @@ class Strategy:
         require_choice(f"stopping for {rule.name}", stopping, dict.fromkeys(offered))
         use = stopping if stopping in rule.stopping_rules else "glr"
         rule.check_stopping(use, goal, self.threshold)
+        if self.threshold is not None and use != "glr" and not rule.uses_threshold:
+            raise ValueError(
+                f"{rule.name} stops by its own assess, which cannot read a threshold. Set "
+                "uses_threshold = True on it and read state.level(), or leave the threshold out"
+            )
+        threshold, threshold_valid = checked_threshold(
+            self.threshold, use, problem, dtype, goal, reads_level=rule.reads_level
+        )
         recommend = self.recommend
         if use == "glr":
             choices = (path := path_for(problem, goal)).recommendations
             # An e-value on swaps gains next to nothing from the search for a further answer.
-            plain = isinstance(self.threshold, EValue) and path.swaps_arms
+            plain = isinstance(threshold, EValue) and path.swaps_arms
             recommend = recommend or ("greedy" if plain else choices[0])
             require_choice("recommend for this bandit and goal", recommend, choices)
         elif recommend is not None:
@@ -151,7 +159,6 @@ class Strategy:
                 f"recommend={recommend!r} is for stopping='glr', but {rule.name} stops by "
                 f"{stopping!r}, which gives its own answer"
             )
-        threshold, threshold_valid = checked_threshold(self.threshold, use, problem, dtype, goal)
         if isinstance(threshold, Threshold):
             valid &= threshold.check_goal(problem, goal)
         filled = type(self)(rule, threshold=threshold, recommend=recommend, stopping=stopping)
@@ -175,6 +182,23 @@ class Strategy:
     def plays_by_delta(self) -> bool:
         """Whether each δ needs runs of its own."""
         return self.rule.uses_threshold or self.eliminates
+
+    @property
+    def reads_delta(self) -> bool:
+        return self.use == "glr" or self.rule.uses_threshold
+
+    @property
+    def reads_threshold(self) -> bool:
+        return self.use == "glr" or (self.rule.uses_threshold and not self.rule.has_own_widths)
+
+    @property
+    def test(self) -> str:
+        """What decides when to stop, in words."""
+        stopping, threshold = str(self.stopping), getattr(self.threshold, "func", self.threshold)
+        if not self.reads_threshold:
+            return f"{self.rule.name}'s {stopping}"
+        name = getattr(threshold, "__name__", type(threshold).__name__)
+        return name if stopping == "glr" else f"{stopping} under {name}"
 
     def instance_axes(self) -> Any:
         """The strategy's `in_axes` over a stack."""

@@ -133,7 +133,7 @@ def in_pieces(program: Program, task: Any, batch: Batch, common: str) -> Any:
         result = compiled(task, batch.cut(room, first, end - first))
         # On the host, since each size of slice would be one more program.
         for name, field in vars(result).items():
-            if name != common:
+            if name != common and not isinstance(field, str):
                 blank = np.empty((total, *field.shape[1:]), field.dtype)
                 fields.setdefault(name, blank)[first:end] = np.asarray(field)[: end - first]
         return None if first else result

@@ -12,6 +12,7 @@ from jaxbandits.goals import Goal
 from jaxbandits.models.checks import AnyBandit, checked_bandit, checked_with_goal
 from jaxbandits.numerics.checks import whole_number
 from jaxbandits.numerics.fingerprints import fingerprint
+from jaxbandits.numerics.ownership import overridden
 from jaxbandits.numerics.pytrees import cast_numbers, float_dtype
 from jaxbandits.rules.rule import as_rule
 from jaxbandits.rules.strategy import Strategy
@@ -26,8 +27,8 @@ def check_rule(rule: Any, bandit: AnyBandit, goal: Goal | None = None, *, pulls:
 
     The promises: the rule compiles with its numbers traced; it is pure, so the same state and key
     always give the same arm; it returns an arm that exists; its state keeps its structure, shapes
-    and types, and holds no NaN. With a goal, `select` changes only the memory, and a stopping rule
-    of its own gives an answer that exists. Leave `goal` out for a regret policy.
+    and types, and holds no NaN. With a goal, `select` changes only the memory, and the rule's own
+    answers exist. Leave `goal` out for a regret policy.
 
     Example:
         jb.check_rule(MyRule(), jb.instances.hard(), jb.Best(0.05))
@@ -116,6 +117,14 @@ def check_goal(goal: Goal, bandit: AnyBandit) -> None:
 
 def _promises_to_a_goal(rule: Any, state: Any, chosen: Any, key: Array) -> dict[str, Any]:
     kept = {"must change only the memory in select": keeps_the_facts(state, chosen)}
+    if "recommendation" in overridden(rule):
+        try:
+            _, exists = state.path.accepted_answer(
+                state, jnp.asarray(rule.recommendation(state, key))
+            )
+        except ValueError as error:
+            raise AssertionError(f"{rule.name}.recommendation: {error}") from None
+        kept["must give an answer that exists in recommendation"] = exists
     if set(rule.stopping_rules) != {"glr"}:
         try:
             (_, evidence), exists = Strategy(rule).own_assessment(state, key)

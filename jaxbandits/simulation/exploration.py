@@ -65,6 +65,7 @@ class _Answers(NamedTuple):
 class _AnswerRecorder:
     goal: Any
     values: Array
+    errors: Array
     times: Array  # at which answers are read; they may repeat
     blank: _Answers
 
@@ -75,7 +76,7 @@ class _AnswerRecorder:
         def keep(index: Array, carry: Any) -> Any:
             (looks, intact), step = carry, self.times[index] - block.times[0]
             answer, sound = (x[step] for x in block.assessments)
-            correct = self.goal.is_correct(self.values, answer)
+            correct = self.goal.is_correct(self.values, answer, self.errors)
             look = answer, correct, self.goal.simple_regret(self.values, answer)
             pairs = zip(looks, look, strict=True)
             looks = tuple(jax.lax.dynamic_update_index_in_dim(*pair, index, 0) for pair in pairs)
@@ -174,7 +175,7 @@ class ExploreTask(NamedTuple):
         look = answer, jnp.array(False), jnp.zeros((), dtype)
         looks: Any = tuple(jnp.broadcast_to(x, (len(times), *x.shape)) for x in look)
         blank = _Answers(looks, jnp.zeros(problem.num_arms, jnp.int32), valid, jnp.array(False))
-        recorder = _AnswerRecorder(goal, bandit.values, times, blank)
+        recorder = _AnswerRecorder(goal, bandit.values, bandit.value_errors, times, blank)
         state = rule.first_state(problem, goal, dtype, ends=ends).replace(lost=lost)
         player = _Explorer(rule, answer)
         instance = Instance(key, bandit.law, bandit.means, player, state, recorder, times)

@@ -1,6 +1,7 @@
 """Simulated identification with fixed confidence."""
 
 import dataclasses
+import warnings
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +16,7 @@ from jaxbandits.families.conformance import require_sound
 from jaxbandits.goals import Goal, log_inverse
 from jaxbandits.models.checks import AnyBandit, checked_with_goal
 from jaxbandits.numerics.ownership import holds_users_code
-from jaxbandits.numerics.pytrees import float_dtype, namespace, pytree, unstack
+from jaxbandits.numerics.pytrees import float_dtype, namespace, pytree, static, unstack
 from jaxbandits.rules.strategy import Strategy, as_strategy
 from jaxbandits.simulation.batch import (
     MOST_PULLS,
@@ -50,6 +51,7 @@ class Runs:
         stopped: Whether the stopping rule ended the run.
         pulls: The pulls of each arm, on a last axis. With `costs`, a run spent `pulls @ costs`.
         proven: One flag for all runs: whether a theorem bounds the chance of an error by δ.
+        test: The name of the threshold, after that of the stopping rule unless that is "glr".
     """
 
     stopping_time: Array
@@ -58,6 +60,7 @@ class Runs:
     stopped: Array
     pulls: Array
     proven: Array
+    test: str = static(default="")
 
 
 class Task(NamedTuple):
@@ -88,6 +91,8 @@ class Task(NamedTuple):
         strategy, suits = as_strategy(algorithm, **options).checked(bandit.problem, goal, dtype)
         strategy.rule.require_stack(bandit.batch_shape)
         level, possible = log_inverse(delta, dtype)
+        if level.size > 1 and not strategy.reads_delta:
+            raise ValueError(f"{_deaf_to_delta(strategy)}, or give one delta")
         max_pulls, bounded = checked_count("max_pulls", max_pulls, np.int32, 1, MOST_PULLS)
         valid = valid & suits & possible & bounded & require_sharp(*given, max_pulls)
         valid &= require_sound(bandit.problem.family, bandit.means)
@@ -116,10 +121,14 @@ class Task(NamedTuple):
         instance = Instance(key, bandit.law, bandit.means, strategy, state, recorder)
         return stopping_in_batches(instance, batch_size, max_pulls)
 
-    def judged(self, values: Array, answer: Array) -> tuple[Array, Array]:
-        """The answer of a run as users get it, and whether it is correct at these values."""
+    def judged(self, answer: Array, truth: Any = None) -> tuple[Array, Array]:
+        """The answer of a run as users get it, and whether it is correct.
+
+        `truth` is the values of one instance and their errors, where the task has a stack.
+        """
+        values, errors = truth or (self.bandit.values, self.bandit.value_errors)
         answer = path_for(self.bandit.problem, self.goal).public_answer(self.goal, answer)
-        return answer, self.goal.is_correct(values, answer)
+        return answer, self.goal.is_correct(values, answer, errors)
 
     def rehearse(self) -> Any:
         """Calls whatever in the task may be a user's code."""
@@ -131,6 +140,13 @@ class Task(NamedTuple):
             instance = task._replace(log_inverse_delta=level).instance(np.zeros((2, 2), np.uint32))
             results += rehearsal(instance)
         return results
+
+
+def _deaf_to_delta(strategy: Strategy) -> str:
+    return (
+        f"{strategy.rule.name} stops by its own assess, which does not see delta. Set "
+        "uses_threshold = True on it and read state.level()"
+    )
 
 
 @widening
@@ -160,7 +176,8 @@ def identify(
         delta: The chance of error allowed. A list adds an axis after the runs; all its values are
             read from one trajectory, unless the rule's pulls depend on δ.
         runs: The number of runs on each instance.
-        threshold, recommend, stopping: As in `Strategy`. By default the threshold is a proven one.
+        threshold, recommend, stopping: As in `Strategy`. By default the threshold is a proven one,
+            and `EValue()` wherever that serves.
         max_pulls: Where a run is cut off.
         batch: The rule sees rewards, and may stop, only after each so many pulls.
         first_run: The number of the first run, for making a large study in pieces.
@@ -172,6 +189,8 @@ def identify(
     """
     options = {"threshold": threshold, "recommend": recommend, "stopping": stopping}
     task = Task.checked(algorithm, bandit, goal, delta, max_pulls, batch, **options)
+    if not task.strategy.reads_delta:
+        warnings.warn(_deaf_to_delta(task.strategy), stacklevel=3)
     wanted, valid = Batch.checked(key, task, runs, first_run, tile_width)
     task = warn_of_derivatives(task._replace(valid=task.valid & valid), "identify")
     result = in_pieces(identification_runs, task, wanted, "proven")
@@ -197,19 +216,19 @@ def identification_runs(task: Task, batch: Batch) -> Runs:
     else:
         outcome = outcomes(levels)
 
-    def summary(values: Array, goal: Any, outcome: Outcome) -> tuple[Array, ...]:
-        answer, correct = task._replace(goal=goal).judged(values, outcome.answer)
+    def summary(truth: Any, goal: Any, outcome: Outcome) -> tuple[Array, ...]:
+        answer, correct = task._replace(goal=goal).judged(outcome.answer, truth)
         stopped = outcome.status == STOPPED
         time = outcome.pulls.sum(dtype=jnp.int32)
         time, answer = (answer_unless_invalid(outcome.status != INVALID, x) for x in (time, answer))
         return time, answer, stopped & correct, stopped, outcome.pulls
 
     axes: Any = (0, task.axes(*batch.varied).goal) if bandit.batch_shape else (None, None)
-    truth = unstack((bandit.values, goal), batch.owners(), axes)
+    truth = unstack(((bandit.values, bandit.value_errors), goal), batch.owners(), axes)
     in_a_row = jax.tree.map(lambda x: x.reshape(-1, *x.shape[delta_axis:]), outcome)
     summaries: Any = jax.vmap(jax.vmap(summary, (None, None, 0)), (*axes, 0))
-    fields = [
+    fields: Any = [
         x.reshape(*batch.shape, *levels.shape, *x.shape[2:]) for x in summaries(*truth, in_a_row)
     ]
     proven = is_proven(strategy, bandit, goal) & task.valid.all()
-    return Runs(*[*fields, proven])
+    return dataclasses.replace(Runs(*[*fields, proven]), test=strategy.test)

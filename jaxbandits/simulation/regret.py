@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.allocation.precision import require_sharp, widening
+from jaxbandits.families.conformance import require_sound
 from jaxbandits.models.checks import AnyBandit, checked_bandit
 from jaxbandits.numerics.checks import require, whole_number
 from jaxbandits.numerics.pytrees import (
@@ -119,6 +120,7 @@ class RegretTask(NamedTuple):
         rule.checked_budget(bandit.problem, None)
         times = checked_times(horizon, times)
         valid = valid & require_sharp(given, None, times[-1])
+        valid &= require_sound(bandit.problem.family, bandit.means)
         return cls(rule, bandit, times, valid, checked_batch_size(batch))
 
     @property

@@ -108,9 +108,10 @@ def replay(
     steps, looks = jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
     arms, rewards, words = jax.tree.map(lambda x: x[:time], steps)
     answers, evidence, levels, intervals = jax.tree.map(lambda x: x[: time + 1], looks)
-    values = task.bandit.values[index] if stack else task.bandit.values
+    truth = task.bandit.values, task.bandit.value_errors
+    values, errors = (jnp.asarray(x[index] if stack else x) for x in truth)
     stopped = bool(status == STOPPED)
-    correct = stopped and bool(task.goal.is_correct(jnp.asarray(values), answers[-1]))
+    correct = stopped and bool(task.goal.is_correct(values, answers[-1], errors))
     keys = random.as_key(words)
     return Trace(arms, rewards, keys, answers, evidence, levels, intervals, stopped, correct)
 

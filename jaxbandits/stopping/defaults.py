@@ -4,31 +4,38 @@ from typing import Any
 
 import jax
 
-from jaxbandits.allocation.paths import path_for
-from jaxbandits.goals.built_in import BuiltIn
 from jaxbandits.numerics.checks import Valid
 from jaxbandits.numerics.pytrees import cast_numbers
 from jaxbandits.stopping.e_value import EValue, why_refused
 from jaxbandits.stopping.thresholds import KrichevskyTrofimov, Mixture, Threshold, UnionBound
 
 
-def default_threshold(use: Any, problem: Any, goal: Any) -> Threshold:
-    """A proven one. Problems that version 0.1.0 could state keep theirs, and so their numbers."""
+def default_threshold(use: Any, problem: Any, goal: Any, *, reads_level: bool) -> Threshold:
+    """`EValue` wherever it serves. On independent arms it has no level for a rule to read."""
     if use in ("intervals", "racing"):
         return UnionBound()
-    if isinstance(goal, BuiltIn):
-        is_new = not path_for(problem, goal).is_classic or getattr(problem, "noise_differs", False)
-        if is_new and why_refused(problem, goal) is None:
-            return EValue()
+    if (reads_level and problem.has_independent_arms) or why_refused(problem, goal):
+        return glr_threshold(problem)
+    return EValue()
+
+
+def glr_threshold(problem: Any) -> Threshold:
+    """The proven threshold for the plain likelihood ratio."""
     return KrichevskyTrofimov() if problem.family.is_binary else Mixture()
 
 
 def checked_threshold(
-    threshold: Any, use: Any, problem: Any, dtype: Any, goal: Any = None
+    threshold: Any,
+    use: Any,
+    problem: Any,
+    dtype: Any,
+    goal: Any = None,
+    *,
+    reads_level: bool = False,
 ) -> tuple[Any, Valid]:
     """The threshold as a pytree of numbers. None gives the default of the stopping rule `use`."""
     if threshold is None:
-        threshold = default_threshold(use, problem, goal)
+        threshold = default_threshold(use, problem, goal, reads_level=reads_level)
     if isinstance(threshold, type):
         raise TypeError(f"threshold is a class; write {threshold.__name__}() with the parentheses")
     if not callable(threshold):

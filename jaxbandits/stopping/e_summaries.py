@@ -50,6 +50,7 @@ class ArmSummary:
     margins: Array  # (1, pieces)
     settled: Array  # the evidence where it needs no formula, else NaN
     jeffreys: Any
+    prices: Any = None  # of each piece's share of δ, where shares differ
 
     def leader_share(self) -> Any:
         return self.groups[0].shares.ravel()[0] if len(self.groups) == 2 else None
@@ -90,6 +91,8 @@ class ArmSummary:
             log_e = jnp.logaddexp(
                 log_e + math.log(1 - _JEFFREYS), self.jeffreys + math.log(_JEFFREYS)
             )
+        if self.prices is not None:
+            log_e -= self.prices
         return jnp.where(jnp.isnan(self.settled), log_e, self.settled)[0]
 
 
@@ -236,7 +239,9 @@ def _own(state: Any) -> Any:
     return jax.tree.map(lambda x: jnp.broadcast_to(x, counts.shape), (tilts, counts, pulled))
 
 
-def _joined(state: Any, groups: list[_Arms], margins: Array, costs: Array) -> ArmSummary:
+def _joined(
+    state: Any, groups: list[_Arms], margins: Array, costs: Array, prices: Any = None
+) -> ArmSummary:
     family, missing, sizes = state.problem.family, jnp.array(False), jnp.zeros((), state.dtype)
     for group in groups:
         _, counts, pulled = group.tilts
@@ -245,7 +250,7 @@ def _joined(state: Any, groups: list[_Arms], margins: Array, costs: Array) -> Ar
     settled = jnp.where(jnp.isinf(costs), costs, jnp.where(missing, 0, jnp.nan))[None]
     jeffreys = jnp.where(jnp.isinf(costs), 0, costs - sizes / 2)[None] if family.is_binary else None
     return ArmSummary(
-        tuple(x._replace(tilts=x.tilts[0]) for x in groups), margins, settled, jeffreys
+        tuple(x._replace(tilts=x.tilts[0]) for x in groups), margins, settled, jeffreys, prices
     )
 
 
@@ -270,13 +275,13 @@ def _swaps(state: Any, answer: Array, own: Any) -> tuple[list[_Arms], Array, Arr
 
 def _levels(state: Any, answer: Array, own: Any) -> tuple[list[_Arms], Array, Array]:
     """Each arm against its own bar."""
-    signs = jnp.where(answer, 1, -1).astype(state.dtype)[None]
+    signs = jnp.where(answer ^ state.goal.lowest, 1, -1).astype(state.dtype)[None]
     arms = _Arms(jax.tree.map(lambda x: x[None], own), signs, signs, jnp.ones_like(signs))
     margins = state.goal.margins(state.point()[0].values, answer)
     return [arms], margins[None], state.path.piece_evidence(state, answer, None)
 
 
-def _rows(state: Any, answer: Array, own: Any) -> tuple[list[_Arms], Array, Array]:
+def _rows(state: Any, answer: Array, own: Any) -> tuple[list[_Arms], Array, Array, Any]:
     alternatives = state.path.contest(state.point()[0], state.goal, answer).against(answer)
     (rows, margins, counted), tilts = alternatives.pieces, own[0]
     # Only 0/1 rewards need the costs themselves.
@@ -292,7 +297,9 @@ def _rows(state: Any, answer: Array, own: Any) -> tuple[list[_Arms], Array, Arra
         jnp.where(clear, margins, -1e6),
     )
     arms = _Arms(jax.tree.map(lambda x: x[:, None], own), coefficients.T, rows.sum(1).T, shares.T)
-    return [arms], margins[None], jnp.where(counted, costs, jnp.inf).astype(state.dtype)
+    costs = jnp.where(counted, costs, jnp.inf).astype(state.dtype)
+    prices = state.goal.union_prices(alternatives.pieces, answer)
+    return [arms], margins[None], costs, None if prices is None else prices[None]
 
 
 def _strongest_mix(rows: Array, margins: Array, variances: Array) -> Array:

@@ -2,16 +2,17 @@
 
 import dataclasses
 import math
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxbandits.allocation.paths import path_for
-from jaxbandits.goals.conformance import checked_piece_count
 from jaxbandits.models.linear import LinearProblem
 from jaxbandits.numerics.checks import Valid, require, require_finite, require_positive
+from jaxbandits.numerics.labels import Labels
 from jaxbandits.numerics.pytrees import (
     Numeric,
     float_dtype,
@@ -33,15 +34,15 @@ class EValue(Threshold):
 
     The evidence is the least ln e over the pieces, and it must exceed ln(J/δ). J is m(K − m) on
     independent arms, and 1 on a linear bandit. It is proven under any sampling rule and for any
-    parameters chosen before the run, and needs about half the pulls of the default thresholds.
+    parameters chosen before the run. It is the default, and needs half the pulls of `Mixture`.
     `jb.tuning.fit_proven` learns the parameters. [Proofs](proofs.md) has the formulas.
 
     Called as a threshold, it gives linear rules such as `LinGapE` a level for the GLR.
 
-    For the library's other goals on independent arms, J is K, or K − 1 for `BeatsControl`; for your
-    own it is `goal.count_pieces(K)`. It is refused for a family of your own, unknown variances,
-    ratings and logistic rewards, on exponential arms for all but the highest arms with an additive
-    ε, and for LUCB and racing.
+    For the library's other goals on independent arms, J is K, or K − 1 for `BeatsControl`. For your
+    own it is 1, and each piece pays for its own share of δ. It is refused for a family of your own,
+    unknown variances, ratings and logistic rewards, on exponential arms for all but the highest
+    arms with an additive ε, and for LUCB and racing.
 
     Attributes:
         sizes: For each component of the mixture, what its prior is worth in pulls.
@@ -65,7 +66,10 @@ class EValue(Threshold):
     share: Numeric = option(None)
     metric: Numeric = option(None)
 
+    _axes: ClassVar = dict.fromkeys(_FIELDS, ()) | {"metric": ("feature", "feature")}
+
     def __post_init__(self) -> None:
+        Labels().settle(self)
         lists_to_arrays(self, *_FIELDS, "metric")
 
     def __call__(self, pulls: Array, log_inverse_delta: Numeric, problem: Any, goal: Any) -> Array:
@@ -77,7 +81,8 @@ class EValue(Threshold):
         dtype = float_dtype(log_inverse_delta)
         problem, _ = problem.checked(dtype)
         counts = jnp.asarray(pulls).astype(dtype)
-        return linear_level(self.spread(dtype), problem, counts, log_inverse_delta)
+        with jax.numpy_rank_promotion("allow"):
+            return linear_level(self.spread(dtype), problem, counts, log_inverse_delta)
 
     def spread(self, dtype: Any) -> Self:
         """With one number for each component in every field, and weights that cannot exceed 1."""
@@ -96,7 +101,9 @@ class EValue(Threshold):
 
     def log_e(self, state: Any, answer: Array) -> Array:
         """The evidence against each piece."""
-        return summary(state.problem, state, answer).log_e(self.spread(state.dtype))
+        # Its formulas broadcast over whatever axes a batch adds, whatever the user has forbidden.
+        with jax.numpy_rank_promotion("allow"):
+            return summary(state.problem, state, answer).log_e(self.spread(state.dtype))
 
     def own_evidence(self, state: Any, answer: Array, glr: Array) -> Array:
         # An e-value is never above the GLR, which also knows when a goal has no meaning.
@@ -142,7 +149,7 @@ class EValue(Threshold):
     def check_goal(self, problem: Any, goal: Any) -> Valid:
         if reason := why_refused(problem, goal):
             raise ValueError(f"{reason}; leave the threshold at its default")
-        return isinstance(problem, LinearProblem) or checked_piece_count(goal, problem.num_arms)
+        return True
 
 
 def why_refused(problem: Any, goal: Any) -> str | None:
@@ -161,4 +168,4 @@ def why_refused(problem: Any, goal: Any) -> str | None:
 
 def _count(problem: Any, goal: Any) -> int:
     """How many supermartingales share δ."""
-    return 1 if isinstance(problem, LinearProblem) else goal.count_pieces(problem.num_arms)
+    return 1 if isinstance(problem, LinearProblem) else goal.union_size(problem.num_arms)

@@ -5,6 +5,7 @@ A proof belongs to the package's own code, so no name, flag or subclass can clai
 
 from typing import Any
 
+from jaxbandits.families.conformance import can_vouch
 from jaxbandits.numerics.ownership import overridden
 from jaxbandits.numerics.pytrees import namespace
 from jaxbandits.stopping.e_value import EValue
@@ -20,13 +21,19 @@ _AS_STRICT_AS_GLR = ("glr", "gap", "intervals")
 # What a rule may not replace even under the GLR, which holds for any way of choosing arms.
 _COUNTING = {"advance", "first_state"}
 # What defines a problem. The theorems hold for any that passes the checks at the entry points.
-_OF_A_GOAL = {"answer", "margins", "candidates", "count_pieces"}
+_OF_A_GOAL = {"answer", "margins", "candidates"}
 _OF_A_FAMILY = {"divergence", "sample", "lowest", "highest", "in_range", "in_support"}
 _OF_A_FAMILY |= {"variance", "posterior_sample", "posterior_quantile"}
 
 
 def is_proven(strategy: Any, bandit: Any, goal: Any) -> Any:
-    """For checked arguments. The flag is traced if it depends on numbers that are."""
+    """For a checked simulation. The flag is traced if it depends on numbers that are."""
+    covered = is_covered(strategy, bandit, goal)
+    return covered if covered is False else covered & can_vouch(bandit.law, bandit.means)
+
+
+def is_covered(strategy: Any, bandit: Any, goal: Any) -> Any:
+    """Whether a theorem applies, if the rewards follow their family."""
     rule, threshold, use, problem = (
         strategy.rule,
         strategy.threshold,

@@ -9,6 +9,8 @@ from piece_costs import divergence
 from scipy import optimize
 
 import jaxbandits as jb
+from jaxbandits.simulation.identification import Task
+from jaxbandits.stopping.proofs import is_proven
 
 slow = pytest.mark.slow
 
@@ -69,7 +71,7 @@ def test_close_means_keep_their_digits(float32):
         assert_allclose(1 / best.time, divergence(own.Geometric(), 4, meeting), rtol=1e-3)
 
 
-@slow
+@pytest.mark.long
 def test_times_match_those_of_the_closed_form():
     (mine, theirs, _), goal = TWINS["Gamma"], jb.Best(0.3)
     means = np.random.default_rng(0).uniform(0, 1, (16, 4)) ** -1
@@ -110,6 +112,7 @@ RIGHT = {
 @pytest.mark.parametrize(
     "name", [pytest.param(x, marks=() if x == "Coin" else slow) for x in RIGHT]
 )
+@pytest.mark.in_ci(2)
 def test_right_families_pass(name, float32):
     family, means = RIGHT[name]
     for share in 1, 0.9, 0.6:
@@ -228,3 +231,24 @@ def test_a_family_cannot_claim_a_closed_form_and_keep_the_proof():
 
     bandit = jb.Bandit(Boastful(), [9.0, -9.0])
     assert not jb.identify(KEY, jb.Uniform(), bandit, own.Above(), delta=0.1).proven
+
+
+@jb.pytree
+class Lumpy(own.Counts):
+    def sample(self, key, mean):
+        return 20.0 * (jax.random.uniform(key) < mean / 20)
+
+
+@slow
+def test_rare_rewards_are_checked_and_rarer_ones_prove_nothing(float32):
+    def proven(family, means):
+        task = Task.checked(jb.Uniform(), jb.Bandit(family, means), jb.Best(), 0.001, 100)
+        return is_proven(task.strategy, task.bandit, task.goal)
+
+    assert proven(own.Counts(), [0.005, 0.004]) and not proven(own.Counts(), [0.005, 1e-4])
+    assert not proven(Lumpy(), [2e-4, 1e-4])
+    rare = jb.Bandit(Lumpy(), [0.005, 0.004])
+    with pytest.raises(ValueError, match="must match the spread"):
+        jb.identify(KEY, jb.Uniform(), rare, jb.Best(), delta=0.001)
+    with pytest.raises(ValueError, match="must match the spread"):
+        jb.minimize_regret(KEY, jb.KLUCB(), rare, horizon=10)

@@ -64,6 +64,7 @@ def test_bernoulli_arms_cannot_be_more_than_one_apart():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES, ids=name)
+@pytest.mark.in_ci(4)
 def test_random_costs_over_many_scales(family, precision):
     rng = np.random.default_rng(0)
     cases = 10 ** rng.uniform([-6, -4, 0, -4, -4], [6, 0, 0, 0, 0], (300, 5))

@@ -165,6 +165,7 @@ def test_phases_end_within_any_budget(arms, size, spare):
     ("name", "least"),
     [("SuccessiveRejects", 8), ("SequentialHalving", 21), ("ODLinBAI", 9), ("APT", 7), ("UCBE", 7)],
 )
+@pytest.mark.in_ci(2)
 def test_the_least_budget_is_spent_exactly_and_one_less_is_refused(name, least):
     found = jb.explore(KEY, *CASES[name], budget=least, times=[least], runs=16, tile_width=8)
     assert (found.pulls.sum(-1) == least).all()
@@ -217,6 +218,7 @@ def test_what_a_rule_cannot_do_is_refused_by_name():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.in_ci(2)
 def test_no_nan_with_one_or_two_arms_and_extreme_means(name, float32):
     rule, bandit, goal = CASES[name]
     extremes = [jb.Bandit(jb.Bernoulli(), [0, 1]), jb.Bandit(jb.Bernoulli(), [1])]

@@ -112,7 +112,7 @@ CASES = {
     "FrankWolfe": Case(
         jb.FrankWolfe(), LINEAR, ADDITIVE, ref.frank_wolfe, given=lambda state, key: state.memory
     ),
-    "EB-TC": Case(jb.TopTwo(), GAUSSIAN, ADDITIVE, ref.top_two),
+    "EB-TC": Case(jb.TopTwo(variant="EB-TC"), GAUSSIAN, ADDITIVE, ref.top_two),
     "TCI": Case(
         jb.TopTwo(variant="TCI", share=0.4),
         GAUSSIAN,
@@ -278,6 +278,7 @@ def extreme_bandit(case, arms):
         long(1, False),
     ],
 )
+@pytest.mark.in_ci(33)
 def test_no_nan_with_one_or_two_arms_and_extreme_means(name, arms, x64):
     case = CASES[name]
     goal = case.goal and (jb.TopM(1) if isinstance(case.goal, jb.TopM) else case.goal)

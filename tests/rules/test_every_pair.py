@@ -77,6 +77,7 @@ def test_each_pair_is_traced(pair, float32):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("pair", all_but(SIMULATED, IN_TURN, long))
+@pytest.mark.in_ci(3)
 def test_each_pair_is_solved_and_identified(pair, float32):
     bandit, goal, rule = IN_TURN[pair]
     best = jax.device_get(jb.optimal_allocation(bandit, goal))
@@ -99,6 +100,7 @@ def test_each_pair_is_solved_and_identified(pair, float32):
     + [(jb.Strategy(jb.LinGapE(), stopping="gap"), "top 2"), (jb.LinGapE(), "above")],
     ids=lambda x: f"{x!r:.20}",
 )
+@pytest.mark.in_ci(2)
 def test_linear_rules_take_other_goals(rule, goal, float32):
     bandit, goal = MODELS["linear"], GOALS[goal]
     time = jb.characteristic_time(bandit, goal)
@@ -117,6 +119,7 @@ def test_linear_rules_take_other_goals(rule, goal, float32):
         long("logistic, best"),
     ],
 )
+@pytest.mark.in_ci(1)
 def test_frank_wolfe_is_near_the_lower_bound(name, float32):
     bandit, goal, case = REFERENCE[name]
     options = {"threshold": jb.thresholds.LogLog(), "max_pulls": 3 * 10**6}
@@ -125,6 +128,7 @@ def test_frank_wolfe_is_near_the_lower_bound(name, float32):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("rule", [jb.TrackAndStop(), jb.TopTwo(), jb.FrankWolfe()], ids=repr)
+@pytest.mark.in_ci(1)
 def test_with_costs_the_pulls_go_as_the_inverse_root_of_the_cost(rule):
     bandit = jb.Bandit(jb.Gaussian(), [0.1, 0.0], costs=[1, 9])
     options = {"delta": 1e-300, "max_pulls": 20_000, "runs": 4, "tile_width": 4}

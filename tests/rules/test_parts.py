@@ -142,7 +142,7 @@ class Hedged(jb.SamplingRule):
         return arm, state.replace(memory=memory)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_rule_made_of_parts_nears_the_optimal_allocation():
     bandit = jb.Bandit(jb.Gaussian(), [1.0, -1, 0.5])
     runs = jb.identify(KEY, Hedged(), bandit, own.Above(), delta=1e-200, runs=32)
@@ -163,7 +163,10 @@ def test_a_rule_made_of_parts_nears_the_optimal_allocation():
 )
 def test_the_evidence_of_a_run_is_the_least_piece_cost(problem):
     """A run takes a shorter way to it, with arms not yet pulled and means at the ends too."""
-    strategy, rng = jb.Strategy(jb.Uniform()), np.random.default_rng(0)
+    strategy, rng = (
+        jb.Strategy(jb.Uniform(), threshold=jb.thresholds.Mixture()),
+        np.random.default_rng(0),
+    )
     pulls = rng.choice(np.int32([0, 1, 3, 50, 4000]), (200, 3))
     totals = rng.binomial(pulls, rng.uniform(size=(200, 3))).astype(float)
 

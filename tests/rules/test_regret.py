@@ -110,6 +110,7 @@ def test_rewards_have_the_mean_and_variance_of_their_family(family):
 @pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES[1:], ids=repr)
 @pytest.mark.parametrize("rule", [jb.KLUCB(), jb.IMED(), jb.Thompson(), jb.BayesUCB()], ids=repr)
+@pytest.mark.in_ci(4)
 def test_regret_is_near_the_lai_robbins_line_in_other_families(float32, rule, family):
     bandit = jb.Bandit(family, [2.0, 1.0])
     curve = jb.minimize_regret(KEY, rule, bandit, horizon=4000, runs=64, tile_width=64)

@@ -45,6 +45,7 @@ def test_lingape_fills_a_batch_from_a_growing_design_and_a_frozen_estimate():
         assert trace.arms[time] == gains.argmax(), time
 
 
+@pytest.mark.slow
 def test_a_run_stops_at_the_first_end_of_a_batch_where_the_real_rewards_suffice():
     strategy = jb.Strategy(jb.TopTwo())
     runs = jb.identify(KEY, strategy, ARMS, GOAL, batch=SIZE, runs=40, **OPTIONS)
@@ -67,6 +68,7 @@ def test_a_run_stops_at_the_first_end_of_a_batch_where_the_real_rewards_suffice(
 @pytest.mark.parametrize(
     ("rule", "bandit"), [(jb.LeBAI(), LINEAR), (jb.KLLUCB(), ARMS)], ids=["", ""]
 )
+@pytest.mark.in_ci(1)
 def test_batches_of_one_through_the_copy_are_the_plain_run(rule, bandit, monkeypatch):
     plain = jb.identify(KEY, rule, bandit, GOAL, runs=20, **OPTIONS)
     monkeypatch.setattr(identification, "checked_batch_size", np.int32)
@@ -94,6 +96,7 @@ COSTLY = "FrankWolfe", "ratings", "logistic"
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [long(x) if x in COSTLY else x for x in EVERY_KIND])
+@pytest.mark.in_ci(3)
 def test_no_rule_peeks_or_gives_a_whole_batch_to_one_arm(name, float32):
     rule, bandit = EVERY_KIND[name]
     options = OPTIONS | {"batch": 40, "runs": 8}
@@ -136,6 +139,7 @@ def test_an_answer_within_a_batch_rests_on_the_batches_before_it():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("rule", [jb.SequentialHalving(), jb.ODLinBAI()], ids=str)
+@pytest.mark.in_ci(1)
 def test_phases_that_end_within_a_batch_still_find_a_clear_best(rule):
     clear = jb.LinearBandit(np.eye(4), [0, 0, 9.0, 0])
     options = {"budget": 100, "times": [100], "runs": 32, "tile_width": 8}

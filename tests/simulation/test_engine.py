@@ -23,7 +23,9 @@ def identify(key=KEY, rule=None, bandit=HARD, goal=GOAL, **changes):
 
 
 def part(runs, index=...):
-    return {name: field[index] for name, field in vars(runs).items() if name != "proven"}
+    return {
+        name: field[index] for name, field in vars(runs).items() if name not in ("proven", "test")
+    }
 
 
 def test_a_run_does_not_depend_on_the_others():

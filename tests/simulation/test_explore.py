@@ -65,6 +65,7 @@ def misflagged(bar, among=True):
     ],
     ids=lambda x: type(x).__name__ if isinstance(x, jb.Goal) else "",
 )
+@pytest.mark.in_ci(2)
 def test_simple_regret_and_correctness_follow_from_the_answer(goal, regret, allowed):
     found = jax.device_get(jb.explore(KEY, jb.Uniform(), ARMS, goal, **SMALL))
     np.testing.assert_allclose(found.simple_regret, regret(found.answer), atol=1e-12)
@@ -74,6 +75,7 @@ def test_simple_regret_and_correctness_follow_from_the_answer(goal, regret, allo
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("goal", "size"), [(jb.Best(), 4), (jb.TopM(2), 4), (jb.TopM(2), 70)])
+@pytest.mark.in_ci(1)
 def test_ties_favour_no_arm_and_an_unseen_arm_is_last(goal, size):
     equal, runs = jb.Bandit(jb.Bernoulli(), np.zeros(size)), 2000
     found = jb.explore(KEY, jb.FixedAllocation(np.ones(size)), equal, goal, budget=3, runs=runs)

@@ -63,12 +63,14 @@ def test_check_values_of_a_swap(family, pulls, means, epsilon, expected):
 
 def test_check_values_of_a_row():
     found = decide(jb.Problem(jb.Bernoulli(), 1), own.Above(0.22), [500], [0.3])
-    assert found.evidence == pytest.approx(blended(6.10066, [500], [0.3], 0.22), abs=1e-5)
+    # Each of these goals has two answers, which share a third of δ.
+    expected = blended(6.10066, [500], [0.3], 0.22)
+    assert found.evidence == pytest.approx(expected - np.log(6), abs=1e-5)
     found = decide(
         jb.Problem(jb.Gaussian(), 3), own.FirstBeatsAverage(), [200, 100, 100], [0.4, 0, 0]
     )
-    assert found.evidence == pytest.approx(4.36124, abs=1e-5)
-    assert found.threshold == pytest.approx(np.log(2 * 20))
+    assert found.evidence == pytest.approx(4.36124 - np.log(6), abs=1e-5)
+    assert found.threshold == pytest.approx(np.log(20))
 
 
 @pytest.mark.parametrize("mean", [0.9, 0.1])
@@ -267,6 +269,7 @@ BOUNDARY = np.array([0.3, 0.30101])
     ids=["gaussian", "bernoulli", "poisson", "exponential", "linear"],
 )
 @pytest.mark.usefixtures("float32")
+@pytest.mark.in_ci(3)
 def test_a_hostile_sampler_stays_under_delta(bandit):
     # The second has the first's shapes, and all its weight where errors are likeliest.
     for threshold in EValue(share=0.5), EValue(sizes=[400.0] * 5, shift=4, share=0.5):
@@ -334,10 +337,12 @@ SIX = jb.Bandit(jb.Gaussian(), [1, 0.8, 0.5, 0.3, 0, -0.2])
     ],
     ids=["top m", "skipping", "own goal", "LinGapE", "gap", "elimination"],
 )
-def test_it_needs_fewer_pulls_than_the_default(rule, bandit, goal):
+@pytest.mark.in_ci(2)
+def test_it_needs_fewer_pulls_than_the_glr(rule, bandit, goal):
     options = {"delta": 0.05, "runs": 200, "tile_width": 64}
     old, new = (
-        jb.identify(KEY, rule, bandit, goal, threshold=x, **options) for x in (None, EValue())
+        jb.identify(KEY, rule, bandit, goal, threshold=x, **options)
+        for x in (jb.thresholds.Mixture(), None)
     )
     assert new.proven and new.correct.mean() > 0.95
     assert new.stopping_time.mean() < 0.7 * old.stopping_time.mean()
@@ -354,14 +359,6 @@ def test_top_two_passes_over_a_challenger_that_is_beaten():
         assert not strategy.decide(state, delta=0.05).stop
         chosen.append(int(strategy.select(state, KEY)[0]))
     assert chosen == [2, 1]
-
-
-@jb.pytree
-class CountedBest(own.PlainBest):
-    count: int = jb.static(default=3)
-
-    def count_pieces(self, size):
-        return self.count
 
 
 THREE = jb.Bandit(jb.Gaussian(), [1.0, 0.0, 0.3])
@@ -381,8 +378,6 @@ THREE = jb.Bandit(jb.Gaussian(), [1.0, 0.0, 0.3])
         (EValue(metric=[[1, 2], [2, 1]]), {"bandit": HARD}, "positive definite"),
         (EValue(), {"algorithm": jb.KLLUCB()}, "no level for confidence intervals"),
         (EValue(), {"bandit": jb.Bandit(own.Geometric(), [2, 3])}, "no closed form for Geometric"),
-        (EValue(), {"goal": own.Ranking()}, r"needs Ranking.count_pieces"),
-        (EValue(), {"goal": CountedBest(count=2)}, "of all answers, not of one"),
         (
             EValue(),
             {"goal": own.Above(), "bandit": jb.Bandit(jb.Exponential(), [1, 2])},
@@ -396,9 +391,12 @@ def test_what_would_void_the_proof_is_refused(threshold, changes, message):
         jb.identify(KEY, **arguments, delta=0.1, threshold=threshold)
 
 
-def test_a_count_of_pieces_sets_the_level_and_traced_weights_cannot_cheat():
+def test_a_users_pairs_pay_for_their_share_of_delta_and_traced_weights_cannot_cheat():
     pulls, means = [90, 50, 70], THREE.means
-    assert decide(THREE.problem, CountedBest(), pulls, means).threshold == pytest.approx(np.log(60))
+    ours, theirs = (decide(THREE.problem, x, pulls, means) for x in (jb.Best(), own.PlainBest()))
+    assert (ours.threshold, theirs.threshold) == pytest.approx(np.log([2 * 20, 20]))
+    even = decide(THREE.problem, jb.Best(), pulls, means, EValue(share=0.5))
+    assert theirs.evidence == pytest.approx(even.evidence - np.log(3 * 5))
     evidence = jax.jit(
         lambda w: decide(THREE.problem, jb.Best(), pulls, means, EValue(weights=w)).evidence
     )
@@ -443,7 +441,7 @@ instances.two = { type = "Bandit", family = "Gaussian", means = [1, 0] }
 """
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_commands_take_it(tmp_path, capsys):
     def run(*words):
         assert main([*map(str, words), "--json"]) == 0
@@ -468,7 +466,7 @@ def test_the_commands_take_it(tmp_path, capsys):
         200,
         "--threshold",
     ]
-    old, new = (run(*plan, x) for x in ("proven", "e-value"))
+    old, new = (run(*plan, x) for x in ("glr", "e-value"))
     assert (
         new["proven"] and new["advised"]["median_batches"] < 0.6 * old["advised"]["median_batches"]
     )

@@ -33,6 +33,7 @@ class Signs(jb.Goal):
         long(PLANE, jb.AboveLevel(0.3), None),
     ],
 )
+@pytest.mark.in_ci(2)
 def test_it_never_stops_later_than_the_glr_and_often_sooner(bandit, goal, threshold):
     options = {"delta": [0.1, 0.01], "runs": 64, "tile_width": 32, "threshold": threshold}
     plain, early = (

@@ -71,7 +71,7 @@ long = functools.partial(slow, tier=pytest.mark.long)
         (jb.LeBAI(), LINEAR, GOAL),
         slow(jb.LeBAI(), LINEAR, jb.Best(EPSILON, kind="multiplicative"), threshold=RIDGE),
         slow(jb.LeBAI(target="furthest", bonus="proof"), LINEAR, recommend="furthest"),
-        slow(jb.LeBAI(), BOXED),
+        long(jb.LeBAI(), BOXED),
         slow(jb.FixedAllocation([1, 1, 0]), LINEAR, recommend="greedy"),
         *(
             long(rule(), LINEAR)
@@ -98,6 +98,7 @@ long = functools.partial(slow, tier=pytest.mark.long)
         *(slow(rule(), PAIR, TOP_2) for rule in (jb.KLLUCB, jb.LUCB, jb.KLRacing, jb.Racing)),
     ],
 )
+@pytest.mark.in_ci(8)
 def test_error_rate_is_under_delta_when_wrong_answers_lie_just_outside_epsilon(
     strategy, bandit, goal
 ):
@@ -180,6 +181,7 @@ DUELS = {
 @pytest.mark.slow
 @pytest.mark.as_users
 @pytest.mark.parametrize("name", DUELS)
+@pytest.mark.in_ci(3)
 def test_proven_thresholds_withstand_a_hostile_sampler(name):
     duel = DUELS[name]
     errors, proven = duel.errors(duel.proven)
@@ -189,6 +191,7 @@ def test_proven_thresholds_withstand_a_hostile_sampler(name):
 @pytest.mark.slow
 @pytest.mark.as_users
 @pytest.mark.parametrize("name", DUELS)
+@pytest.mark.in_ci(4)
 def test_that_check_rejects_a_fraction_of_each_threshold(name):
     duel = DUELS[name]
     errors, proven = duel.errors(duel.too_low)

@@ -89,6 +89,7 @@ BOUNDARIES = {
 @pytest.mark.slow
 @pytest.mark.as_users
 @pytest.mark.parametrize("name", BOUNDARIES)
+@pytest.mark.in_ci(4)
 def test_errors_stay_under_delta_and_a_fraction_of_the_default_is_caught(name, float32):
     case = BOUNDARIES[name]
     # Errors at a rate of δ would number 20.
@@ -140,20 +141,3 @@ def test_thresholds_have_their_stated_forms():
     assert stated <= mixture(pulls, level, unknown, jb.Best()) < stated + 1e-3
     expected = np.log(2 * 100**0.5 * 3 / 0.01)
     assert mixture(pulls, level, stars.problem, jb.AboveLevel(1.5)) == pytest.approx(expected)
-
-
-def test_only_problems_that_are_new_take_the_e_value_by_default():
-    def default(bandit, goal):
-        strategy, _ = jb.Strategy(jb.Uniform()).checked(bandit.problem, goal, np.float64)
-        return type(strategy.threshold).__name__
-
-    priced = jb.Bandit(jb.Gaussian(), TWO, costs=[1, 2])
-    assert default(priced, BEST) == "Mixture" and default(priced, LEVEL) == "EValue"
-    assert [
-        default(*BOUNDARIES[x][:2]) for x in ("uneven noise", "logistic", "ratings", "control")
-    ] == [
-        "EValue",
-        "KrichevskyTrofimov",
-        "Mixture",
-        "Mixture",
-    ]

@@ -14,6 +14,10 @@ import jaxbandits as jb
 KEY = jax.random.key(0)
 
 
+def by_glr(**options):
+    return jb.Strategy(jb.Uniform(), threshold=jb.thresholds.Mixture(), **options)
+
+
 def fed(strategy, bandit, goal, arms, rewards):
     """The state and the NumPy data after the same rewards."""
     state, data = strategy.init(bandit.problem, goal), ref.Data(bandit, goal, None)
@@ -43,7 +47,7 @@ def noisy_rounds(bandit, rounds, seed=0):
 def test_instant_furthest_answer(answers, dimension, epsilon, kind):
     """Few answers are compared all at once, and many by a search. Large d has its own loop."""
     rng, differed = np.random.default_rng(answers), 0
-    goal, strategy = jb.Best(epsilon, kind=kind), jb.Strategy(jb.Uniform())
+    goal, strategy = jb.Best(epsilon, kind=kind), by_glr()
     for seed in range(12):
         theta = rng.normal(size=dimension)
         features = rng.normal(size=(answers, dimension)) + theta
@@ -70,7 +74,7 @@ def test_greedy_answer_with_the_ridge_estimate():
 def test_furthest_answer_is_that_of_the_estimate():
     bandit, goal = jb.instances.hard(), jb.Best(0.05)
     arms = np.arange(60) % 4
-    strategy = jb.Strategy(jb.Uniform(), recommend="furthest")
+    strategy = by_glr(recommend="furthest")
     state, data = fed(strategy, bandit, goal, arms, bandit.means[arms])
     decision = strategy.decide(state, delta=0.1)
     assert (decision.answer, data.greedy()) == (2, 0)
@@ -79,7 +83,7 @@ def test_furthest_answer_is_that_of_the_estimate():
 
 def test_no_evidence_in_a_direction_not_yet_measured(precision):
     rotation = np.linalg.qr(np.random.default_rng(1).normal(size=(3, 3)))[0]
-    strategy, arms = jb.Strategy(jb.Uniform()), np.arange(20) % 2
+    strategy, arms = by_glr(), np.arange(20) % 2
     for answers, expected in (([0, 1], 10 * 100**2 / 4), ([0, 2], 0)):
         bandit = jb.LinearBandit(rotation, 100 * rotation[0], rotation[answers])
         state, _ = fed(strategy, bandit, jb.Best(), arms, bandit.means[arms])
@@ -87,7 +91,7 @@ def test_no_evidence_in_a_direction_not_yet_measured(precision):
 
 
 def test_units_and_unused_coordinates_do_not_matter(precision):
-    plain, goal, strategy = jb.instances.hard(), jb.Best(0.3), jb.Strategy(jb.Uniform())
+    plain, goal, strategy = jb.instances.hard(), jb.Best(0.3), by_glr()
     mixing = np.array([[1e-4, 3e3, 0, 2], [1e-4, -1e3, 0, 5]])
     mixed = jb.LinearBandit(plain.arms @ mixing, np.linalg.pinv(mixing) @ plain.theta)
     history = noisy_rounds(plain, 200)
@@ -101,7 +105,7 @@ def test_units_and_unused_coordinates_do_not_matter(precision):
 def test_a_negative_estimate_blocks_a_multiplicative_stop():
     bandit, goal = jb.LinearBandit(np.eye(2), [1, 0]), jb.Best(0.1, kind="multiplicative")
     for recommend in ("greedy", "instant_furthest"):
-        strategy = jb.Strategy(jb.Uniform(), recommend=recommend)
+        strategy = by_glr(recommend=recommend)
         state, _ = fed(strategy, bandit, goal, [0, 1], [-100.0, -1.0])
         decision = strategy.decide(state, delta=0.1)
         assert (decision.stop, decision.answer, decision.evidence) == (False, 1, 0)
@@ -110,7 +114,7 @@ def test_a_negative_estimate_blocks_a_multiplicative_stop():
 def test_the_evidence_honours_a_parameter_set():
     lower, upper = np.array([0.8, -0.1]), np.array([1.05, 0.5])
     bandit = jb.LinearBandit(jb.instances.hard().arms, [1, 0], parameter_set=jb.Box(lower, upper))
-    goal, strategy = jb.Best(0.05), jb.Strategy(jb.Uniform())
+    goal, strategy = jb.Best(0.05), by_glr()
     state, data = fed(strategy, bandit, goal, *noisy_rounds(bandit, 30, seed=4))
     estimate, other = data.estimate(), cp.Variable(2)
     assert (estimate < lower).any() or (estimate > upper).any()
@@ -132,7 +136,10 @@ def test_independent_arms(goal):
     pulls, wins = np.array([8, 200, 30, 50]), np.array([6, 140, 0, 25])
     arms = np.repeat(range(4), pulls)
     rewards = np.concatenate([np.arange(n) < s for n, s in zip(pulls, wins, strict=True)]) * 1.0
-    strategy, means = jb.Strategy(jb.Uniform()), wins / pulls
+    strategy, means = (
+        jb.Strategy(jb.Uniform(), threshold=jb.thresholds.KrichevskyTrofimov()),
+        wins / pulls,
+    )
     state, _ = fed(strategy, jb.Bandit(jb.Bernoulli(), means), goal, arms, rewards)
 
     def cost(a, b):

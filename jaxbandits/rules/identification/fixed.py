@@ -8,6 +8,7 @@ from jax import Array
 
 from jaxbandits.numerics import random
 from jaxbandits.numerics.checks import Valid, require, require_positive
+from jaxbandits.numerics.labels import Labels
 from jaxbandits.numerics.pytrees import Numeric, lists_to_arrays, pytree, real_array
 from jaxbandits.rules.parts.tracking import Tracker
 from jaxbandits.rules.rule import SamplingRule, transition
@@ -38,6 +39,7 @@ class FixedAllocation(SamplingRule):
     weights: Numeric
 
     def __post_init__(self) -> None:
+        Labels().settle(self)
         lists_to_arrays(self, "weights")
 
     def check(self, problem: Any, goal: Any) -> Valid:

@@ -66,6 +66,7 @@ def _redrawn(state: State, key: Array, leaders: Array, inside: Array, costs: Arr
 
 
 _VARIANTS = {
+    "forced": (_empirical_leaders, _cheapest),
     "EB-TC": (_empirical_leaders, _cheapest),
     "TCI": (_empirical_leaders, _penalised),
     "T3C": (_drawn_leaders, _cheapest),
@@ -77,8 +78,9 @@ _VARIANTS = {
 class TopTwo(SamplingRule):
     """After one pull of each arm, pulls either a leader or its challenger.
 
-    The default is EB-TC_ε (Jourdan, Degenne and Kaufmann, NeurIPS 2023), with the goal's ε. For
-    `TopM` there are m leaders, and the challenge is to the one that is cheapest to beat.
+    The default is EB-TC_ε (Jourdan, Degenne and Kaufmann, NeurIPS 2023) with the goal's ε, and
+    forced exploration. For `TopM` there are m leaders, and the challenge is to the one that is
+    cheapest to beat.
 
     On any other goal or model, the challenger is the cheapest piece, and each arm gets its share
     of that piece's cost, with the forced exploration of `TrackAndStop`. "TCI" then adds half the
@@ -87,6 +89,8 @@ class TopTwo(SamplingRule):
 
     Attributes:
         variant: "EB-TC" leads with the empirical best, and its challenger has the least swap cost.
+            With a small ε it can neglect an arm that starts badly, so "forced" first pulls any arm
+            that has under √(t/K) − 1 pulls.
             "TCI" adds ln N to a challenger's cost, which keeps it from neglecting an arm at ε = 0.
             "T3C" leads with the best of a posterior draw. So does "TTTS", which redraws until a
             challenger wins by ε, or after 100 redraws takes that of "T3C".
@@ -101,7 +105,7 @@ class TopTwo(SamplingRule):
         runs = jb.identify(key, jb.TopTwo(), bandit, jb.Best(0.1), delta=0.05, runs=1000)
     """
 
-    variant: str = static(default="EB-TC", kw_only=True)
+    variant: str = static(default="forced", kw_only=True)
     share: Numeric = option(None)
     tracking: bool = static(default=True, kw_only=True)
     skip_beaten: bool = static(default=False, kw_only=True)
@@ -112,12 +116,14 @@ class TopTwo(SamplingRule):
     def uses_threshold(self) -> bool:  # type: ignore[override]
         return self.skip_beaten
 
+    reads_level = False
+
     def check(self, problem: Any, goal: Any) -> Valid:
         require_choice("variant", self.variant, _VARIANTS)
         require_choice("tracking", self.tracking, (True, False))
         require_choice("skip_beaten", self.skip_beaten, (True, False))
         if not path_for(problem, goal).swaps_arms:
-            if self.share is not None or self.variant not in ("EB-TC", "TCI"):
+            if self.share is not None or self.variant not in ("forced", "EB-TC", "TCI"):
                 raise ValueError(
                     'share, "T3C" and "TTTS" are for Best and TopM on independent arms, additive, '
                     "of the highest and with a known variance; use "
@@ -127,8 +133,8 @@ class TopTwo(SamplingRule):
         exact = not is_traced(goal) and goal.epsilon == 0
         if exact and self.variant == "EB-TC" and problem.num_arms > 2:
             warnings.warn(
-                "at epsilon = 0, TopTwo() can neglect an arm that starts badly, and then some runs "
-                'never stop; use TopTwo(variant="TCI"), or give an epsilon',
+                "at epsilon = 0, EB-TC can neglect an arm that starts badly, and then some runs "
+                "never stop; leave variant at its default",
                 stacklevel=2,
             )
         if self.share is None:
@@ -211,6 +217,8 @@ class TopTwo(SamplingRule):
                 share /= share + (1 - share) * (prices[leader] / prices[challenger])
 
         playing = (state.pulls > 0).all()
+        if self.variant == "forced":
+            playing &= size * (state.counts.min() + 1) ** 2 >= state.time.astype(state.dtype)
         if self.tracking:
             owed = state.memory[leader * size + challenger] + (1 - share)
             challenges = owed >= 0
