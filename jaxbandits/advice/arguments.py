@@ -28,6 +28,7 @@ from jaxbandits.numerics.checks import (
     require_positive,
     require_scalar,
 )
+from jaxbandits.numerics.labels import Labels, has_labels
 from jaxbandits.numerics.pytrees import cast_numbers, real_array
 from jaxbandits.rules.identification.fixed import Uniform
 from jaxbandits.rules.strategy import Strategy
@@ -122,15 +123,12 @@ def require_rival(procedure: Procedure) -> None:
         )
 
 
-def require_one_order(**given: Any) -> None:
-    """pandas would match labels, but here only places count."""
-    labels = {name: list(x.axes[0]) for name, x in given.items() if hasattr(x, "axes")}
-    for name, own in labels.items():
-        for other, theirs in labels.items():
-            if own != theirs and set(own) == set(theirs):
-                raise ValueError(
-                    f"{name} and {other} list the arms in different orders; reindex one of them"
-                )
+def require_one_order(model: Any, **by_arm: Any) -> None:
+    """Advice lists the arms by place, so labelled results must agree on their order."""
+    known = Labels.of(model)
+    for name, given in by_arm.items():
+        if has_labels(given):
+            known.require_order(name, given, ("arm", "rating")[: given.ndim])
 
 
 def count_arms(pulls: Any, totals: Any, rewards: Any, histogram: Any) -> int:
@@ -184,7 +182,7 @@ def checked_totals(problem: Any, pulls: Any, totals: Any, deviations: Any) -> Su
     return Summary.of_squares(pulls, totals, deviations**2 * np.maximum(pulls - 1, 0))
 
 
-def checked_rewards(problem: Any, rewards: Any) -> Summary:
+def checked_rewards(problem: Any, rewards: Any) -> Rewards:
     if len(rewards) != problem.num_arms:
         raise ValueError(f"rewards must have an array for each of {problem.num_arms} arms")
     arrays = [real_array("rewards", own, np.float64) for own in rewards]
@@ -194,12 +192,14 @@ def checked_rewards(problem: Any, rewards: Any) -> Summary:
         with blaming(f"arm {arm}"):
             _require_possible(problem.family, own)
     arms = np.repeat(np.arange(len(arrays)), [len(own) for own in arrays])
-    listed = Rewards(arms, np.concatenate(arrays), np.ones(len(arms)), len(arrays))
-    return listed.summary(problem.family)
+    return Rewards(arms, np.concatenate(arrays), np.ones(len(arms)), len(arrays))
 
 
-def checked_histogram(problem: Any, histogram: Any) -> Summary:
-    values, counts = (real_array("histogram", part, np.float64) for part in histogram)
+def checked_histogram(problem: Any, histogram: Any) -> Rewards:
+    values = real_array("histogram", histogram[0], np.float64)
+    known = Labels.of_scale(np.ravel(values))
+    counts = known.ordered("the histogram's counts", histogram[1], ("arm", "rating"))
+    counts = real_array("histogram", counts, np.float64)
     if values.ndim != 1 or counts.shape != (problem.num_arms, len(values)):
         raise ValueError(
             "histogram must hold values (V,), and counts with a row an arm and a column a value; "
@@ -207,7 +207,7 @@ def checked_histogram(problem: Any, histogram: Any) -> Summary:
         )
     _require_counts("the histogram's counts", counts)
     _require_possible(problem.family, values)
-    return Rewards.of_histogram(values, counts).summary(problem.family)
+    return Rewards.of_histogram(values, counts)
 
 
 def _require_possible(family: Family, rewards: np.ndarray) -> None:

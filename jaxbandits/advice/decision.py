@@ -1,13 +1,15 @@
 """Advice on a real experiment, from its results alone."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 
-from jaxbandits.advice import arguments, split
+from jaxbandits.advice import arguments, model_checks, split
 from jaxbandits.advice.arguments import MOST_BATCH, Bounded
+from jaxbandits.advice.model_checks import Doubt, Spelling
 from jaxbandits.advice.outlook import Outlook, compiled
 from jaxbandits.advice.procedure import Intervals, Procedure, require_intact
 from jaxbandits.advice.summary import Summary
@@ -23,7 +25,7 @@ class Advice(NamedTuple):
     """What the results say. Arrays are NumPy's, and numbers are Python's.
 
     Attributes:
-        stop: Whether the evidence is above the threshold.
+        stop: Whether the evidence is above the threshold, and no check of the model has failed.
         answer: The index of the answer; for `TopM` an array of them, and for the other goals a
             mask. Until `stop` it is a guess.
         evidence: Against the answer being wrong: the generalised likelihood ratio, or ln e.
@@ -33,7 +35,8 @@ class Advice(NamedTuple):
         means: The estimate for each arm, or each answer of a linear model. NaN if there is none.
         lower, upper: With probability 1 − δ, every true mean is between them at every look.
         remaining_pulls: Roughly how many more it would take if the means stayed as they are.
-            0 after `stop`, inf for an exact tie, and NaN while some mean or variance is unknown.
+            0 after `stop`, inf for an exact tie, and NaN while some mean or variance is unknown
+            or a check fails.
         suggested_epsilon: If the closest race looks tied, the least ε at which these results would
             stop, rounded up to two digits. Otherwise None, as also where ε must be fixed first.
         proven: Whether a theorem bounds the chance of stopping with a wrong answer by δ.
@@ -41,6 +44,8 @@ class Advice(NamedTuple):
         differences: Each of the `means`, less that of the `reference`.
         difference_lower, difference_upper: With probability 1 − δ, every true difference is
             between them at every look, whichever arm leads then.
+        test: The name of the threshold.
+        doubts: What the results show against the model, and what to do about it.
     """
 
     stop: bool
@@ -59,6 +64,8 @@ class Advice(NamedTuple):
     differences: np.ndarray
     difference_lower: np.ndarray
     difference_upper: np.ndarray
+    test: str
+    doubts: tuple[str, ...]
 
 
 def advise(
@@ -82,6 +89,9 @@ def advise(
     wrong answer is at most δ. The split may depend on past results in any way, but not on who
     receives an arm: assign each trial at random. It works in float64, outside `jit`.
 
+    It checks the model against the results, as far as their form allows. While a check fails,
+    `stop` and `proven` are false, and `doubts` says why.
+
     The answer tested is the natural one at the estimate, or for `Best` on a linear model the one
     with the most evidence. A race looks tied when its margin is below two standard errors.
     `remaining_pulls` can be far off while a lead is within its noise. With `SelfNormalized`,
@@ -104,7 +114,8 @@ def advise(
         batch: The size of the next batch. None assumes `remaining_pulls`, kept between a tenth
             of the pulls so far and all of them.
         floor: The least share of the batch: one for all arms, at most 1/K, or one for each.
-        threshold: None means a proven one that suits the model. Choose it before the trial.
+        threshold: None means `EValue()` wherever it serves, and else a proven one. Choose it before
+            the trial.
         costs: What a pull of each arm costs, (K,). The split then spends the least.
         deviations: For an unknown variance, beside `pulls` and `totals`: the standard deviation of
             each arm's rewards, with the divisor n − 1.
@@ -118,23 +129,30 @@ def advise(
     by_arm = {"pulls": pulls, "totals": totals, "deviations": deviations, "floor": floor}
     if is_traced(model, list(by_arm.values()), goal, delta, batch, threshold, costs, histogram):
         raise TypeError("advise takes concrete counts, so call it outside jit, vmap and grad")
-    arguments.require_one_order(**by_arm, costs=costs, rewards=rewards)
     count = arguments.count_arms(pulls, totals, rewards, histogram)
+    counted = histogram and histogram[1]
+    arguments.require_one_order(model, **by_arm, costs=costs, rewards=rewards, histogram=counted)
     with jax.enable_x64(True):
         problem = arguments.problem_of(model, count, costs)
         procedure = arguments.checked_procedure(problem, goal, delta, threshold, floor)
-    if pulls is not None:
-        summary = arguments.checked_totals(procedure.problem, pulls, totals, deviations)
-    elif deviations is not None:
-        raise TypeError("deviations go with pulls and totals")
-    elif rewards is not None:
-        summary = arguments.checked_rewards(procedure.problem, rewards)
-    else:
-        summary = arguments.checked_histogram(procedure.problem, histogram)
-    return advice_on(procedure, summary, batch)
+        problem, names, words = procedure.problem, list(range(problem.num_arms)), Spelling()
+        if pulls is not None:
+            summary, doubts = arguments.checked_totals(problem, pulls, totals, deviations), []
+            if deviations is not None:
+                doubts = model_checks.about_skew(names, summary, words)
+        elif deviations is not None:
+            raise TypeError("deviations go with pulls and totals")
+        else:
+            if rewards is not None:
+                listed = arguments.checked_rewards(problem, rewards)
+            else:
+                listed = arguments.checked_histogram(problem, histogram)
+            summary = listed.summary(problem.family)
+            doubts = model_checks.about_rewards(names, listed, problem.family, words)
+    return advice_on(procedure, summary, batch, doubts + procedure.doubts(names, summary, words))
 
 
-def advice_on(procedure: Procedure, summary: Summary, batch: Any) -> Advice:
+def advice_on(procedure: Procedure, summary: Summary, batch: Any, doubts: list[Doubt]) -> Advice:
     arguments.require_rival(procedure)
     size = None if batch is None else whole_number("batch", batch, most=MOST_BATCH)
     if not all(np.isfinite(part).all() for part in jax.tree.leaves(summary)):
@@ -142,9 +160,10 @@ def advice_on(procedure: Procedure, summary: Summary, batch: Any) -> Advice:
     with jax.enable_x64(True):
         outlook, target, bounds = _survey(procedure, summary)
         decision, bounds = jax.device_get((outlook.decision(), bounds))
-        stop = bool(decision.stop)
+        refuted = any(doubt.plain for doubt in doubts)
+        stop = bool(decision.stop) and not refuted
         require_intact(decision.evidence, decision.threshold, target, outlook.target)
-        remaining = 0.0 if stop else outlook.remaining_pulls()
+        remaining = math.nan if refuted else 0.0 if stop else outlook.remaining_pulls()
         weights, whole = _share(summary.pulls, np.asarray(target), procedure.floor, size, remaining)
         reference = _reference(procedure.goal, decision.answer, bounds.means)
         gaps = jax.device_get(_differences(procedure, outlook.state, np.int64(reference)))
@@ -157,12 +176,14 @@ def advice_on(procedure: Procedure, summary: Summary, batch: Any) -> Advice:
             whole,
             **bounds._asdict(),
             remaining_pulls=remaining,
-            suggested_epsilon=None if stop else outlook.suggested_epsilon(),
-            proven=procedure.is_proven(),
+            suggested_epsilon=None if stop or refuted else outlook.suggested_epsilon(),
+            proven=procedure.is_proven() and not refuted,
             reference=reference,
             differences=gaps.means,
             difference_lower=gaps.lower,
             difference_upper=gaps.upper,
+            test=procedure.strategy.test,
+            doubts=tuple(doubt.note for doubt in doubts),
         )
 
 

@@ -1,6 +1,5 @@
-"""How long an experiment is likely to take: as advised, with an even split, and by e-values."""
+"""How long an experiment is likely to take, as advised and with an even split."""
 
-import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -13,11 +12,9 @@ from jaxbandits.advice.draws import Truth, truth_of
 from jaxbandits.advice.planning import simulate
 from jaxbandits.advice.procedure import MOST_COUNT, Procedure
 from jaxbandits.goals import Goal
-from jaxbandits.goals.built_in import BuiltIn
 from jaxbandits.models.checks import AnyBandit, checked_bandit, checked_with_goal
 from jaxbandits.numerics.checks import whole_number
 from jaxbandits.numerics.pytrees import Numeric, is_traced
-from jaxbandits.stopping.e_value import EValue, why_refused
 
 _MOST_BATCHES = 100_000
 # Past these, the simulation would take more memory than a laptop has, or most of an hour.
@@ -49,15 +46,16 @@ class Plan(NamedTuple):
     Attributes:
         advised: The forecast for following `advise` after every batch.
         even: That for an even split, which stops by the same rule.
-        e_value: That for following `advise` with `EValue()` in place of the default threshold.
-            None if a threshold was given, or if `EValue()` is the default or does not apply.
+        e_value: `advised` if the test is `EValue`, and else None.
         proven: Whether a theorem bounds the chance of a wrong call by δ.
+        test: The name of the threshold.
     """
 
     advised: Forecast
     even: Forecast
     e_value: Forecast | None
     proven: bool
+    test: str
 
 
 def plan(
@@ -87,7 +85,7 @@ def plan(
     Example:
         guess = jb.Bandit(jb.Bernoulli(), [0.10, 0.14])
         found = jb.plan(guess, jb.Best(), delta=0.05, batch=1000, deadline=10, runs=100)
-        assert found.e_value.median_batches < found.advised.median_batches
+        assert found.test == "EValue" and found.advised.median_batches < 10
     """
     if is_traced(bandit, goal, delta, floor, threshold):
         raise TypeError("plan takes concrete numbers, so call it outside jit, vmap and grad")
@@ -99,7 +97,7 @@ def plan(
         procedure = checked_procedure(problem, goal, delta, threshold, floor)
         sizes = checked_sizes(procedure, batch, deadline, max_batches, runs)
         seed = whole_number("seed", seed, least=0, most=MOST_COUNT)
-        return plan_for(procedure, truth_of(bandit), sizes, seed, by_default=threshold is None)
+        return plan_for(procedure, truth_of(bandit), sizes, seed)
 
 
 def checked_sizes(
@@ -130,15 +128,12 @@ def checked_sizes(
     return {"batch": batch, "deadline": deadline, "max_batches": last, "runs": runs}
 
 
-def plan_for(
-    procedure: Procedure, truth: Truth, sizes: dict[str, int], seed: int, *, by_default: bool
-) -> Plan:
-    """`by_default` says that the procedure has the default threshold."""
-    problem, goal, strategy = procedure.problem, procedure.goal, procedure.strategy
+def plan_for(procedure: Procedure, truth: Truth, sizes: dict[str, int], seed: int) -> Plan:
+    problem, goal, test = procedure.problem, procedure.goal, procedure.strategy.test
     means = -truth.means if getattr(goal, "lowest", False) else truth.means
     costs = np.ones(problem.num_arms) if problem.costs is None else problem.costs
 
-    def forecast(procedure: Procedure, even: bool) -> Forecast:
+    def forecast(*, even: bool) -> Forecast:
         batches, wrong, pulls = simulate(seed, procedure, truth, even=even, **sizes)
         return Forecast(  # type: ignore[call-arg]
             *np.quantile(batches, [0.5, 0.9], method="inverted_cdf").tolist(),
@@ -149,15 +144,9 @@ def plan_for(
             *_with_error(pulls @ costs),
         )
 
-    e_value, offered = None, isinstance(goal, BuiltIn) and why_refused(problem, goal) is None
-    if by_default and offered and not isinstance(strategy.threshold, EValue):
-        other, _ = dataclasses.replace(strategy, threshold=EValue()).checked(
-            problem, goal, np.float64
-        )
-        e_value = forecast(dataclasses.replace(procedure, strategy=other), False)
-    return Plan(
-        forecast(procedure, False), forecast(procedure, True), e_value, procedure.is_proven()
-    )
+    advised = forecast(even=False)
+    e_value = advised if test == "EValue" else None
+    return Plan(advised, forecast(even=True), e_value, procedure.is_proven(), test)
 
 
 def _with_error(values: np.ndarray) -> tuple[float, float]:

@@ -1,10 +1,14 @@
 """The batched procedure on a linear model."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxbandits.advice.model_checks import Doubt, Spelling, about_fit
 from jaxbandits.advice.procedure import Intervals, Procedure
+from jaxbandits.advice.summary import Summary
 from jaxbandits.models.fit import confidence_widths
 from jaxbandits.models.linear import LinearBandit
 from jaxbandits.models.linear_alternatives import LinearPoint
@@ -21,6 +25,9 @@ class LinearProcedure(Procedure):
 
     def stand_in(self) -> LinearBandit:
         return LinearBandit(theta=np.zeros(self.problem.arms.shape[1]), **vars(self.problem))
+
+    def doubts(self, names: list[Any], summary: Summary, words: Spelling) -> list[Doubt]:
+        return about_fit(names, summary, self.problem, words)
 
     def errors(self, state: State, point: LinearPoint, rows: Array) -> Array:
         norms = state.fit().squared_norms(dot(rows, point.answers))

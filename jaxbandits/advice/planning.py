@@ -16,6 +16,7 @@ from jaxbandits.advice.draws import Truth
 from jaxbandits.advice.outlook import PLAIN_CODE
 from jaxbandits.advice.procedure import Procedure, require_intact
 from jaxbandits.advice.summary import Summary
+from jaxbandits.goals.built_in import rounding_of
 from jaxbandits.numerics.programs import Program
 from jaxbandits.rules.strategy import Decision
 
@@ -77,7 +78,7 @@ def _target(summary: Summary, procedure: Procedure) -> Array:
 @functools.partial(jax.vmap, in_axes=(0, None, None))
 def _decide(summary: Summary, procedure: Procedure, values: Array) -> tuple[Decision, Array]:
     decision = procedure.decide(procedure.state(summary))
-    return decision, procedure.goal.is_correct(values, decision.answer)
+    return decision, procedure.goal.is_correct(values, decision.answer, rounding_of(values))
 
 
 def _taken(tree: Any, runs: np.ndarray) -> Any:

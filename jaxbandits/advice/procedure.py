@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxbandits.advice.model_checks import Doubt, Spelling
 from jaxbandits.advice.summary import Summary
 from jaxbandits.allocation.contest import Contest
 from jaxbandits.allocation.pursuit import Pursuit
@@ -23,7 +24,7 @@ from jaxbandits.models.costs import pull_shares
 from jaxbandits.numerics.pytrees import pytree
 from jaxbandits.rules.state import State
 from jaxbandits.rules.strategy import Decision, Strategy
-from jaxbandits.stopping.proofs import is_proven
+from jaxbandits.stopping.proofs import is_covered
 
 MOST_COUNT = 2**53 - 1
 _MOST_COEFFICIENTS = 2_500_000
@@ -123,6 +124,10 @@ class Procedure(abc.ABC):
             )
         return size
 
+    def doubts(self, names: list[Any], summary: Summary, words: Spelling) -> list[Doubt]:
+        """What the arms' means show against the way that the model ties them together."""
+        return []
+
     def point(self, state: State, cautious: Any) -> Point:
         return state.point()[0]
 
@@ -146,7 +151,7 @@ class Procedure(abc.ABC):
 
     def is_proven(self) -> bool:
         """The truth is unknown, so a bound that a threshold puts on θ is taken on trust."""
-        return bool(is_proven(self.strategy, self.stand_in(), self.goal))
+        return bool(is_covered(self.strategy, self.stand_in(), self.goal))
 
     def rehearse(self) -> Any:
         """Calls whatever may be a user's code."""

@@ -11,6 +11,7 @@ from jaxbandits.advice.arguments import checked_procedure
 from jaxbandits.advice.decision import Advice, advice_on
 from jaxbandits.cli import advice_figure, advice_tables, goals
 from jaxbandits.cli.by_arm import add_floor_option, floor_from
+from jaxbandits.cli.doubts import OPTIONS
 from jaxbandits.cli.experiments import Experiment, add_experiment_options, experiment_from
 from jaxbandits.cli.more_problems import any_goal_from
 from jaxbandits.cli.sheet import printable
@@ -34,13 +35,14 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
     problem, counts, _, answer_names, features, doubts = experiment
     goal, floor = any_goal_from(arguments, answer_names), floor_from(arguments, counts.names)
     with jax.enable_x64(True):
-        threshold = goals.THRESHOLDS[arguments.threshold]
+        threshold = goals.THRESHOLDS[arguments.threshold](problem)
         procedure = checked_procedure(problem, goal, arguments.delta, threshold, floor)
-    advice = advice_on(procedure, experiment.summary, arguments.batch)
+    doubts += procedure.doubts(counts.names, experiment.summary, OPTIONS)
+    advice = advice_on(procedure, experiment.summary, arguments.batch, doubts)
     refuted = any(doubt.plain for doubt in doubts)
-    notes = [*(doubt.note for doubt in doubts), *_notes(experiment, goal, advice, refuted)]
+    notes = [*advice.doubts, *_notes(experiment, goal, advice, refuted)]
     answer = np.flatnonzero(advice.answer) if isinstance(goal, Mask) else advice.answer
-    advice = advice._replace(answer=answer, proven=advice.proven and not refuted)
+    advice = advice._replace(answer=answer)
     chosen = [answer_names[index] for index in np.ravel(answer)]
     result = {
         "model": goals.model_in_words(problem),
@@ -61,12 +63,13 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
     summary = {
         **goals.model_facts(result),
         "goal": goals.goal_in_words(goal, arguments.delta, answer_names),
+        "test": advice.test,
         "decision": "stop" if advice.stop else "keep going",
         "answer" if advice.stop else "leading": ", ".join(map(printable, chosen)) or "none",
         "evidence": f"{cell(advice.evidence)}, against a threshold of {cell(advice.threshold)}",
     }
     if refuted:
-        summary["decision"] += ", with no guarantee: see the notes below"
+        summary["decision"] = "none, as the results contradict the model: see the notes below"
     if 0 < advice.remaining_pulls < math.inf:
         rough = float(f"{advice.remaining_pulls:.2g}")
         summary["pulls still needed"] = f"about {cell(rough)}, if the means stay as they are"
@@ -78,7 +81,7 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
 
 
 def _notes(experiment: Experiment, goal: Any, advice: Advice, refuted: bool) -> list[str]:
-    notes = [] if advice.proven else [goals.UNPROVEN]
+    notes = [] if advice.proven or refuted else [goals.UNPROVEN]
     if advice.suggested_epsilon is not None:
         tie = (
             "An arm looks tied with the bar" if isinstance(goal, Mask) else "The leaders look tied"
@@ -92,7 +95,7 @@ def _notes(experiment: Experiment, goal: Any, advice: Advice, refuted: bool) -> 
     elif math.isinf(advice.remaining_pulls):
         option = "--slack" if isinstance(goal, AllGood) else "--epsilon"
         notes.append(f"At these means no number of pulls would do. Give a larger {option}.")
-    if math.isnan(advice.remaining_pulls):
+    if math.isnan(advice.remaining_pulls) and not refuted:
         estimated = isinstance(experiment.problem.family, UnknownVariance)
         lack = "under three rewards, or only equal ones" if estimated else "no pulls yet"
         notes.append(f"Some arms have {lack}, so the pulls still needed are unknown.")

@@ -16,7 +16,7 @@ from jaxbandits.cli.sheet import printable
 from jaxbandits.cli.text import cell, facts, table
 from jaxbandits.goals import AllGood, Goal
 from jaxbandits.goals.built_in import Mask
-from jaxbandits.numerics.maximin_solver import METHODS
+from jaxbandits.numerics.maximin_solver import METHODS, default_tolerance
 
 _MOST_ARMS_SHOWN = 40
 # Past these sizes a solve would take many minutes, or more memory than a laptop has.
@@ -45,7 +45,8 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
     with jax.enable_x64(True):
         options = {"method": arguments.method, "floor": arguments.floor}
         best = jax.device_get(optimal_allocation(named.bandit, goal, **options))
-    if not best.converged:
+    # Where a quicker answer may have been missed, the weights still serve.
+    if not (best.converged or (best.gap > default_tolerance(np.float64) and best.time >= 0)):
         raise ValueError(
             f"the solver stopped at a gap of {best.gap:.1g}; are the numbers of very unlike sizes?"
         )
@@ -64,7 +65,10 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
         "gap": float(best.gap),
         "arms": named.arm_names,
         "weights": best.weights,
-        "notes": [*named.notes, *_notes(float(best.time), goal, costs is not None)],
+        "notes": [
+            *named.notes,
+            *_notes(float(best.time), goal, costs is not None, bool(best.converged)),
+        ],
     }
     return result, _describe(result, chosen)
 
@@ -108,7 +112,7 @@ def _require_linear_fits(named: NamedBandit, method: str | None) -> None:
         raise ValueError(f"{rows:,} arms or answers are over the limit of {most:,}{reason}")
 
 
-def _notes(time: float, goal: Goal, has_costs: bool) -> list[str]:
+def _notes(time: float, goal: Goal, has_costs: bool, exact: bool) -> list[str]:
     if math.isinf(time):
         tie = (
             "A value is on the bar" if isinstance(goal, Mask) else "The answer is tied with a rival"
@@ -120,8 +124,10 @@ def _notes(time: float, goal: Goal, has_costs: bool) -> list[str]:
     notes = ["Pulls are T ln(1/delta), the limit for small delta. Real stopping rules need more."]
     if has_costs:
         notes[0] = notes[0].replace("Pulls are", "With costs, the spending is")
-    if not goal.has_exact_time:
-        notes.append("With --top and --epsilon, T is an upper bound.")
+    if not exact:
+        notes.append(
+            "T is only an upper bound: these weights achieve it, and others may do better."
+        )
     return notes
 
 

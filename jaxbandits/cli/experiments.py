@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxbandits.advice.arguments import Bounded
+from jaxbandits.advice.model_checks import Doubt, about_rewards, about_skew
 from jaxbandits.advice.summary import Rewards, Summary
 from jaxbandits.cli import doubts, summaries
 from jaxbandits.cli.bandits import (
@@ -19,7 +20,6 @@ from jaxbandits.cli.bandits import (
     read_features,
 )
 from jaxbandits.cli.by_arm import costs_from, numbers_from
-from jaxbandits.cli.doubts import Doubt
 from jaxbandits.cli.logs import add_log_options, read_logs
 from jaxbandits.cli.matrices import Matrix
 from jaxbandits.cli.more_problems import add_options, read_ratings, refuse
@@ -125,12 +125,9 @@ def _independent(family: Family, counts: Counts, tally: Any, found: list[Doubt])
 
 def _of_rewards(family: Family, names: list[str], rewards: Rewards) -> Experiment:
     pulls, totals, tally = rewards.summary(family)
-    rows, found = Rows(rewards.arms, rewards.counts, rewards.counts * rewards.values), []
-    if isinstance(family, Gaussian | UnknownVariance):
-        found += doubts.about_tails(names, rewards)
-    if family.is_fixed_by_mean and not family.is_binary:
-        family.checked(np.float64, pulls.shape, 0)
-        found += doubts.about_spread(rewards, family)
+    rows = Rows(rewards.arms, rewards.counts, rewards.counts * rewards.values)
+    family.checked(np.float64, pulls.shape, 0)
+    found = about_rewards(names, rewards, family, doubts.OPTIONS)
     return _independent(family, Counts(names, pulls.astype(np.int64), totals, rows), tally, found)
 
 
@@ -191,10 +188,9 @@ def _without_std(
     names, pulls, totals = counts.names, counts.trials.astype(float), counts.totals
     means = totals / np.maximum(pulls, 1)
     if bounds is None:
-        squares = summaries.squares_in(table, counts)
-        found += doubts.about_skew(names, means, np.sqrt(squares / np.maximum(pulls - 1, 1)))
-        tally = Summary.of_squares(pulls, totals, squares).tally
-        return _independent(UnknownVariance(), counts, tally, found)
+        summary = Summary.of_squares(pulls, totals, summaries.squares_in(table, counts))
+        found += about_skew(names, summary, doubts.OPTIONS)
+        return _independent(UnknownVariance(), counts, summary.tally, found)
     outside = (pulls > 0) & ~np.isclose(means, means.clip(*bounds.ratings), rtol=1e-12, atol=0)
     for arm in np.flatnonzero(outside):
         table.sheet.source.refuse(f"arm {names[arm]!r} has mean {means[arm]:g}, outside --bounds")
@@ -221,10 +217,9 @@ def _linear(arguments: argparse.Namespace, experiment: Experiment) -> Experiment
     arms, answers = read_features(arguments)
     counts = _for_each_row(experiment.counts, arms)
     problem = LinearProblem(arms.values, answers.aligned_with(arms), std[0])
-    found = experiment.doubts + doubts.about_fit(counts, arms.values, std[0])
     names = counts.names if answers is arms else answers.row_names
     names = names or numbered(len(answers.values))
-    return Experiment(problem, counts, None, names, arms.features, found)
+    return Experiment(problem, counts, None, names, arms.features, experiment.doubts)
 
 
 def _for_each_row(counts: Counts, arms: Matrix) -> Counts:

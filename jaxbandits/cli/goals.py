@@ -12,10 +12,17 @@ from jaxbandits.goals import AboveLevel, AllGood, BeatsControl, Best, Goal, TopM
 from jaxbandits.models.linear import LinearProblem
 from jaxbandits.models.logistic import LogisticProblem
 from jaxbandits.numerics.checks import whole_number
+from jaxbandits.stopping.defaults import glr_threshold
 from jaxbandits.stopping.e_value import EValue
 from jaxbandits.stopping.thresholds import LogLog
 
-THRESHOLDS = {"proven": None, "e-value": EValue(), "heuristic": LogLog()}
+# Each gives the threshold for a problem.
+THRESHOLDS = {
+    "proven": lambda _: None,
+    "e-value": lambda _: EValue(),
+    "glr": glr_threshold,
+    "heuristic": lambda _: LogLog(),
+}
 UNPROVEN = "The threshold is a heuristic: the chance of a wrong answer may be above delta."
 
 
@@ -30,6 +37,11 @@ def add_goal_options(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--top", type=int, metavar="M", help="find the best M arms, not the best")
     parser.add_argument(
+        "--pairwise",
+        action="store_true",
+        help="each of the --top is within epsilon of all left out",
+    )
+    parser.add_argument(
         "--delta", type=float, default=0.05, help="the chance of a wrong answer (default: 0.05)"
     )
 
@@ -39,8 +51,8 @@ def add_threshold_option(parser: argparse.ArgumentParser) -> None:
         "--threshold",
         choices=THRESHOLDS,
         default="proven",
-        help="e-value is proven too, and needs about half the pulls; choose it before the trial. "
-        "The heuristic one has no guarantee (default: proven)",
+        help="proven is e-value wherever that serves, and else glr, which needs about twice the "
+        "pulls. heuristic has no guarantee. Choose before the trial (default: proven)",
     )
 
 
@@ -51,7 +63,8 @@ def goal_from(arguments: argparse.Namespace, num_arms: int) -> Goal:
         return Best(arguments.epsilon, kind=arguments.kind)
     if arguments.kind != "additive":
         raise ValueError("--top takes only an additive epsilon")
-    return TopM(whole_number("--top", arguments.top, most=num_arms), arguments.epsilon)
+    size = whole_number("--top", arguments.top, most=num_arms)
+    return TopM(size, arguments.epsilon, pairwise=arguments.pairwise)
 
 
 def model_in_words(problem: Any) -> str:
@@ -97,7 +110,7 @@ def goal_in_words(goal: Any, delta: float, names: list[str]) -> str:
 
     lowest, tolerance = getattr(goal, "lowest", False), goal.epsilon
     if isinstance(goal, AboveLevel):
-        wanted = f"all above {goal.level:g}"
+        wanted = f"all {'below' if lowest else 'above'} {goal.level:g}"
     elif isinstance(goal, BeatsControl):
         wanted = f"all {'below' if lowest else 'above'} {printable(names[goal.control])}"
         wanted += f" by {goal.margin:g}" if goal.margin else ""

@@ -6,7 +6,6 @@ import re
 from typing import Any
 
 import numpy as np
-from jax import Array
 
 from jaxbandits.cli.bandits import NamedBandit, bandit_from, numbered, source_from
 from jaxbandits.cli.by_arm import costs_from, numbers_from, place_of
@@ -17,15 +16,6 @@ from jaxbandits.families import Gaussian
 from jaxbandits.goals import AboveLevel, AllGood, BeatsControl, Goal
 from jaxbandits.models.logistic import LogisticBandit
 from jaxbandits.models.ratings import RatingsBandit
-from jaxbandits.numerics.pytrees import pytree
-
-
-@pytree
-class _BelowControl(BeatsControl):
-    lowest = True
-
-    def _gains(self, values: Array) -> Array:
-        return values[self.control] - values - self.margin
 
 
 def add_options(parser: argparse.ArgumentParser, sources: Any) -> None:
@@ -43,7 +33,12 @@ def add_options(parser: argparse.ArgumentParser, sources: Any) -> None:
         "--costs", nargs="+", help="of a pull of each arm: in the arms' order, or as NAME=COST"
     )
     parser.add_argument("--lowest", action="store_true", help="the smallest values are the best")
-    parser.add_argument("--above", type=float, metavar="LEVEL", help="find all above this level")
+    parser.add_argument(
+        "--above",
+        type=float,
+        metavar="LEVEL",
+        help="find all above this level, or with --lowest below",
+    )
     parser.add_argument("--all-good", action="store_true", help="find all within epsilon")
     parser.add_argument("--slack", type=float, help="how much more --all-good may let in")
     parser.add_argument("--control", metavar="NAME", help="find all that beat this one")
@@ -73,7 +68,7 @@ def any_bandit_from(arguments: argparse.Namespace) -> NamedBandit:
 
 
 def any_goal_from(arguments: argparse.Namespace, names: list[str]) -> Goal:
-    for option, needed in ("slack", "all_good"), ("margin", "control"):
+    for option, needed in ("slack", "all_good"), ("margin", "control"), ("pairwise", "top"):
         if _is_given(arguments, option) and not _is_given(arguments, needed):
             raise ValueError(f"--{option} goes with --{needed.replace('_', '-')}")
     best: Any = goal_from(arguments, len(names))
@@ -87,11 +82,12 @@ def any_goal_from(arguments: argparse.Namespace, names: list[str]) -> Goal:
     if best.multiplicative:
         raise ValueError(f"{option} takes only an additive epsilon")
     if arguments.above is not None:
-        refuse(arguments, option, "lowest", "control")
-        return AboveLevel(arguments.above, arguments.epsilon)
+        refuse(arguments, option, "control")
+        return AboveLevel(arguments.above, arguments.epsilon, lowest=arguments.lowest)
     control = place_of("--control", arguments.control, names)
-    kind = _BelowControl if arguments.lowest else BeatsControl
-    return kind(control, arguments.margin or 0.0, arguments.epsilon)
+    return BeatsControl(
+        control, arguments.margin or 0.0, arguments.epsilon, lowest=arguments.lowest
+    )
 
 
 def _is_given(arguments: argparse.Namespace, name: str) -> bool:

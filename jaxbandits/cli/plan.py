@@ -36,18 +36,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> tuple[Any, str]:
-    threshold = goals.THRESHOLDS[arguments.threshold]
     seed = whole_number("--seed", arguments.seed, least=0, most=MOST_COUNT)
     with jax.enable_x64(True):
         problem, truth, named = guess_from(arguments)
         asked = any_goal_from(arguments, named.answer_names)
         floor = floor_from(arguments, named.arm_names)
+        threshold = goals.THRESHOLDS[arguments.threshold](problem)
         procedure = checked_procedure(problem, asked, arguments.delta, threshold, floor)
         if procedure.goal.multiplicative:
             procedure.goal.check_values(truth.values)
         given = arguments.batch, arguments.deadline, arguments.max_batches, arguments.runs
         sizes = checked_sizes(procedure, *given, lambda name: f"--{name.replace('_', '-')}")
-        plan = plan_for(procedure, truth, sizes, seed, by_default=threshold is None)
+        plan = plan_for(procedure, truth, sizes, seed)
     result = {
         "model": goals.model_in_words(problem),
         "assumption": goals.assumption_in_words(problem),
@@ -55,6 +55,7 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
         "delta": arguments.delta,
         "epsilon": arguments.epsilon,
         "proven": plan.proven,
+        "test": plan.test,
         **sizes,
         "advised": plan.advised._asdict(),
         "even": plan.even._asdict(),
@@ -88,11 +89,10 @@ def _describe(result: dict[str, Any], goal: str, *, priced: bool) -> str:
             f"cut off after {last:,} batches": f"{summary['cut_off']:,} of {runs:,}",
         }
 
-    titles = {"advised": "advised", "even": "even split", "e_value": "advised, e-value"}
-    columns = {title: column(result[key]) for key, title in titles.items() if result[key]}
+    titles = {"advised": "advised", "even": "even split"}
+    columns = {title: column(result[key]) for key, title in titles.items()}
     notes = [
         *result["notes"],
-        *_saving(result["advised"], result["e_value"]),
         "Reward given up is against always pulling the best arm, until the decision or deadline.",
         "+- is one standard error of the simulation, which takes the guessed means as true.",
     ]
@@ -103,6 +103,7 @@ def _describe(result: dict[str, Any], goal: str, *, priced: bool) -> str:
     setting = {
         **goals.model_facts(result),
         "goal": goal,
+        "test": result["test"],
         "deadline": f"{result['deadline']:,} batches of {result['batch']:,} pulls",
     }
     rows = [
@@ -110,11 +111,3 @@ def _describe(result: dict[str, Any], goal: str, *, priced: bool) -> str:
         for name in columns["advised"]
     ]
     return "\n\n".join([facts(setting), table(rows), "\n".join(notes)])
-
-
-def _saving(default: dict[str, Any], e_value: dict[str, Any] | None) -> list[str]:
-    if e_value is None:
-        return []
-    saved = 1 - e_value["median_batches"] / default["median_batches"]
-    gain = f"would save {saved:.0%} of the median batches, with" if 0 < saved < 1 else "has"
-    return [f"--threshold e-value {gain} the same guarantee. Choose it before the trial starts."]

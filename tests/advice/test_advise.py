@@ -7,6 +7,7 @@ from scipy import optimize, special, stats
 
 import jaxbandits as jb
 from jaxbandits.advice import split
+from jaxbandits.stopping.defaults import glr_threshold
 
 pytestmark = pytest.mark.shares("advice")
 
@@ -26,7 +27,9 @@ DIVERGENCES = {
 
 
 def advise(pulls=PULLS, totals=WINS, epsilon=0.0, model=None, **options):
-    options = {"delta": 0.05} | options
+    """Under the likelihood ratio, whose numbers can be checked by hand."""
+    glr = jb.thresholds.Mixture() if model else jb.thresholds.KrichevskyTrofimov()
+    options = {"delta": 0.05, "threshold": glr} | options
     return jb.advise(model or jb.Bernoulli(), pulls, totals, jb.Best(epsilon), **options)
 
 
@@ -78,7 +81,14 @@ def test_gaussian_closed_forms():
 
 @pytest.mark.slow
 def test_top_m():
-    advice = jb.advise(jb.Bernoulli(), PULLS, WINS, jb.TopM(2, 0.01), delta=0.05)
+    advice = jb.advise(
+        jb.Bernoulli(),
+        PULLS,
+        WINS,
+        jb.TopM(2, 0.01),
+        delta=0.05,
+        threshold=jb.thresholds.KrichevskyTrofimov(),
+    )
     assert advice.answer.tolist() == [0, 1]
     assert advice.evidence == pytest.approx(scipy_glr(jb.Bernoulli(), PULLS, WINS, [0, 1], 0.01))
     assert advice.threshold == pytest.approx(math.log(2 * 3200 * 6 / 0.05))
@@ -108,12 +118,12 @@ def test_linear_model_against_least_squares():
     assert blind.next_pulls.tolist() == [0, 2, 2, 2, 2]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_ridge_estimate_on_dependent_features_with_a_relative_epsilon():
     features = FEATURES @ np.array([[1, 0, 0.3], [0, 1, 0.7]])
     totals = PULLS * (FEATURES @ [1, 0.01])
     model, goal = jb.LinearProblem(features), jb.Best(0.01, kind="multiplicative")
-    plain = jb.advise(model, PULLS, totals, goal, delta=0.05)
+    plain = jb.advise(model, PULLS, totals, goal, delta=0.05, threshold=jb.thresholds.Mixture())
     np.testing.assert_allclose(plain.means, totals / PULLS)
     goal = jb.Best(plain.suggested_epsilon, kind="multiplicative")
     assert jb.advise(model, PULLS, totals, goal, delta=0.05).stop
@@ -188,7 +198,8 @@ def test_a_settled_estimate_gets_the_published_optimal_allocation():
 )
 def test_the_split_is_close_to_the_exact_solver(bandit, goal):
     totals = np.round(10**8 * np.asarray(bandit.means))
-    advice = jb.advise(bandit.problem, np.full(5, 10**8), totals, goal, delta=0.05, batch=10**12)
+    options = {"delta": 0.05, "batch": 10**12, "threshold": glr_threshold(bandit.problem)}
+    advice = jb.advise(bandit.problem, np.full(5, 10**8), totals, goal, **options)
     best = jb.characteristic_time(bandit, goal)
     assert jb.allocation_time(bandit, goal, advice.weights) < 1.02 * best
 
@@ -292,7 +303,9 @@ def test_two_hundred_thousand_arms_within_epsilon_of_each_other():
 
 def follow(generator, means, epsilon, delta, batch, even):
     pulls, totals = np.zeros(5, int), np.zeros(5, int)
-    while not (advice := advise(pulls, totals, epsilon, delta=delta, batch=batch)).stop:
+    while not (
+        advice := advise(pulls, totals, epsilon, delta=delta, batch=batch, threshold=None)
+    ).stop:
         added = np.full(5, batch // 5) if even else advice.next_pulls
         pulls, totals = pulls + added, totals + generator.binomial(added, means)
     return pulls.sum(), means[advice.answer] < means.max() - epsilon

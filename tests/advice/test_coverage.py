@@ -25,6 +25,7 @@ RARE_WINDFALLS = [[0.9, 0.09, 0.01], [0.91, 0.08, 0.01], [0.8, 0.2, 0]]
         (jb.RatingsBandit([0, 1, 20], RARE_WINDFALLS), jb.Best(), None),
     ],
 )
+@pytest.mark.in_ci(2)
 def test_all_differences_are_held_at_all_looks(bandit, goal, threshold):
     count = 60 if isinstance(bandit, jb.RatingsBandit) else 300  # its intervals are slow
     bandit, _ = checked_bandit(bandit)

@@ -36,6 +36,7 @@ def test_differences_from_the_control_invert_the_test_that_decides():
         assert edge.evidence == pytest.approx(math.log(4 / 0.05), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_mask_gets_the_least_epsilon_that_stops_and_caution_at_a_tie():
     pulls, wins = np.full(3, 400), [40, 40, 28]
     advice = control(pulls, wins, batch=10**5)
@@ -63,6 +64,7 @@ def test_an_arm_with_no_pulls_blocks_a_mask_and_is_served_first():
         (jb.RatingsBandit([1, 2, 3], STARS), jb.TopM(2, lowest=True)),
     ],
 )
+@pytest.mark.in_ci(2)
 def test_the_split_is_close_to_the_exact_solver(bandit, goal):
     results = {"pulls": np.full(3, 10**6), "totals": np.round(10**6 * np.asarray(bandit.means))}
     if isinstance(bandit, jb.RatingsBandit):

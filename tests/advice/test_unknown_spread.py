@@ -42,6 +42,7 @@ def against_difference(cost, a, b, difference):
     ).fun
 
 
+@pytest.mark.slow
 def test_unknown_variances_from_rewards_and_from_their_summary():
     generator = np.random.default_rng(0)
     a, b = generator.normal(1e6 + 1, 2, 200), generator.normal(1e6, 5, 300)
@@ -86,6 +87,7 @@ def test_bounded_evidence_is_just_below_that_of_the_raw_rewards():
 
 
 @pytest.mark.parametrize("value", [0, 3, 1000])
+@pytest.mark.slow
 def test_bounded_arms_that_are_constant_or_new(value):
     other = np.linspace(200, 400, 50)
     advice, pair = advise(BOUNDED, [np.full(40, value), other]), [np.full(40, value), other]
@@ -113,10 +115,11 @@ def test_coarsening_keeps_the_mean_and_never_adds_evidence(law):
         assert 0.95 * min(exact, 100) < coarse < exact * (1 + 1e-9)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_totals_alone_are_judged_as_coins_at_the_two_ends():
     pulls, wins = np.array([900, 1100]), np.array([108, 165])
-    coins = jb.advise(jb.Bernoulli(), pulls, wins, jb.Best(0.01), delta=0.05)
+    glr = jb.thresholds.KrichevskyTrofimov()
+    coins = jb.advise(jb.Bernoulli(), pulls, wins, jb.Best(0.01), delta=0.05, threshold=glr)
     wide = jb.advise(jb.Bounded(-3, 7), pulls, 10 * wins - 3 * pulls, jb.Best(0.1), delta=0.05)
     assert [wide.evidence, wide.threshold] == pytest.approx([coins.evidence, coins.threshold])
     np.testing.assert_allclose(wide.difference_lower, 10 * coins.difference_lower, 1e-5)

@@ -8,10 +8,12 @@ import pytest
 from scipy import stats
 
 import jaxbandits as jb
+from jaxbandits.advice.model_checks import about_fit
+from jaxbandits.advice.summary import Summary
 from jaxbandits.cli import advise, allocate, doubts
 from jaxbandits.cli.bandits import bandit_from
 from jaxbandits.cli.experiments import experiment_from
-from jaxbandits.cli.tables import Counts, Rows
+from jaxbandits.cli.tables import Rows
 
 HEADER = "arm,trials,total\n"
 TWO = HEADER + "a,10,5\nb,20,8"
@@ -153,6 +155,6 @@ def test_a_misfit_is_noted_from_the_chi_squared_quantile_on(unit):
     critical = 2 * np.sqrt(stats.chi2.isf(1e-3, 1) * 1.5 / 50)
     for factor in (0.99, 1.01):
         means = 7 + np.arange(4) + np.array([0, factor * critical, 0, 0])
-        counts = Counts(list("abcd"), trials, trials * means, None)
-        notes = [doubt.note for doubt in doubts.about_fit(counts, features, 2.0)]
+        given = Summary(trials, trials * means), jb.LinearProblem(features, noise_std=2.0)
+        notes = [doubt.note for doubt in about_fit(list("abcd"), *given, doubts.OPTIONS)]
         assert ["arm 'b'" in note for note in notes] == [True] * (factor > 1)

@@ -94,9 +94,9 @@ def test_counts_that_refute_the_model_lose_the_guarantee(command):
     assert sound["proven"] and "at random" in sound["notes"][-1]
     log = COUNTS.replace("NA,900,108", "NA,400,100") + "NA,500,8"
     result = command("advise log.csv --json", log=log)
-    assert not result["proven"] and result["evidence"] == sound["evidence"]
+    assert not result["proven"] and not result["stop"] and result["evidence"] == sound["evidence"]
     text = command("advise log.csv")
-    assert "with no guarantee" in text and "overdispersion" in text
+    assert "decision: none" in text and "overdispersion" in text
     assert "intervals hold" not in text and "heuristic" not in text
 
 
@@ -108,7 +108,7 @@ def test_features_are_matched_to_counts_by_name(command):
     np.testing.assert_allclose(result["means"][:2], theta)
     assert result["proven"] and result["features"] == ["x", "y"]
     text = command("advise log.csv --arms features.csv --std 2", log=log.replace("-10", "90"))
-    assert "\nfeatures: x, y\n" in text and "no guarantee" in text and "arm 'd' by" in text
+    assert "\nfeatures: x, y\n" in text and "decision: none" in text and "arm 'd' by" in text
 
 
 @pytest.mark.parametrize(
@@ -154,12 +154,12 @@ def test_the_plan_beats_an_even_split_and_keeps_the_error_under_delta(command):
 
 
 @pytest.mark.slow
-def test_the_plan_shows_what_e_values_would_save(command):
+def test_the_default_plan_is_by_e_values_which_save_batches(command):
     line = "plan --means .10 .12 .08 .07 .05 --epsilon .005 --batch 2000 --deadline 14 --runs 300"
-    default, chosen = (command(f"{line} --json --threshold {x}") for x in ("proven", "e-value"))
-    assert default["e_value"] == chosen["advised"] and chosen["e_value"] is None
-    saved = 1 - chosen["advised"]["median_batches"] / default["advised"]["median_batches"]
-    assert saved >= 0.4 and f"e-value would save {saved:.0%} of the median" in command(line)
+    default, glr = command(f"{line} --json"), command(f"{line} --json --threshold glr")
+    assert (default["test"], glr["test"]) == ("EValue", "KrichevskyTrofimov")
+    assert default["e_value"] == default["advised"] and glr["e_value"] is None
+    assert default["advised"]["median_batches"] <= 0.6 * glr["advised"]["median_batches"]
 
 
 @pytest.mark.slow

@@ -74,7 +74,7 @@ def test_reference_times(allocate, line, name, answer):
     [
         ("--means named.csv --control Old", "the nearest is 'old'"),
         ("--means .5 .4 --slack .1", "--slack goes with --all-good"),
-        ("--means .5 .4 --above .3 --lowest", "--above does not go with --lowest"),
+        ("--means .5 .4 --pairwise", "--pairwise goes with --top"),
         ("--means .5 .4 --above .3 --control 0", "--above does not go with --control"),
         ("--means .5 .4 --logistic", "--logistic does not go with --means"),
         ("--means .5 .4 --unknown-variance", "needs Gaussian"),
@@ -107,7 +107,7 @@ costs = [1, 2, 7]
 """
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_study_of_costs_reports_and_stores_the_spending(tmp_path, capsys, float32):
     (tmp_path / "study.toml").write_text(STUDY, encoding="utf-8")
     assert main(["sweep", str(tmp_path / "study.toml"), "--out", str(tmp_path / "out")]) == 0

@@ -11,10 +11,12 @@ import pytest
 from scipy import stats
 
 import jaxbandits as jb
+from jaxbandits.advice.model_checks import about_rewards
 from jaxbandits.advice.summary import Rewards
 from jaxbandits.cli import advise, doubts, logs
 from jaxbandits.cli.experiments import experiment_from
 from jaxbandits.cli.main import main
+from jaxbandits.families.unknown_variance import UnknownVariance
 
 pytestmark = pytest.mark.shares("advice")
 
@@ -170,7 +172,8 @@ def test_heavy_tails_are_noted_and_normal_ones_seldom():
     def share_doubted(draw, size):
         arms, ones = np.zeros(size, int), np.ones(size)
         samples = (Rewards(arms, draw(size=size), ones, 1) for _ in range(300))
-        return np.mean([bool(doubts.about_tails(["p"], sample)) for sample in samples])
+        found = (about_rewards(["p"], x, UnknownVariance(), doubts.OPTIONS) for x in samples)
+        return np.mean(list(map(bool, found)))
 
     assert all(share_doubted(generator.normal, size) == 0 for size in (5, 30, 300))
     assert share_doubted(lambda size: generator.lognormal(0, 1.5, size), 300) > 0.99
@@ -210,7 +213,9 @@ def test_ratings_as_a_histogram_are_those_in_rows():
 def test_arms_that_beat_a_control(command):
     counts = "arm,trials,successes\nold,9000,900\nB,9000,1200\nC,9000,600"
     text = command("advise a --control old --plot advice.svg", a=counts)
-    assert "goal: all above old, with delta = 0.05\ndecision: stop\nanswer: B\n" in text
+    assert (
+        "goal: all above old, with delta = 0.05\ntest: EValue\ndecision: stop\nanswer: B\n" in text
+    )
     assert "compared with old:" in text and "whichever" not in text
     assert "answer: none" in command("advise a --control old --margin 0.1")
 

@@ -176,7 +176,7 @@ def test_a_pooled_study_with_an_oracle_and_a_grid_of_gaps(command):
     assert r"=1+1 \$\_\$ & $0.3$" in Path("study-results/summary.tex").read_text()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_study_with_a_budget_and_batches(command):
     top = "runs = 40\nbudget = 30\ntimes = [6, 15]\nbatch = 4\n"
     top += 'precision = "float64"\ntile_width = 8\n'
