@@ -38,7 +38,10 @@ def walk(drift, epsilon, chances):
 
 def against_a_known_arm(gaps):
     """A first arm of unit variance that leads a noiseless one by each gap."""
-    return jb.Bandit(jb.Gaussian([1.0, 1e-6]), np.multiply.outer(gaps, [1.0, 0.0]))
+    return jb.Bandit(
+        jb.Gaussian(np.reshape([1.0, 1e-6], (1,) * np.ndim(gaps) + (2,))),
+        np.multiply.outer(gaps, [1.0, 0.0]),
+    )
 
 
 def exact(gap, epsilon, level):

@@ -45,7 +45,7 @@ class FewPulls(NamedTuple):
 
     def verdict(self, outcome: Outcome) -> Verdict:
         status, answer, pulls = (field[0] for field in outcome)
-        correct = self.task.judged(self.task.bandit.values, answer)[1]
+        correct = self.task.judged(answer)[1]
         loss = jnp.where(status == INVALID, jnp.nan, self._spent(pulls))
         return Verdict(loss, (status == STOPPED) & ~correct, status == CUT_OFF)
 
@@ -72,7 +72,10 @@ class FewErrors(NamedTuple):
     def signs(self, state: State, assessment: Any) -> list[Array]:
         """Whether the answer is wrong now, and that times the share of the budget used."""
         goal, values = self.task.goal, state.point()[0].values
-        wrong = ~goal.is_correct(self.task.bandit.values, jnp.asarray(goal.answer(values)))
+        bandit = self.task.bandit
+        wrong = ~goal.is_correct(
+            bandit.values, jnp.asarray(goal.answer(values)), bandit.value_errors
+        )
         return [wrong, jnp.where(wrong, state.round / self.task.times[-1].astype(state.dtype), 0)]
 
     def verdict(self, record: Any) -> Verdict:

@@ -4,6 +4,7 @@ Raising a threshold trades pulls for errors at a rate that the objective can mea
 the constraint's Lagrange multiplier, so there is no penalty weight to choose.
 """
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -25,6 +26,30 @@ def checked_optimizer(optimizer: Any, learning_rate: float, steps: int) -> Any:
             f"optimizer must be one of optax's, such as adam(0.05); got {optimizer!r:.60}"
         )
     return optax.with_extra_args_support(optimizer)
+
+
+def first_state(optimizer: Any, parameters: Any) -> Any:
+    with warnings.catch_warnings(action="ignore"):
+        state = optimizer.init(parameters)
+    if _parts(state, optax.LookaheadState):
+        raise TypeError(
+            "optimizer cannot be optax.lookahead, which needs a slow copy of what is tuned; give "
+            "the optimiser that it wraps"
+        )
+    return state
+
+
+def reached(parameters: Any, state: Any) -> Any:
+    """The result of a descent. A schedule-free optimiser steps from a point beside it."""
+    for part in _parts(state, optax.contrib.ScheduleFreeState):
+        if len({jax.tree.structure(x) for x in (part.z, parameters)}) > 1:
+            raise TypeError("a schedule-free optimizer must serve all that is tuned, or none of it")
+        return optax.contrib.schedule_free_eval_params(part, parameters)
+    return parameters
+
+
+def _parts(state: Any, kind: type) -> list[Any]:
+    return [x for x in jax.tree.leaves(state, lambda x: isinstance(x, kind)) if isinstance(x, kind)]
 
 
 def improve(optimizer: Any, loss: Callable[[Any], Array], parameters: Any, state: Any) -> Any:
@@ -70,12 +95,12 @@ def descend(
         corrected = following(improved) - jnp.clip(excess / safer, -1, 1)
         return improved, state, corrected, jnp.exp((log_time + price * excess).mean())
 
-    state, times = optimizer.init(parameters), np.empty(steps)
+    state, times = first_state(optimizer, parameters), np.empty(steps)
     for step in range(steps):
         model = objective.near(parameters, heights, step)
         parameters, state, heights, times[step] = advance(model, parameters, heights, state)
         require_no_divergence((parameters, heights), step + 1)
-    return parameters, times
+    return reached(parameters, state), times
 
 
 def settle(scores: Callable[[np.ndarray], Array], heights: np.ndarray) -> tuple[np.ndarray, Array]:

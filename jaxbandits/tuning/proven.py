@@ -16,7 +16,13 @@ from jaxbandits.simulation.batch import Batch, require_intact
 from jaxbandits.simulation.identification import Task, identification_runs
 from jaxbandits.simulation.stopping import INVALID
 from jaxbandits.stopping.e_value import EValue
-from jaxbandits.tuning.descent import checked_optimizer, improve, require_no_divergence
+from jaxbandits.tuning.descent import (
+    checked_optimizer,
+    first_state,
+    improve,
+    reached,
+    require_no_divergence,
+)
 from jaxbandits.tuning.snapshots import Summaries, summaries
 from jaxbandits.tuning.study import Study, drawn_instances, stream
 
@@ -222,11 +228,11 @@ def _descend(
 
         return improve(optimizer, loss, free, state), jnp.exp(loss(free))
 
-    state, history = optimizer.init(free), np.empty(steps)
+    state, history = first_state(optimizer, free), np.empty(steps)
     for step in range(steps):
         (free, state), history[step] = advance(free, state, recorded, code="the package's own")
         require_no_divergence(free, step + 1)
-    return free, history
+    return reached(free, state), history
 
 
 def _with_reserve(learned: EValue, start: EValue) -> EValue:

@@ -14,9 +14,11 @@ from jaxbandits.models.checks import AnyBandit
 from jaxbandits.numerics.checks import require, require_scalar, whole_number
 from jaxbandits.numerics.programs import Program
 from jaxbandits.numerics.pytrees import pytree, static
+from jaxbandits.rules.strategy import as_strategy
 from jaxbandits.simulation.batch import Batch, require_intact
 from jaxbandits.simulation.identification import Task, identification_runs
 from jaxbandits.simulation.stopping import CUT_OFF, INVALID
+from jaxbandits.stopping.defaults import glr_threshold
 from jaxbandits.stopping.e_value import EValue
 from jaxbandits.stopping.thresholds import ridge_of
 from jaxbandits.tuning.ladder import Rungs, climb
@@ -158,7 +160,8 @@ def record(
         key, algorithm, bandit, goal, runs, max_pulls, tile_width: As in `identify`. The rule's
             pulls must not depend on the threshold.
         delta, threshold: Each run is followed until these stop it, so give the smallest δ and the
-            highest threshold of interest. The default threshold is a proven one.
+            highest threshold of interest. The default is the proven one for the GLR, whose
+            evidence every threshold but `EValue` and `SelfNormalized` can replay.
         fall: How far below its earlier values a threshold may fall and still be replayed. More
             steps are then kept; `math.inf` keeps all that have evidence.
         steps: The most steps kept of each run. None makes room for all, up to 2²⁶ over all runs.
@@ -177,6 +180,9 @@ def record(
             f"the runs of {task.strategy.rule.name} depend on the threshold, so they cannot be "
             "replayed; identify, audit and fit_threshold simulate each threshold afresh"
         )
+    if as_strategy(algorithm, threshold=threshold).threshold is None:
+        threshold = glr_threshold(task.bandit.problem)
+        task = Task.checked(algorithm, bandit, goal, delta, max_pulls, threshold=threshold)
     batch, _ = Batch.checked(key, task, runs, 0, tile_width)
     room = max(_MOST_STEPS // (batch.runs * math.prod(task.bandit.batch_shape)), 1)
     size = min(_FIRST_SIZE, room) if steps is None else whole_number("steps", steps)

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.numerics.pytrees import float_dtype
-from jaxbandits.tuning.descent import improve, require_no_divergence
+from jaxbandits.tuning.descent import first_state, improve, reached, require_no_divergence
 from jaxbandits.tuning.study import generator, stream
 
 # The pairs of opposite draws behind each gradient.
@@ -67,16 +67,17 @@ def follow_slopes(
         def loss(candidate: dict[str, Any]) -> Array:
             moves = leaves_of(jax.tree.map(jnp.subtract, candidate, fields), names)
             move = jnp.concatenate([x.ravel() for x in moves])
-            # The curvature is made up, to give a line search somewhere to stop.
-            return (slopes.astype(move.dtype) * move + move**2 / 2).sum()
+            # The loss as a share of today's, with a made-up curvature to stop a line search.
+            return 1 + (slopes.astype(move.dtype) * move + move**2 / 2).sum()
 
         return improve(optimizer, loss, fields, state)
 
     path, losses = [point_of(typed(start))], np.empty(steps)
-    state = optimizer.init(jax.device_put(typed(start)))
+    state = first_state(optimizer, jax.device_put(typed(start)))
     for step in range(steps):
         losses[step], slopes = estimate(step, path[-1])
         fields, state = advance(typed(fields_at(path[-1], start, names)), state, slopes)
+        fields = reached(fields, state) if step == steps - 1 else fields
         require_no_divergence(fields, step + 1)
         path.append(confine(step, path[-1], point_of(fields)))
     return np.array(path), losses

@@ -23,6 +23,7 @@ def check(bandit, delta=0.05, **options):
     return audit(KEY, constant, RULE, bandit, GOAL, delta=delta, **options)
 
 
+@pytest.mark.slow
 def test_an_audit_matches_exact_values_and_binomial_bounds():
     gaps, runs = [0.31, 0.5, 0.8], 40_000
     found = check(against_a_known_arm(gaps), runs=runs, confidence=0.9)
@@ -102,7 +103,7 @@ def test_importance_sampling_without_errors_to_find():
 
 
 @pytest.mark.as_users
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("rule", "bandit", "goal"),
     [

@@ -53,7 +53,7 @@ def test_the_gradient_finds_the_best_constant(start):
 
 
 @pytest.mark.as_users
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_gradient_agrees_with_the_grid_for_ucb(float32):
     many = {"few": jb.instances.random_bernoulli(KEY, instances=8, num_arms=3)}
     tune = lambda **how: tune_policy(KEY, jb.UCB1(), many, horizon=500, **how)  # noqa: E731

@@ -169,7 +169,7 @@ def test_a_linear_replay_makes_room_and_knows_a_ridge(float32):
     assert kept._steps.times.shape[-1] > 256
     found = kept.evaluate(Mixture(), delta=[0.1, 0.01])
     assert found.replayed
-    assert_same_as_identify(found, *arguments, delta=[0.1, 0.01])
+    assert_same_as_identify(found, *arguments, delta=[0.1, 0.01], threshold=Mixture())
     with pytest.warns(UserWarning, match="changes the evidence"):
         smooth_estimates(SelfNormalized(1.0), kept, delta=0.5)
 

@@ -93,6 +93,7 @@ def assert_agree(estimates, expected, error):
     [(False, 10_000), (False, 40), long(True, 10_000)],
 )
 @pytest.mark.filterwarnings("ignore:.*were cut off")
+@pytest.mark.in_ci(1)
 def test_scores_agree_with_finite_differences(relative, max_pulls):
     found = gradients(Soft(), relative=relative, max_pulls=max_pulls, runs=4096, **STOP)
     for column, rule_at in [(0, lambda x: Soft(greed=0.1 + x)), (3, lambda x: Soft((0, 0, 1 + x)))]:
@@ -108,7 +109,7 @@ def test_scores_at_a_budget_agree_with_the_exact_slope():
 
 
 @pytest.mark.as_users
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore:.*were cut off")
 def test_perturbations_agree_with_finite_differences():
     found = gradients(jb.TopTwo(share=0.1), spread=0.2, steps=400, runs=128, max_pulls=600, **STOP)
@@ -222,7 +223,7 @@ def test_a_function_gives_new_instances_at_each_step_and_for_the_comparison():
 
 
 @pytest.mark.as_users
-@pytest.mark.slow
+@pytest.mark.long
 def test_an_array_of_constants_in_a_strategy_on_a_dict():
     """Neyman's allocation is in proportion to the deviations, here 1 to 3."""
     family = jb.Gaussian([0.5, 1.5])
@@ -268,6 +269,7 @@ def test_runs_that_are_cut_off_are_reported():
         tune_rule(KEY, Soft(), MANY, GOAL, max_pulls=2, **options)
 
 
+@pytest.mark.slow
 def test_a_randomized_rule_pulls_with_its_chances_and_passes_the_checks():
     jb.check_rule(Soft(), MANY[0], GOAL, pulls=5)
     found = jb.explore(KEY, Coin(), PAIR, GOAL, budget=20, runs=20_000, times=[20])

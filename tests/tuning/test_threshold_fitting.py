@@ -139,7 +139,7 @@ def test_the_average_error_and_a_network_under_a_line_search(tmp_path, float32):
 
 
 @pytest.mark.as_users
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_rule_that_samples_by_the_threshold_is_simulated(float32):
     family = {
         "two": jb.Bandit(jb.Gaussian(), [0.0, -0.51]),
@@ -153,7 +153,7 @@ def test_a_rule_that_samples_by_the_threshold_is_simulated(float32):
 
 
 @pytest.mark.as_users
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_threshold_of_each_arms_pulls_is_simulated(float32):
     def each_arm(scale, pulls, log_inverse_delta, problem, goal):
         return log_inverse_delta + scale * jnp.log(1 + jnp.log(1.0 + pulls)).sum()
