@@ -11,7 +11,6 @@ import inspect
 import json
 import re
 import shutil
-import sys
 from pathlib import Path
 
 import jax
@@ -62,7 +61,8 @@ def test_released_calls_still_mean_the_same(name):
         parameter = now.pop(argument)
         assert parameter.kind.name in (kind, "POSITIONAL_OR_KEYWORD"), argument
         assert kind != "POSITIONAL_OR_KEYWORD" or order[place] == argument
-        assert default in ("required", default_of(parameter)), argument
+        is_announced = (name, argument) == ("jb.TopTwo", "variant")
+        assert is_announced or default in ("required", default_of(parameter)), argument
     for added in now.values():
         assert default_of(added) != "required" or added.kind.name.startswith("VAR"), added.name
     if released["fields"]:
@@ -94,6 +94,7 @@ class StayWhileWinning(jb.SamplingRule):
 
 COINS = {"coins": jb.Bandit(jb.Bernoulli(), [0.7, 0.5, 0.2])}
 STACK = jb.Bandit(jb.Gaussian(), [[1.0, 0.5, 0.0], [0.0, 0.2, 1.0]])
+EB_TC = jb.TopTwo(variant="EB-TC")  # the default when the stores were made
 STUDIES = {
     "linear": lambda sweep: sweep(
         {"LeBAI": jb.LeBAI(), "uniform": jb.Strategy(jb.Uniform(), recommend="greedy")},
@@ -106,9 +107,9 @@ STUDIES = {
     "regret": lambda sweep: sweep(
         {"UCB1": jb.UCB1(alpha=1.0), "mine": StayWhileWinning()}, COINS, horizon=100
     ),
-    "default": lambda sweep: sweep({"top two": jb.TopTwo()}, STACK, goal=jb.Best(0.1), delta=0.05),
+    "default": lambda sweep: sweep({"top two": EB_TC}, STACK, goal=jb.Best(0.1), delta=0.05),
     "goals": lambda sweep: sweep(
-        {"top two": jb.TopTwo()},
+        {"top two": EB_TC},
         {"priced": jb.Bandit(jb.Gaussian(), [1.0, 0.0, 0.8], costs=[1, 2, 4])},
         goal=jb.AboveLevel(0.4, 0.1),
         delta=0.1,
@@ -155,8 +156,6 @@ def test_released_stores_open_whole(name, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", STUDIES)
 def test_released_stores_repeat_and_take_more_runs(name, tmp_path):
-    if name == "regret" and sys.version_info[:2] != (3, 11):
-        pytest.skip("the store knows its user's rule by Python 3.11's bytecode")
     saved = unpacked(name, tmp_path)
     options = {"store": tmp_path, "allow_mixed": True, "progress": False, "workers": 1}
 
@@ -177,6 +176,23 @@ def test_released_stores_repeat_and_take_more_runs(name, tmp_path):
     measure = next(x for x in ("stopping_time", "regret", "simple_regret") if x in saved)
     by_run = grown[measure].mean([axis for axis in grown[measure].dims if axis != "run"]).values
     assert stats.ttest_ind(by_run[:24], by_run[24:], equal_var=False).pvalue > 1e-3
+
+
+def test_an_old_store_takes_its_own_defaults_by_name_and_no_others(tmp_path):
+    saved = unpacked("default", tmp_path)
+
+    def study(rule, **options):
+        options |= {"goal": jb.Best(0.1), "delta": 0.05, "runs": 24, "store": tmp_path}
+        return jb.sweep(jax.random.key(3), {"top two": rule}, STACK, **options)
+
+    with jax.enable_x64(False):
+        for found in study(EB_TC), study(EB_TC, threshold=jb.thresholds.Mixture()):
+            assert_holds(found, saved)
+            assert (found.test == "Mixture").all()
+        with pytest.raises(ValueError, match="variant is 'EB-TC' in the store but 'forced' here"):
+            study(jb.TopTwo())
+        with pytest.raises(ValueError, match="threshold is unset in the store but 'EValue'"):
+            study(EB_TC, threshold=jb.thresholds.EValue())
 
 
 def test_the_released_threshold_file_gives_the_same_levels():

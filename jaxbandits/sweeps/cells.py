@@ -1,10 +1,11 @@
 """A sweep's arguments, checked and laid out as cells."""
 
+import dataclasses
 import hashlib
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -14,10 +15,12 @@ from jaxbandits.goals import require_goal
 from jaxbandits.models.checks import AnyBandit
 from jaxbandits.numerics.checks import blaming, whole_number
 from jaxbandits.numerics.fingerprints import Fingerprint
+from jaxbandits.numerics.labels import Labels, labelled_fields
 from jaxbandits.numerics.pytrees import float_dtype, given_dtype, is_traced
 from jaxbandits.simulation.batch import checked_key
 from jaxbandits.sweeps.description import MOST_LISTED, Settled, describe, digest
 from jaxbandits.sweeps.experiments import Experiment, answer_length
+from jaxbandits.sweeps.former_defaults import former_threshold
 from jaxbandits.sweeps.generators import arguments_of, generated
 from jaxbandits.sweeps.grid import (
     at_point,
@@ -32,7 +35,7 @@ from jaxbandits.sweeps.limits import require_few_cells, require_memory, require_
 from jaxbandits.sweeps.oracle import differs_by_instance, require_rows_match
 from jaxbandits.sweeps.shelves import Shelf, Variant, form_of, own_precision, shelved, stacked
 from jaxbandits.sweeps.tasks import Question
-from jaxbandits.sweeps.traces import Programs, Tracer
+from jaxbandits.sweeps.traces import Programs, Tracer, sources_of
 
 
 class Stream(NamedTuple):
@@ -84,6 +87,7 @@ class CheckedSweep(NamedTuple):
     layout: Layout
     cells: dict[str, Cell]
     programs: Programs
+    sources: Programs
 
     @classmethod
     def checked(
@@ -94,9 +98,10 @@ class CheckedSweep(NamedTuple):
         experiment: Experiment,
         runs: Any,
         grid: Any,
-        recall: Callable[[dict[str, Any], Programs], dict[str, Any]],
+        stored: Any,
+        allow_mixed: bool,
     ) -> "CheckedSweep":
-        """`recall` gives the descriptions by which a store already knows the algorithms."""
+        """`stored` is the manifest of a store, if there is one already."""
         if is_traced([key, experiment.goal, algorithms, instances]):
             raise ValueError("sweep cannot run under jit or vmap; identify and minimize_regret can")
         key, goal, grid = checked_key(key), experiment.goal, checked_grid(grid)
@@ -144,9 +149,11 @@ class CheckedSweep(NamedTuple):
         order = {name: place for place, name in enumerate(variants)}
         found: dict[Any, Cell] = {}
         forms: dict[Any, int] = {}
-        tracer = Tracer()
+        tracer, former = Tracer(), bool(experiment.stops and stored and not stored.layout.tests)
         for algorithm, own in targets.items():
             with blaming(f"algorithm {algorithm!r}"):
+                for variant in made if labelled_fields(strategies[algorithm]) else ():
+                    Labels.of(variant.bandit).require_agreement(strategies[algorithm])
                 require_rows_match(strategies[algorithm], [x.bandit for x in made])
                 numeric = {"strategy"} if differs_by_instance(strategies[algorithm]) else set()
             numeric |= {part for axis, (part, _) in own.items() if type(grid[axis][0]) is not str}
@@ -157,7 +164,9 @@ class CheckedSweep(NamedTuple):
                 with blaming(in_words(labels[shelf.names[0]])):
                     changes = {own[axis]: value for axis, value in values.items()}
                     asked = at_point(strategies[algorithm], goal, changes)
-                for tasks in Question(experiment, *asked, dtype, order).tasks(shelf, labels):
+                for tasks in Question(experiment, *asked, dtype, order, former).tasks(
+                    shelf, labels
+                ):
                     places = (digest(describe(labels[name])) for name in tasks)
                     name, first = next(iter(tasks.items()))
                     with blaming(in_words(labels[name])), own_precision(first.bandit):
@@ -171,10 +180,26 @@ class CheckedSweep(NamedTuple):
 
         # One at a time, so that an algorithm's description does not depend on the others.
         described = {name: describe(x) for name, x in strategies.items()}
-        configuration["algorithms"] = recall(described, tracer.programs)
+        if former:
+            described |= _with_former_defaults(
+                strategies, found, stored.configuration["algorithms"]
+            )
+        configuration["algorithms"] = described
+        entries: dict[str, Any] = {"settings ": (settings, configuration["settings"])}
+        for group, given in ("instances", bandits), ("algorithms", strategies):
+            entries |= {f"{group} {x}": (given[x], y) for x, y in configuration[group].items()}
+        sources = sources_of(entries)
+        if stored:
+            configuration = stored.recall(
+                configuration, tracer.programs, sources, trust=allow_mixed
+            )
         typical = {cell.form: cell for cell in found.values()}
         wide = {form: given_dtype(cell.task.bandit) != dtype for form, cell in typical.items()}
-        named = {place: _named_cell(x, configuration, wide[x.form]) for place, x in found.items()}
+        resolves = experiment.stops and not former
+        named = {
+            place: _named_cell(x, configuration, wide[x.form], resolves)
+            for place, x in found.items()
+        }
         layout = layout._replace(top=_longest_answer(found.values(), typical))
         along = layout.variant_axes
         bandit_at = np.array(layout.variant_names, object).reshape(*along.values())
@@ -184,7 +209,32 @@ class CheckedSweep(NamedTuple):
             variant = bandit_at[tuple(at[axis] for axis in along)]
             point = [grid[axis][at[axis]] for axis in targets[algorithm]]
             layout.cells.append(named[algorithm, variant, *point].name)
-        return cls(configuration, layout, {x.name: x for x in named.values()}, tracer.programs)
+        study = cls(
+            configuration, layout, {x.name: x for x in named.values()}, tracer.programs, sources
+        )
+        return study._replace(layout=layout._replace(tests=study.tests())) if resolves else study
+
+    def tests(self) -> list[str]:
+        """At each place of an identification."""
+        return [self.cells[name].task.strategy.test for name in self.layout.cells]
+
+
+def _with_former_defaults(
+    strategies: dict[str, Any], cells: dict[Any, Cell], stored: dict[str, Any]
+) -> dict[str, Any]:
+    """The descriptions of algorithms that now name the threshold which a store left to default."""
+    typical = {(place[0], cell.form): cell.task for place, cell in cells.items()}
+    return {
+        name: describe(dataclasses.replace(strategy, threshold=None))
+        for name, strategy in strategies.items()
+        if name in stored
+        and "threshold" not in stored[name]
+        and all(
+            describe(former_threshold(task)) == describe(strategy.threshold)
+            for (algorithm, _), task in typical.items()
+            if algorithm == name
+        )
+    }
 
 
 def _instance_fields(
@@ -225,10 +275,13 @@ def _longest_answer(cells: Iterable[Cell], typical: dict[int, Cell]) -> int | No
     return max(length for _, length in lengths) or None
 
 
-def _named_cell(cell: Cell, configuration: dict[str, Any], widened: bool) -> Cell:
+def _named_cell(cell: Cell, configuration: dict[str, Any], widened: bool, resolves: bool) -> Cell:
     parts = [describe(cell.labels), configuration["settings"]]
     parts.append(configuration["algorithms"][cell.labels["algorithm"]])
     parts.append(configuration["instances"][cell.variant])
+    if resolves and "threshold" not in parts[2]:
+        # So that runs under two defaults are never pooled, even where a manifest was lost.
+        parts.append([cell.task.strategy.test, cell.task.strategy.recommend])
     if widened:
         # So that runs made in float64 are never pooled with runs of the rounded instance.
         parts.append(describe(cell.task.bandit))

@@ -4,10 +4,12 @@ Stores keep these descriptions, so the same object must be described alike by ev
 They leave out defaults and hold only digests of code and long arrays, so none can be read back.
 """
 
+import contextlib
 import dataclasses
 import dis
 import functools
 import hashlib
+import inspect
 import json
 import math
 import re
@@ -23,6 +25,8 @@ import numpy as np
 _LIBRARIES = {"jaxbandits", "jax", "jaxlib", "numpy", "scipy", "optax", *sys.stdlib_module_names}
 _MAKERS = {"jax", "optax"}  # of closures
 MOST_LISTED = 1_000
+# What leaving a field out has always meant, where its default has since changed.
+_UNSTATED = {("TopTwo", "variant"): "EB-TC"}
 
 
 class Settled(dict[str, Any]):
@@ -49,8 +53,9 @@ def digest(description: Any, depth: int = 0) -> str:
     return hashlib.sha256(as_json(description, depth).encode()).hexdigest()[:24]
 
 
-def describe(value: Any) -> Any:
-    return _Describer().value(value)
+def describe(value: Any, *, by_source: bool = False) -> Any:
+    """`by_source` knows code by its text if it has one, which no version of Python changes."""
+    return _Describer(by_source).value(value)
 
 
 def listed(stack: np.ndarray) -> Any:
@@ -89,6 +94,8 @@ def differences(stored: Any, given: Any, path: str = "") -> Iterator[str]:
         for index, (old, new) in enumerate(zip(stored, given, strict=True)):
             yield from differences(old, new, f"{path}[{index}]")
     else:
+        if stored is dataclasses.MISSING and path.endswith(".sampling.variant"):
+            stored = _UNSTATED["TopTwo", "variant"]
         yield f"{path} is {_brief(stored)} in the store but {_brief(given)} here"
 
 
@@ -104,7 +111,8 @@ def _is_library(module: Any) -> bool:
 
 
 class _Describer:
-    def __init__(self) -> None:
+    def __init__(self, by_source: bool) -> None:
+        self.by_source = by_source
         self.seen: dict[int, Any] = {}  # holding the objects keeps their ids from being reused
 
     def value(self, value: Any) -> Any:
@@ -159,7 +167,8 @@ class _Describer:
         if dataclasses.is_dataclass(value):
             # Leaving out our own defaults lets a later release add options.
             fields = [(f, self.value(getattr(value, f.name))) for f in dataclasses.fields(value)]
-            kept = {f.name: given for f, given in fields if own or given != f.default}
+            unstated = {f: _UNSTATED.get((kind["type"], f.name), f.default) for f, _ in fields}
+            kept = {f.name: given for f, given in fields if own or given != unstated[f]}
             return kind | ({"fields": kept} if kept.keys() & {"type", "code"} else kept)
         if not jax.tree_util.all_leaves([value]):
             tree: Any
@@ -210,10 +219,13 @@ class _Describer:
                 found = {name: vars(module)[name] for name in attributes if name in vars(module)}
                 modules += [x for x in found.values() if not any(x is y for y in modules)]
                 outside[f"from {module.__name__}"] = found
-        steps = [
+        steps: Any = [
             [code.co_code.hex(), code.co_names, [x for x in code.co_consts if x not in codes]]
             for code in codes
         ]
+        if self.by_source:
+            with contextlib.suppress(OSError):
+                steps = inspect.getsource(function.__code__)
         return self.value([steps, function.__defaults__, function.__kwdefaults__, outside])
 
 

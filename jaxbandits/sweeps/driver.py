@@ -3,6 +3,7 @@
 import collections
 import math
 import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -112,8 +113,9 @@ def sweep(
         raise ValueError("workers is for this machine; with a client, scale the cluster")
     keeper = None if store is None else Store(store)
     stored = keeper and keeper.manifest()
-    recall = stored.recall if stored else lambda described, _: described
-    study = CheckedSweep.checked(key, algorithms, instances, experiment, runs, grid, recall)
+    study = CheckedSweep.checked(
+        key, algorithms, instances, experiment, runs, grid, stored, allow_mixed
+    )
     pool: Pool = LocalPool(workers) if client is None else DaskPool(client)
     try:
         results = _complete(study, keeper, pool, tile_width, allow_mixed, progress)
@@ -122,27 +124,42 @@ def sweep(
     data = results.dataset(study.configuration)
     if keeper:
         keeper.gather(data, study.layout)
+    if experiment.stops:  # an old store does not record them
+        shape = [len(labels) for labels in study.layout.axes.values()]
+        data.coords["test"] = list(study.layout.axes), np.reshape(study.tests(), shape)
     return data
 
 
 def load(store: str | os.PathLike[str]) -> "Dataset":
     """A store's study, read from its chunks with their checksums. It computes and writes nothing.
 
-    If the study is unfinished, `run` ends where the first of its cells does.
-
-    The study is that of the latest call, unless that asked for only a part of the one before.
+    It holds all calls so far, with the runs that all their cells have. Calls that do not fill one
+    table give way to the latest. A warning says when stored runs are left out, or some are missing.
     """
     keeper = Store(store)
     manifest = keeper.manifest()
     if manifest is None:
         raise FileNotFoundError(f"{keeper.folder} is not the store of a sweep")
-    require_memory(manifest.layout)
-    results = Results(manifest.layout)
-    keeper.fill(results)
-    if not results.complete_runs:
-        raise ValueError(
-            f"some algorithm or instance in {keeper.folder} has no first runs yet; "
-            "repeat the sweep to compute them"
+    results, wanted = keeper.read(manifest), manifest.layout.runs
+    if results.left_out:
+        warnings.warn(
+            f"{keeper.folder} also holds runs that do not fit in one table with these. Repeat the "
+            "call that made them to get them, or sweep all together to fill the table",
+            stacklevel=2,
+        )
+    if results.complete_runs < wanted:
+        if (copy := keeper.intact_copy(manifest)) is not None:
+            warnings.warn(f"{keeper.folder} has lost chunks, so its copy was read", stacklevel=2)
+            return copy
+        if not results.complete_runs:
+            raise ValueError(
+                f"some algorithm or instance in {keeper.folder} has no first runs yet; "
+                "repeat the sweep to compute them"
+            )
+        warnings.warn(
+            f"{keeper.folder} has only the first {results.complete_runs:,} of {wanted:,} runs in "
+            "every cell; repeat the sweep to compute the rest",
+            stacklevel=2,
         )
     return results.dataset(manifest.configuration_of_layout())
 
@@ -231,7 +248,9 @@ def _resume(
     if not missing or (results.made_with and not stored):
         found = Manifest.of(study, results.made_with, results.tile_widths)
         # Traces go with new runs only, so that reading a finished store writes nothing.
-        store.register(found._replace(programs=None) if stored else found, allow_mixed=True)
+        store.register(
+            found._replace(programs=None, sources=None) if stored else found, allow_mixed=True
+        )
     if missing:
         require_disk(study.layout, missing, store.folder)
         store.register(planned, allow_mixed=allow_mixed)

@@ -51,16 +51,15 @@ class Identification:
 
     def simulate(self, task: Task, batch: Batch, code: Any) -> tuple[Arrays, Any]:
         """The runs of a piece, and for each cell whether all of its runs could be made."""
-        fields = vars(identification_runs(task, batch, code=code))
-        arrays = {x: _wanted(fields[x], batch).swapaxes(1, 2) for x in fields if x != "proven"}
+        fields = dict(vars(identification_runs(task, batch, code=code)))
+        del fields["proven"], fields["test"]
+        arrays = {name: _wanted(x, batch).swapaxes(1, 2) for name, x in fields.items()}
         arrays["answer"] = _in_a_row(arrays["answer"])
         return arrays, (arrays["stopping_time"] >= 0).all((1, 2))
 
     def hardness(self, tasks: list[Task], cores: int) -> np.ndarray:
         """The constants of the asymptotic lower bound for one goal, or NaN where none is known."""
         goal, bandits = tasks[0].goal, [task.bandit for task in tasks]
-        if not goal.has_exact_time:
-            return np.full(len(tasks), np.nan)
         return in_stacks(lambda stack: characteristic_time(stack, goal), bandits, goal, cores)
 
     def likely_pulls(self, hardness: Any) -> Any:

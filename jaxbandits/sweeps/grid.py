@@ -14,7 +14,7 @@ Target = tuple[str, str]
 _TAKEN = {
     *("algorithm", "instance", "delta", "run", "time", "arm", "member", "quantile"),
     *("stopping_time", "answer", "correct", "stopped", "pulls", "proven", "regret", "runs"),
-    *("cost", "simple_regret"),
+    *("cost", "simple_regret", "test"),
     *("mean", "median", "errors", "cut_off", "lower_bound", "ratio", "difference", "low", "high"),
 }
 

@@ -63,6 +63,8 @@ class Layout(NamedTuple):
     budget: int | None = None
     instance_axes: list[str] | None = None  # those of the grid that change the instances
     variants: list[str] | None = None  # at each instance and point of those axes
+    # At each of the `places`. An identification that lacks them is under the former defaults.
+    tests: list[str] | None = None
 
     def as_data(self) -> dict[str, Any]:
         """Without the later fields that it has no use for, so that earlier releases can read it."""
@@ -71,6 +73,8 @@ class Layout(NamedTuple):
 
     @property
     def format(self) -> int:
+        if self.tests:
+            return 4
         return 3 if self.as_data().keys() & self._field_defaults.keys() else 2
 
     @property
@@ -137,6 +141,7 @@ class Results:
         for cell, place in zip(layout.cells, layout.places(), strict=True):
             self.places[cell].append(place)
         self.filled: dict[str, list[range]] = {cell: [] for cell in self.places}
+        self.left_out = False  # whether some stored runs have no place
         self.hardness: dict[str, float] = {}
         self.made_with: dict[str, set[Any]] = defaultdict(set)
         self.tile_widths: dict[str, set[int]] = defaultdict(set)  # of each variant
@@ -152,6 +157,7 @@ class Results:
         """Takes what it has a place for."""
         runs = range(chunk.runs.start, min(chunk.runs.stop, self.layout.runs))
         known = {row: cell for row, cell in enumerate(chunk.cells) if cell in self.places}
+        self.left_out |= len(known) < len(chunk.cells) or runs != chunk.runs
         if not known:
             return
         rows, *places = np.array([(row, *x) for row in known for x in self.places[known[row]]]).T
@@ -222,6 +228,8 @@ class Results:
         # An axis of the grid has that name only if its values are the numbers of arms.
         sizes = np.reshape(layout.num_arms, tuple(along.values()))
         coordinates.setdefault("num_arms", (list(along), sizes))
+        if layout.tests:
+            coordinates["test"] = axes, np.reshape(layout.tests, self.proven.shape)
         if layout.delta:
             variables["proven"], coordinates["delta"] = (axes, self.proven), layout.delta
             if (spent := self._spending(configuration["instances"])) is not None:

@@ -6,13 +6,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
+
 from jaxbandits.sweeps import traces
 from jaxbandits.sweeps.cells import CheckedSweep
 from jaxbandits.sweeps.description import as_json, differences, digest, without_code
+from jaxbandits.sweeps.joining import joined
 from jaxbandits.sweeps.layout import Layout
 from jaxbandits.sweeps.traces import Programs
 
-NEWEST_FORMAT = 3
+NEWEST_FORMAT = 4
 # Results differ unless these agree. So must the tile width, which is each instance's own.
 DECISIVE = ("jax_version", "device", "random_streams")
 
@@ -24,6 +27,7 @@ class Manifest(NamedTuple):
     tile_widths: dict[str, list[int]]
     gathered: list[str] | None = None  # digests of the layout and the files of the gathered copy
     programs: Programs | None = None
+    sources: Programs | None = None
 
     @classmethod
     def of(
@@ -31,9 +35,8 @@ class Manifest(NamedTuple):
     ) -> "Manifest":
         versions = _united({}, {name: made_with[name] for name in DECISIVE})
         widths = _united({}, tile_widths)
-        return cls(
-            study.configuration, study.layout, versions, widths, None, study.programs or None
-        )
+        code = study.programs or None, study.sources or None
+        return cls(study.configuration, study.layout, versions, widths, None, *code)
 
     @classmethod
     def read(cls, text: bytes, path: Path) -> "Manifest":
@@ -60,6 +63,12 @@ class Manifest(NamedTuple):
 
     def require_same_configuration(self, call: "Manifest", folder: Path) -> None:
         stored, given = self.configuration, call.configuration
+        if (
+            self.layout.delta
+            and call.layout.delta
+            and bool(self.layout.tests) != bool(call.layout.tests)
+        ):
+            raise ValueError(f"another release has just made the store {folder}; repeat the call")
         found = [differences(stored["settings"], given["settings"])] + [
             differences(stored[group][name], description, f"{group}[{name!r}]")
             for group in ("algorithms", "instances")
@@ -74,19 +83,40 @@ class Manifest(NamedTuple):
         ]
         found.append(iter(changed))
         if first := list(itertools.islice(itertools.chain(*found), 4)):
+            unsure = self._is_foreign and not self.sources and "the code of" in first[0]
             raise ValueError(
                 f"the store {folder} was made with another configuration: {'; '.join(first)}. "
-                "Use another store, or another name for a changed algorithm or instance"
+                "Name what the store has, use another store, or give a changed algorithm or "
+                "instance another name"
+                + ". If only Python has changed, give allow_mixed=True (--allow-mixed)"
+                * unsure
             )
 
-    def recall(self, algorithms: dict[str, Any], programs: Programs) -> dict[str, Any]:
-        """The descriptions, but the store's own for code that is worded anew and computes alike."""
-        stored = self.configuration["algorithms"]
-        return algorithms | {
-            name: stored[name]
-            for name, description in algorithms.items()
-            if traces.agree(self.programs, programs, name)
-            and without_code(stored[name]) == without_code(description)
+    @property
+    def _is_foreign(self) -> bool:
+        return jax.__version__ not in self.made_with.get("jax_version", ())
+
+    def recall(
+        self, configuration: dict[str, Any], programs: Programs, sources: Programs, *, trust: bool
+    ) -> dict[str, Any]:
+        """The descriptions, but the store's own for code that is worded anew and computes alike.
+
+        With `trust`, so is code that a store from another JAX has no means to compare.
+        """
+
+        def known(group: str, name: str, given: Any) -> Any:
+            stored = self.configuration[group]
+            stored = stored if group == "settings" else stored.get(name)
+            entry = f"{group} {name}"
+            if entry not in sources or without_code(stored) != without_code(given):
+                return given
+            alike = traces.agree(self.programs, programs, name) if group == "algorithms" else None
+            alike = traces.read_alike(self.sources, sources, entry) if alike is None else alike
+            return stored if alike or (alike is None and trust and self._is_foreign) else given
+
+        return {"settings": known("settings", "", configuration["settings"])} | {
+            group: {name: known(group, name, x) for name, x in configuration[group].items()}
+            for group in ("instances", "algorithms")
         }
 
     def mismatches(self, other: "Manifest") -> list[str]:
@@ -108,14 +138,14 @@ class Manifest(NamedTuple):
             group: entries | other.configuration[group]
             for group, entries in self.configuration.items()
         }
-        is_part = self.layout.covers(other.layout) and not other.layout.covers(self.layout)
         return Manifest(
             configuration,
-            self.layout if is_part else other.layout,
+            joined(self.layout, other.layout),
             _united(self.made_with, other.made_with),
             _united(self.tile_widths, other.tile_widths),
             self.gathered,
             traces.united(self.programs, other.programs),
+            traces.united(self.sources, other.sources),
         )
 
     def configuration_of_layout(self) -> dict[str, Any]:

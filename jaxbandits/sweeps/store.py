@@ -10,8 +10,8 @@ these files:
 
 - `jaxbandits.json`: `format`; the `configuration` of every name so far; the `layout`, with the axes
   and the cell at each (algorithm, instance, grid point) in row-major order; `made_with` and
-  `tile_widths`; digests of the `gathered` copy; optionally `programs`, digests of users' traced
-  code; and a `checksum`.
+  `tile_widths`; digests of the `gathered` copy; optionally `programs` and `sources`, digests of
+  users' code as traced and as written; and a `checksum`.
 - `chunks/CELL/FIRST-END-SUM.nc`: runs FIRST to END − 1 of one cell, in classic netCDF, with JSON
   attributes `labels` and `made_with`. CELL is a digest of all that the runs depend on. SUM is the
   first 24 hex digits of the SHA-256 of `CELL/FIRST-END` followed by the file. Chunks may overlap.
@@ -23,7 +23,9 @@ these files:
 
 Format 1 lacks `chunks/packed`, and becomes format 2 when it is next written to. Only a sweep with a
 budget or a grid over instances has format 3, whose `layout` adds `budget`, or `instance_axes` and
-`variants`.
+`variants`. An identification has format 4, whose `layout` adds the `tests` of its cells, and whose
+CELL covers the defaults that it resolved. One made in an earlier format keeps that format, and the
+defaults of release 0.2.0.
 """
 
 import contextlib
@@ -40,6 +42,7 @@ from typing import TYPE_CHECKING, Any
 from jaxbandits.sweeps import chunk_files
 from jaxbandits.sweeps.description import digest
 from jaxbandits.sweeps.layout import Chunk, Layout, Results
+from jaxbandits.sweeps.limits import require_memory
 from jaxbandits.sweeps.manifest import Manifest, require_no_mixing
 
 if TYPE_CHECKING:
@@ -76,10 +79,11 @@ class Store:
     def fill(self, results: Results) -> None:
         """Adds the sound chunks that the results have a place for."""
         wanted = {chunk_files.PACKED, *results.filled}
-        for folder in sorted(x for x in (self.folder / _CHUNKS).glob("*") if x.name in wanted):
+        for folder in sorted((self.folder / _CHUNKS).glob("*")):
             for path in sorted(folder.glob("*.nc")):
                 runs = chunk_files.runs_in(path)
-                if runs is None or runs.start >= results.layout.runs:
+                if runs is None or folder.name not in wanted or runs.start >= results.layout.runs:
+                    results.left_out |= runs is not None
                     continue
                 with contextlib.suppress(FileNotFoundError):  # another writer found it damaged
                     if chunk := chunk_files.decode(path, runs, results.layout):
@@ -92,6 +96,20 @@ class Store:
                 "a sweep computes their runs again",
                 stacklevel=4,
             )
+
+    def read(self, manifest: Manifest) -> Results:
+        require_memory(manifest.layout)
+        self.fill(results := Results(manifest.layout))
+        return results
+
+    def intact_copy(self, manifest: Manifest) -> "Dataset | None":
+        import xarray
+
+        if manifest.gathered != _state(manifest.layout, self.folder / _GATHERED):
+            return None
+        copy = xarray.load_dataset(self.folder / _GATHERED, engine="zarr")
+        del copy.attrs["format"]
+        return copy
 
     def register(self, call: Manifest, *, allow_mixed: bool) -> None:
         """Adds a call to the manifest, or refuses it."""
@@ -117,24 +135,26 @@ class Store:
             self._put(self.folder / _CHUNKS / name, content)
 
     def gather(self, data: "Dataset", layout: Layout) -> None:
-        """Keeps a copy of the finished study that xarray opens in one call."""
-        target = self.folder / _GATHERED
-
-        def state(copy: Path) -> list[str]:
-            return [digest([*layout.as_data().values()]), _digest_of_folder(copy)]
-
-        stored = self.manifest()
-        if stored is None or stored.layout != layout or stored.gathered == state(target):
+        """Keeps a copy of the whole study that xarray opens in one call. `data` may be a part."""
+        target, stored = self.folder / _GATHERED, self.manifest()
+        if stored is None or stored.gathered == _state(stored.layout, target):
             return
+        if not os.access(self.folder, os.W_OK):  # a finished store opens on any disk
+            return
+        if stored.layout != layout:
+            layout, results = stored.layout, self.read(stored)
+            if results.missing():
+                return
+            data = results.dataset(stored.configuration_of_layout())
         with self._writing():
             fresh, stale = self._temporary(), self._temporary()
             encoding = {name: _zarr_encoding(array) for name, array in data.variables.items()}
             data.assign_attrs(format=layout.format).to_zarr(
-                fresh, zarr_format=2, encoding=encoding, consolidated=True
+                fresh, zarr_format=2, encoding=encoding, consolidated=True, write_empty_chunks=True
             )
             stored = self.manifest()
             if stored is not None and stored.layout == layout:
-                manifest = stored._replace(gathered=state(fresh))
+                manifest = stored._replace(gathered=_state(layout, fresh))
                 if target.exists():
                     target.rename(stale)
                 fresh.rename(target)
@@ -199,6 +219,11 @@ def _zarr_encoding(array: Any) -> dict[str, Any]:
         lengths.insert(0, max(min(length, room), 1))
         room //= lengths[0]
     return {"chunks": tuple(lengths)}
+
+
+def _state(layout: Layout, copy: Path) -> list[str]:
+    # The last word has copies without their chunks of zeros made again, as zarr 2 misreads them.
+    return [digest([*layout.as_data().values()]), _digest_of_folder(copy), "every chunk"]
 
 
 def _digest_of_folder(folder: Path) -> str:

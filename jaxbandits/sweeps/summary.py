@@ -43,9 +43,8 @@ def summarize(data: "Dataset", *, confidence: float = 0.95, over: str | None = N
     has no standard error.
 
     The other columns are `mean`, `standard_error`, `q05`, `q25`, `median`, `q75`, `q95`, `errors`,
-    `error_rate`, `proven` and `ratio_standard_error`. The bound is NaN for regret on anything but a
-    `Bandit` of known variance, for `TopM` with m > 1 and ε > 0, and where the solver did not
-    converge.
+    `error_rate`, `proven`, `test` and `ratio_standard_error`. The bound is NaN for regret on
+    anything but a `Bandit` of known variance, and where the solver did not converge.
     """
     _require_confidence(confidence)
     data, axes = final(poolable(data, over)), pooled_axes(over)
@@ -73,6 +72,9 @@ def summarize(data: "Dataset", *, confidence: float = 0.95, over: str | None = N
             "cut_off": cut_off,
             "proven": data.proven.all(over) if over else data.proven,
         }
+        if "test" in data.coords:
+            tests = data.test.reset_coords(drop=True).broadcast_like(data.proven)
+            columns["test"] = tests.reduce(_in_a_list, over) if over else tests
     ratios = outcome(data, "ratio")
     columns["lower_bound"] = lower_bound(data, over)
     columns["ratio"], columns["ratio_standard_error"] = mean_and_error(ratios, over)
@@ -142,6 +144,12 @@ def _counts(values: "DataArray", over: str | None) -> dict[str, Any]:
     return {"instances": values.sizes[over], **runs} if over else runs
 
 
+def _in_a_list(names: np.ndarray, axis: int) -> np.ndarray:
+    return np.vectorize(lambda own: ", ".join(sorted(set(own))), [object], signature="(n)->()")(
+        np.moveaxis(names, axis, -1)
+    )
+
+
 def _upper_bound(failures: "DataArray", runs: int, confidence: float) -> "DataArray":
     # It holds for the mean of unequal chances too, whose count varies less (Hoeffding 1956).
     return failures.copy(data=failure_bound(failures.values, runs, 1 - confidence))
@@ -156,7 +164,11 @@ def _table(columns: dict[str, Any], like: "DataArray") -> "DataFrame":
     """The labels come first, also those of axes that were selected away."""
     import pandas
 
-    labels = [name for name in like.coords if name in like.dims or name not in ("num_arms", "time")]
+    labels = [
+        name
+        for name in like.coords
+        if name in like.dims or name not in ("num_arms", "time", "test")
+    ]
     for name in columns.keys() & labels:
         raise ValueError(f"the axis {name!r} has the name of a column; change it with data.rename")
     order = dict.fromkeys(["algorithm", "instance", "delta", *like.dims, *labels])

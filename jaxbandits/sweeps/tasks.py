@@ -13,6 +13,7 @@ from jaxbandits.numerics.checks import blaming
 from jaxbandits.numerics.pytrees import unstack
 from jaxbandits.rules.strategy import Strategy
 from jaxbandits.sweeps.experiments import Experiment
+from jaxbandits.sweeps.former_defaults import former_task
 from jaxbandits.sweeps.grid import in_words
 from jaxbandits.sweeps.oracle import differs_by_instance, playing_on
 from jaxbandits.sweeps.shelves import Shelf, members, own_precision
@@ -26,6 +27,7 @@ class Question(NamedTuple):
     goal: Any
     dtype: Any
     order: dict[str, int]  # the place of each variant in the sweep
+    former: bool  # whether the defaults are those of an old store
 
     def tasks(self, shelf: Shelf, labels: dict[str, Any]) -> list[dict[str, Any]]:
         """The task of each variant by name, in groups of one form."""
@@ -56,7 +58,11 @@ class Question(NamedTuple):
         places = [self.order[name] for name in names]
         with own_precision(bandit):
             strategy = playing_on(self.strategy, bandit, self.goal, names, places)
-            task = jax.device_get(self.experiment.task(strategy, bandit, self.goal))
+
+            def check(strategy: Strategy) -> Any:
+                return self.experiment.task(strategy, bandit, self.goal)
+
+            task = jax.device_get(former_task(check, strategy) if self.former else check(strategy))
         if not bandit.batch_shape:
             return [task]
         if differs_by_instance(self.strategy):

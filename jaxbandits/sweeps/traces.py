@@ -4,9 +4,11 @@ Code is known by its fields and its traced program, with the constants. Traces c
 the same versions of JAX and jaxbandits. Without one, code is known by its bytecode, with the
 closures, globals, defaults and helpers that it reads. A docstring and the minor version of Python
 then count, and the contents of a file or of another library's object do not. That is so for a store
-that has no `programs` yet or has lost its manifest, and for code with a callback.
+that has no `programs` yet or has lost its manifest, and for code with a callback. Under another
+version of Python, the source text stands in for the bytecode.
 """
 
+import sys
 from collections.abc import Iterable
 from importlib import metadata
 from typing import Any
@@ -15,6 +17,7 @@ import jax
 
 from jaxbandits.numerics.fingerprints import Fingerprint, fingerprint
 from jaxbandits.numerics.ownership import holds_users_code
+from jaxbandits.sweeps.description import as_json, describe, digest
 from jaxbandits.sweeps.shelves import form_of
 
 # For each algorithm, a digest of each cell's program, under the versions that traced it.
@@ -47,6 +50,25 @@ def agree(stored: Programs | None, given: Programs | None, algorithm: str) -> bo
     old, new = ((programs or {}).get(algorithm, {}) for programs in (stored, given))
     shared = old.keys() & new.keys()
     return all(old[cell] == new[cell] for cell in shared) if shared else None
+
+
+def sources_of(entries: dict[str, tuple[Any, Any]]) -> Programs:
+    """From objects and their descriptions: for those with code, Python's version and their text."""
+    python = "{}.{}".format(*sys.version_info)
+    return {
+        name: {digest(description): f"{python} {digest(describe(given, by_source=True))}"}
+        for name, (given, description) in entries.items()
+        if '"code": ' in as_json(description)
+    }
+
+
+def read_alike(stored: Programs | None, given: Programs, entry: str) -> bool | None:
+    """Whether code is what a store knows under another Python. None if it has no record."""
+    old, new = (stored or {}).get(entry), given.get(entry, {})
+    if not old:
+        return None
+    pairs = [(x.split(), y.split()) for x in old.values() for y in new.values()]
+    return bool(old.keys() & new.keys()) or any(x[0] != y[0] and x[1] == y[1] for x, y in pairs)
 
 
 def united(old: Programs | None, new: Programs | None) -> Programs | None:

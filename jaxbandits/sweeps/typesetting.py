@@ -11,7 +11,7 @@ from jaxbandits.sweeps.grid import nearest
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-_USUAL = ("mean", "difference", "low", "high", "ratio", "error_rate", "simple_regret")
+_USUAL = ("mean", "difference", "low", "high", "ratio", "error_rate", "simple_regret", "test")
 # Shown unless they are 0 throughout, since they qualify the others.
 _CAVEATS = ("cut_off", "without_bound")
 _LOWERED_BY_CUTS = ("mean", "ratio")
@@ -47,7 +47,7 @@ def latex(table: "DataFrame", *, columns: Sequence[str] | None = None) -> str:
     is too low, because runs were cut off. Names are set as typed, and are never read as LaTeX.
 
     Args:
-        columns: Those to show. None gives the labels, the means, the ratio and the error rate.
+        columns: Those to show. None gives the labels, the means, the ratio, errors and test.
     """
     names = list(getattr(table, "columns", ()))
     if "runs" not in names:

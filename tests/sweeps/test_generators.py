@@ -14,6 +14,7 @@ pytestmark = pytest.mark.shares("small sweeps")
 TRIPLE = functools.partial(jb.instances.equal_gaps, 3)
 
 
+@pytest.mark.slow
 def test_each_point_is_the_sweep_of_the_instance_made_there():
     grid = {"epsilon": [0.0, 0.3], "gap": [0.5, 1, 2]}
     data = identification(instances={"made": TRIPLE, "three": THREE}, grid=grid)
@@ -45,6 +46,7 @@ def test_a_grid_of_sizes_is_stored_and_extended(tmp_path):
         study([2], best=1)
 
 
+@pytest.mark.slow
 def test_a_function_may_give_a_stack():
     def pairs(size, scale=1):
         return jb.Bandit(jb.Gaussian(), scale * np.eye(size)[:2])

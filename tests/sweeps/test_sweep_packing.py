@@ -28,6 +28,7 @@ def linear(**changes):
     return identification(**arguments | changes)
 
 
+@pytest.mark.long
 def test_a_cell_does_not_depend_on_its_companions_the_workers_or_the_number_of_runs():
     whole = linear(runs=11, workers=1)
     assert len(np.unique(whole.stopping_time)) > 50
@@ -55,6 +56,7 @@ def test_a_store_of_packs_resumes_and_is_shared_by_other_studies(tmp_path):
     assert_identical(jb.sweeps.load(tmp_path), data)
 
 
+@pytest.mark.long
 def test_packed_runs_and_bounds_are_those_of_the_stack():
     data = linear().sel(algorithm="LeBAI", delta=0.01)
     runs = jb.identify(KEY, LEBAI, MANY, runs=3, **OPTIONS | {"delta": 0.01})
@@ -64,6 +66,7 @@ def test_packed_runs_and_bounds_are_those_of_the_stack():
     np.testing.assert_allclose(data.characteristic_time, times, rtol=1e-3)
 
 
+@pytest.mark.long
 def test_a_point_of_a_grid_does_not_depend_on_the_others():
     grid = {"epsilon": [0.1, 0.2, 0.5], "bonus_scale": [1, 3]}
     whole, point = linear(instances=MANY[:4], grid=grid), {"epsilon": [0.5], "bonus_scale": [3]}

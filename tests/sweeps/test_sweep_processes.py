@@ -92,6 +92,7 @@ def test_the_command_resumes_after_kills_and_ctrl_c(tmp_path, environment, expec
     assert_identical(jb.sweeps.load(store), expected)
 
 
+@pytest.mark.long
 def test_every_device_is_used_unless_one_is_chosen(tmp_path, environment, expected):
     script = f"""
 from jaxbandits.sweeps import experiments
@@ -152,6 +153,7 @@ def test_a_cluster_runs_a_rule_that_its_workers_cannot_import(client):
     assert (data.pulls == [34, 33, 33]).all()
 
 
+@pytest.mark.long
 def test_a_cluster_survives_the_loss_of_a_worker(client, tmp_path, expected, monkeypatch):
     monkeypatch.setattr(Store, "add", add_slowly)
     victim = next(iter(client.run(os.getpid).values()))

@@ -31,7 +31,7 @@ def test_a_store_gives_the_same_results_and_opens_with_xarray_alone(study, tmp_p
         assert_identical(other, data)
     assert contents(tmp_path) == before
     opened = xarray.load_dataset(tmp_path / "results.zarr")
-    assert_identical(opened, data.assign_attrs(format=2))
+    assert_identical(opened, data.assign_attrs(format=4 if "test" in data else 2))
     assert all(opened[name].dtype == data[name].dtype for name in data)
 
 
@@ -148,7 +148,7 @@ def test_a_manifest_that_is_damaged_or_newer_is_refused(store):
     for changed, message in [
         (text[:-5], "damaged"),
         (text.replace('["plain", "careful"]', '["careful", "plain"]'), "damaged"),
-        (json.dumps({"format": 4}), "format 4; upgrade"),
+        (json.dumps({"format": 5}), "format 5; upgrade"),
     ]:
         path.write_text(changed)
         with pytest.raises(ValueError, match=message):
@@ -170,7 +170,9 @@ def test_an_unfinished_store_loads_the_runs_that_all_cells_have(tmp_path):
     first = chunks(tmp_path)
     identification(store=tmp_path, workers=1)
     next(path for path in chunks(tmp_path) if path not in first).unlink()
-    assert_identical(jb.sweeps.load(tmp_path), identification(runs=10))
+    shutil.rmtree(tmp_path / "results.zarr")
+    with pytest.warns(UserWarning, match="only the first 10 of 40 runs"):
+        assert_identical(jb.sweeps.load(tmp_path), identification(runs=10))
 
 
 def test_it_resumes_from_the_state_before_every_rename(tmp_path, monkeypatch):
@@ -272,10 +274,12 @@ def test_format_1_still_opens_and_extends(name, study, tmp_path):
             for field, variable in chunk.variables.items():
                 np.testing.assert_array_equal(part[field], variable.data)
     grid = {"identification": {"epsilon": [0, 0.1]}, "regret": None}[name]
-    assert_identical(study(store=store, runs=12, grid=grid), data)
+    assert_identical(
+        study(store=store, runs=12, grid=grid).drop_vars("test", errors="ignore"), data
+    )
     assert_equal(xarray.load_dataset(store / "results.zarr"), data)
     longer = study(store=store, runs=20, grid=grid, allow_mixed=True)
-    assert_equal(longer.isel(run=slice(12)), data)
+    assert_equal(longer.isel(run=slice(12)).drop_vars("test", errors="ignore"), data)
 
 
 def test_a_file_is_whole_on_the_disk_before_it_gets_its_name(tmp_path, monkeypatch):

@@ -66,7 +66,7 @@ def test_sets_of_arms_and_rules_that_sample_by_delta(tmp_path):
     data = identification(**given)
     runs = jb.identify(KEY, jb.LUCB(), bandit, goal, delta=[0.3, 0.01], runs=40, tile_width=8)
     assert_same_runs(data.squeeze(["algorithm", "instance"]), runs)
-    assert data.characteristic_time.isnull().all()  # no lower bound is known
+    assert data.characteristic_time.item() == pytest.approx(jb.characteristic_time(bandit, goal))
     xarray.testing.assert_identical(jb.sweeps.load(tmp_path), data)
 
 

@@ -1,0 +1,36 @@
+"""Stores of formats 1 to 3 do not record their defaults. They go on under those that made them."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from jaxbandits.allocation.paths import path_for
+from jaxbandits.goals.built_in import BuiltIn
+from jaxbandits.rules.strategy import Strategy
+from jaxbandits.simulation.identification import Task
+from jaxbandits.stopping.defaults import glr_threshold
+from jaxbandits.stopping.e_value import EValue, why_refused
+from jaxbandits.stopping.thresholds import UnionBound
+
+
+def former_threshold(task: Task) -> Any:
+    problem, goal = task.bandit.problem, task.goal
+    if task.strategy.use in ("intervals", "racing"):
+        return UnionBound()
+    plain = path_for(problem, goal).is_classic and not getattr(problem, "noise_differs", False)
+    if plain or not isinstance(goal, BuiltIn) or why_refused(problem, goal):
+        return glr_threshold(problem)
+    return EValue()
+
+
+def former_task(check: Callable[[Strategy], Task], strategy: Strategy) -> Task:
+    task = check(strategy)
+    if strategy.threshold is None and task.strategy.reads_threshold:
+        return check(dataclasses.replace(strategy, threshold=former_threshold(task)))
+    counted = task.bandit.problem.has_independent_arms and not isinstance(task.goal, BuiltIn)
+    if counted and isinstance(strategy.threshold, EValue):
+        raise ValueError(
+            "this store was made when EValue took a goal's count of pieces on trust, which it no "
+            "longer does. jb.sweeps.load gives its runs; make new ones in another store"
+        )
+    return task
