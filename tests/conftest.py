@@ -1,3 +1,4 @@
+import collections
 import gc
 import os
 import runpy
@@ -45,6 +46,17 @@ def pytest_sessionfinish():
 
 def is_as_users(item):
     return item.config.getoption("as_users") or bool(item.get_closest_marker("as_users"))
+
+
+_slow_cases = collections.Counter()
+
+
+def pytest_itemcollected(item):
+    limit, tiers = item.get_closest_marker("in_ci"), {mark.name for mark in item.iter_markers()}
+    if limit and "slow" in tiers and "long" not in tiers:
+        _slow_cases[item.function] += 1
+        if _slow_cases[item.function] > limit.args[0]:
+            item.add_marker("long")
 
 
 @pytest.hookimpl(trylast=True)

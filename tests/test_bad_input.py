@@ -154,3 +154,10 @@ def test_importing_loads_no_heavy_library_and_changes_no_setting():
         "assert not {'matplotlib', 'xarray', 'tqdm', 'pandas', 'dask', 'zarr'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
+
+
+@pytest.mark.parametrize(("dtype", "most"), [(np.float32, 1386), (np.float64, 1100)])
+def test_rage_takes_as_many_arms_as_the_manual_says(dtype, most):
+    assert jb.RAGE().check(jb.LinearProblem(np.ones((most, 4), dtype)), jb.Best())
+    with pytest.raises(ValueError, match="too large"):
+        jb.RAGE().check(jb.LinearProblem(np.ones((most + 1, 4), dtype)), jb.Best())

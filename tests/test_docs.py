@@ -16,6 +16,7 @@ ROOT = Path(__file__).parent.parent
 API = ROOT / "docs/api.md"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 LONG_RUNNING = {"README", "tuning", "tutorial-sweep", "tutorial-threshold"}
+COSTLY = {"api", "tuning", "tutorial-sweep", "tutorial-threshold"}
 NUMBER = re.compile(r"\d+(?:\.\d+)?")
 
 
@@ -45,7 +46,12 @@ def snippets(page):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.name, marks=[pytest.mark.as_users] * (page.stem in LONG_RUNNING))
+        pytest.param(
+            page,
+            id=page.name,
+            marks=[pytest.mark.as_users] * (page.stem in LONG_RUNNING)
+            + [pytest.mark.long] * (page.stem in COSTLY),
+        )
         for page in PAGES
         if snippets(page)
     ],

@@ -42,9 +42,10 @@ def test_every_example_has_a_test():
 
 
 def test_caption_contest(example):
-    Path("votes.csv").write_text("arm,trials,successes\na,1000,450\nb,0,0\nc,500,150\nd,100,5\n")
+    dull = "".join(f"{name},25,1\n" for name in "defg")
+    Path("votes.csv").write_text(f"arm,trials,successes\na,1000,450\nb,0,0\nc,500,150\n{dull}")
     printed = example("votes.csv")
-    assert "holds 1,600 votes" in printed and "3 captions, the best at 0.450" in printed
+    assert "holds 1,600 votes" in printed and "6 captions, the best at 0.450" in printed
     votes, wrong, cut_off = numbers(r"(?:LUCB|top-two|uniform)#", printed.replace(",", "")).T
     assert len(votes) == 3 and wrong.max() <= most_errors(64) and not cut_off.any()
     # Any rule must tell the best two apart, and a vote says at most this much about them.
@@ -114,6 +115,7 @@ def test_own_problem(example):
 
 
 @pytest.mark.as_users
+@pytest.mark.long
 def test_own_rule(example):
     printed = example()
     (narrow, wide, even), correct = numbers(":#pulls,#% correct", printed).T

@@ -28,7 +28,7 @@ def reproduce(tmp_path, capsys, float32):
 @pytest.mark.parametrize(
     ("name", "runs", "judged"),
     [
-        ("epsilon-best-answer", 5000, 14),
+        long("epsilon-best-answer", 5000, 14),
         long("kl-ucb", 256, 3),
         long("top-m", 200, 6),
         long("track-and-stop", 1000, 3),
