@@ -42,6 +42,7 @@ class Trace:
         intervals: For LUCB and racing, each arm's confidence bounds, (n + 1, K, 2); else None.
         stopped: Whether the stopping rule ended the run, rather than `max_pulls`.
         correct: Whether it stopped with a correct answer.
+        test: As in `Runs`.
     """
 
     arms: np.ndarray
@@ -53,6 +54,7 @@ class Trace:
     intervals: np.ndarray | None
     stopped: bool
     correct: bool
+    test: str
 
     @property
     def stopping_time(self) -> int:
@@ -113,7 +115,18 @@ def replay(
     stopped = bool(status == STOPPED)
     correct = stopped and bool(task.goal.is_correct(values, answers[-1], errors))
     keys = random.as_key(words)
-    return Trace(arms, rewards, keys, answers, evidence, levels, intervals, stopped, correct)
+    return Trace(
+        arms,
+        rewards,
+        keys,
+        answers,
+        evidence,
+        levels,
+        intervals,
+        stopped,
+        correct,
+        task.strategy.test,
+    )
 
 
 def _first_lane(tree: Any) -> Any:

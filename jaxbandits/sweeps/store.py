@@ -142,7 +142,10 @@ class Store:
         if not os.access(self.folder, os.W_OK):  # a finished store opens on any disk
             return
         if stored.layout != layout:
-            layout, results = stored.layout, self.read(stored)
+            try:
+                layout, results = stored.layout, self.read(stored)
+            except ValueError:  # a study made in parts need not fit in memory as a whole
+                return
             if results.missing():
                 return
             data = results.dataset(stored.configuration_of_layout())

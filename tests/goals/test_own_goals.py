@@ -196,6 +196,7 @@ def test_a_replay_has_the_glr_and_the_threshold_of_the_papers():
         jb.replay(*arguments, run=2, **options),
     )
     assert trace.stopping_time == runs.stopping_time[2] and trace.correct and runs.proven
+    assert trace.test == runs.test == "Mixture"
     pulled = np.eye(3)[trace.arms]
     pulls, totals = pulled.cumsum(0)[2:], (pulled * trace.rewards[:, None]).cumsum(0)[2:]
     assert_allclose(trace.evidence[3:], (totals**2 / pulls / 2).min(1), atol=1e-12)

@@ -11,7 +11,7 @@ from small_sweeps import THREE, chunks, identification, regret, uniform
 from xarray.testing import assert_equal
 
 import jaxbandits as jb
-from jaxbandits.sweeps import description, traces
+from jaxbandits.sweeps import description, store, traces
 
 pytestmark = pytest.mark.shares("small sweeps")
 
@@ -105,3 +105,12 @@ def test_code_is_known_by_its_text_once_python_and_jax_are_both_upgraded(tmp_pat
     np.testing.assert_array_equal(study(first_pulls()).stopping_time, data.stopping_time)
     with pytest.raises(ValueError, match="or a value that it reads, has changed"):
         study(other_pulls())
+
+
+def test_parts_are_returned_though_their_whole_is_too_large_to_copy(tmp_path, monkeypatch):
+    def refuse(layout):
+        raise ValueError("too large")
+
+    identification(store=tmp_path, instances=A)
+    monkeypatch.setattr(store, "require_memory", refuse)
+    assert identification(store=tmp_path, instances=B).instance.item() == "b"
