@@ -22,8 +22,8 @@ class Count(NamedTuple):
 
 # Before raising one, see whether the new test can use the shapes of an old one.
 BUDGET = {
-    "quick": Count(programs=2200, large=200),
-    "slow": Count(programs=3000, large=700),
+    "quick": Count(programs=2050, large=165),
+    "slow": Count(programs=2250, large=510),
     "long": Count(programs=9999, large=9999),
 }
 # Of the module that XLA is given. Simulations and solvers are above it, and take a second or more.

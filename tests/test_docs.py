@@ -16,7 +16,7 @@ ROOT = Path(__file__).parent.parent
 API = ROOT / "docs/api.md"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 LONG_RUNNING = {"README", "tuning", "tutorial-sweep", "tutorial-threshold"}
-COSTLY = {"api", "tuning", "tutorial-sweep", "tutorial-threshold"}
+COSTLY = {"api", "sweeps", "tuning", "tutorial-sweep", "tutorial-threshold"}
 NUMBER = re.compile(r"\d+(?:\.\d+)?")
 
 

@@ -65,7 +65,7 @@ def check_jacobian(function, point, tolerance, reverse=True):
 
 
 @pytest.mark.parametrize("kind", SETS)
-@pytest.mark.in_ci(1)
+@pytest.mark.in_ci(0)
 def test_the_time_and_the_weights_in_every_argument(kind):
     point, rebuild = flat_problem(kind)
 

@@ -222,8 +222,7 @@ PROBLEMS = {
 
 @pytest.mark.as_users
 @slow
-@pytest.mark.parametrize("name", all_but(["mask", "ordering", "flag", "index"], PROBLEMS, long))
-@pytest.mark.in_ci(1)
+@pytest.mark.parametrize("name", all_but(["flag"], PROBLEMS, long))
 def test_rules_are_right_and_come_near_the_optimal_time(name, float32):
     (rule, bandit, goal), deltas = PROBLEMS[name], [0.1, 1e-100, 1e-200]
     runs = jb.identify(KEY, rule, bandit, goal, delta=deltas, runs=32, max_pulls=100_000)

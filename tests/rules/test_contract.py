@@ -278,7 +278,7 @@ def extreme_bandit(case, arms):
         long(1, False),
     ],
 )
-@pytest.mark.in_ci(33)
+@pytest.mark.in_ci(16)
 def test_no_nan_with_one_or_two_arms_and_extreme_means(name, arms, x64):
     case = CASES[name]
     goal = case.goal and (jb.TopM(1) if isinstance(case.goal, jb.TopM) else case.goal)

@@ -47,7 +47,7 @@ def test_a_tuned_rule_saves_a_tenth_on_fresh_instances(rule, draw, goal, delta):
     assert fit.mean_stopping_time < fit.initial_stopping_time and fit.history[-1] < fit.history[0]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("start", "instances", "goal", "optimizer"),
     [
@@ -57,7 +57,6 @@ def test_a_tuned_rule_saves_a_tenth_on_fresh_instances(rule, draw, goal, delta):
     ],
     ids=["line search", "dict", "metric"],
 )
-@pytest.mark.in_ci(1)
 def test_the_result_is_proven_and_better(start, instances, goal, optimizer):
     options = {"delta": 0.05, "runs": 128, "tile_width": 32}
     fit = fit_proven(

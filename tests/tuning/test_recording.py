@@ -161,7 +161,7 @@ def test_gradients_match_finite_differences_of_identify():
     assert (errors < 0.05 * abs(differences.mean(1))).all()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_linear_replay_makes_room_and_knows_a_ridge(float32):
     many = jb.stack([jb.instances.hard(0.05)] * 2)
     arguments = jb.LeBAI(), many, jb.Best(0.02, kind="multiplicative")

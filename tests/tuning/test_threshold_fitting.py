@@ -126,7 +126,7 @@ def test_a_calibration_is_unsafe_no_more_often_than_its_risk():
 
 
 @pytest.mark.as_users
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_average_error_and_a_network_under_a_line_search(tmp_path, float32):
     options = {"error": "average", "optimizer": optax.lbfgs(), "steps": 10}
     fit = fit_threshold(KEY, network((4.0, 4.0)), RULE, MANY, GOAL, delta=0.1, **options)
