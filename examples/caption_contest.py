@@ -13,8 +13,8 @@ import jax
 import numpy as np
 
 import jaxbandits as jb
-from jaxbandits.cli.sheet import Source
-from jaxbandits.cli.tables import read_counts
+from jaxbandits.cli.reading.counts import read_counts
+from jaxbandits.cli.reading.source import Source
 
 MADE_UP_RATES = np.array([0.45, 0.38, 0.33, 0.3, 0.26, 0.24, 0.2, 0.18, 0.15, 0.12, 0.1, 0.05])
 RULES = {

@@ -11,7 +11,7 @@ import jax
 import pytest
 from hypothesis import settings
 
-pytest_plugins = ["program_budget"]
+pytest_plugins = ["program_budget", "result_files"]
 
 # Tests run in float64 unless they ask otherwise, so that tolerances can be tight.
 jax.config.update("jax_enable_x64", True)

@@ -160,12 +160,14 @@ def advice_on(procedure: Procedure, summary: Summary, batch: Any, doubts: list[D
     with jax.enable_x64(True):
         outlook, target, bounds = _survey(procedure, summary)
         decision, bounds = jax.device_get((outlook.decision(), bounds))
+        reference = _reference(procedure.goal, decision.answer, bounds.means)
+        if getattr(procedure.goal, "multiplicative", False) and bounds.means[reference] < 0:
+            doubts = [*doubts, model_checks.NEGATIVE_BASE]
         refuted = any(doubt.plain for doubt in doubts)
         stop = bool(decision.stop) and not refuted
         require_intact(decision.evidence, decision.threshold, target, outlook.target)
         remaining = math.nan if refuted else 0.0 if stop else outlook.remaining_pulls()
         weights, whole = _share(summary.pulls, np.asarray(target), procedure.floor, size, remaining)
-        reference = _reference(procedure.goal, decision.answer, bounds.means)
         gaps = jax.device_get(_differences(procedure, outlook.state, np.int64(reference)))
         return Advice(
             stop,

@@ -10,9 +10,9 @@ from jaxbandits.families import Gaussian
 from jaxbandits.families.unknown_variance import UnknownVariance
 
 # About how often each check may doubt a model that is true.
-_LEVEL = 1e-3
+LEVEL = 1e-3
 # Many rows can reveal an excess of variance too slight to matter beside the threshold's slack.
-_LEAST_RATIO = 1.2
+LEAST_RATIO = 1.2
 # A normal law's kurtosis is 3, and a sample's has the standard error 4.9/√n, with a long tail.
 _HEAVY_KURTOSIS, _KURTOSIS_NOISE = 5, 30
 
@@ -20,6 +20,12 @@ _HEAVY_KURTOSIS, _KURTOSIS_NOISE = 5, 30
 class Doubt(NamedTuple):
     note: str
     plain: bool = True  # whether the check failed, so that nothing may be decided
+
+
+NEGATIVE_BASE = Doubt(
+    "A relative epsilon has a meaning only if the best mean is positive, or against a control, if "
+    "the control's is. If that mean is truly negative, use an additive one."
+)
 
 
 class Spelling(NamedTuple):
@@ -31,13 +37,23 @@ class Spelling(NamedTuple):
     no_features: str = "use independent arms"
 
 
-def about_rewards(names: list[Any], rewards: Rewards, family: Any, words: Spelling) -> list[Doubt]:
+def tail(statistic: Any, mean: Any, variance: Any) -> Any:
+    """The chance of so large a statistic, under the scaled χ² law with this mean and variance."""
+    scale = variance / (2 * mean)
+    return chdtrc(mean / scale, statistic / scale)
+
+
+def about_rewards(
+    names: list[Any], rewards: Rewards, family: Any, words: Spelling, periods: Any = 0
+) -> list[Doubt]:
     found = []
     if isinstance(family, Gaussian | UnknownVariance):
         found += _about_tails(names, rewards, words)
     if family.is_fixed_by_mean and not family.is_binary:
         arms, values, counts, size = rewards
-        found += about_spread(arms, np.ones(len(arms)), values, counts, size, family, words)
+        found += about_spread(
+            arms, np.ones(len(arms)), values, counts, size, family, words, periods
+        )
     return found
 
 
@@ -49,20 +65,22 @@ def about_spread(
     num_arms: int,
     family: Any,
     words: Spelling,
+    periods: Any = 0,
 ) -> list[Doubt]:
-    """Pearson's test that an arm's rows share one law, for each arm and for all together."""
+    """Pearson's test that an arm's rows in a period share one law, for each arm and for all."""
     if not len(arms):
         return []
     with np.errstate(all="ignore"):  # an arm whose rewards are all alike is left out below
-        total, pulls = (np.bincount(arms, repeats * x, num_arms) for x in (totals, trials))
-        own = total / pulls
+        cells, size = periods * num_arms + arms, (np.max(periods) + 1) * num_arms
+        total, pulls = (np.bincount(cells, repeats * x, size) for x in (totals, trials))
+        own = (total / pulls).reshape(-1, num_arms)
         # The kurtosis is the excess over that of a normal law.
         means, variance, kurtosis = (
-            np.broadcast_to(x, own.shape)[arms]
+            np.broadcast_to(x, own.shape).ravel()[cells]
             for x in (own, family.variance(own), family.kurtosis_bound(own))
         )
         squares = (totals - trials * means) ** 2 / trials
-        size = np.bincount(arms, repeats)[arms]
+        size = np.bincount(cells, repeats)[cells]
         used, share = (size > 1) & (variance > 0), 1 - 1 / size
         # Rare events give the statistic a wider law than χ², so that is scaled to its variance.
         terms = squares / variance, share, share * (2 + kurtosis / trials), squares
@@ -71,17 +89,17 @@ def about_spread(
     places = np.unique(arms[used], return_inverse=True)[1]
     sums = np.array([np.bincount(places, (repeats * term)[used]) for term in terms])
     statistic, freedom, spread, squares = np.c_[sums, sums.sum(1)]
-    scale, ratio = spread / (2 * freedom), statistic / freedom
+    ratio = statistic / freedom
     # The scaled law is too thin far out, where one arm of many is judged, so that level is lower.
-    levels = np.append(np.full(sums.shape[1], _LEVEL**2 / sums.shape[1]), _LEVEL)
-    excess = (chdtrc(freedom / scale, statistic / scale) < levels) & (ratio > _LEAST_RATIO)
+    levels = np.append(np.full(sums.shape[1], LEVEL**2 / sums.shape[1]), LEVEL)
+    excess = (tail(statistic, freedom, spread) < levels) & (ratio > LEAST_RATIO)
     if not excess.any():
         return []
     return [
         Doubt(
             f"Rows of one arm have up to {ratio[excess].max():,.1f} times the variance of the "
             f"{type(family).__name__} model (overdispersion), so the evidence is overstated and "
-            f"the intervals are too narrow. Unless the means drift over time, use {words.bounds}, "
+            f"the intervals are too narrow. Use {words.bounds}, "
             f"or {words.unknown_variance} on single observations, or a normal law "
             f"with a {words.std} of at least {np.sqrt(squares / freedom).max():.3g}."
         )
@@ -136,7 +154,7 @@ def about_fit(names: list[Any], summary: Summary, problem: Any, words: Spelling)
     design = design / np.where(lengths > 0, lengths, 1)
     theta, _, rank, _ = np.linalg.lstsq(design, scores)
     misses, freedom = scores - design @ theta, len(scores) - rank
-    if freedom == 0 or chdtrc(freedom, misses @ misses) >= _LEVEL:
+    if freedom == 0 or chdtrc(freedom, misses @ misses) >= LEVEL:
         return []
     worst = abs(misses).argmax()
     name = names[np.flatnonzero(pulled)[worst]]

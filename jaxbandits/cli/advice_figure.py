@@ -7,8 +7,7 @@ import numpy as np
 
 from jaxbandits.advice.decision import Advice
 from jaxbandits.cli.experiments import Experiment
-from jaxbandits.cli.sheet import printable
-from jaxbandits.cli.text import cell
+from jaxbandits.cli.text import cell, printable
 
 _LONGEST_NAME = 32
 

@@ -11,11 +11,10 @@ from jaxbandits.advice.arguments import checked_procedure
 from jaxbandits.advice.decision import Advice, advice_on
 from jaxbandits.cli import advice_figure, advice_tables, goals
 from jaxbandits.cli.by_arm import add_floor_option, floor_from
-from jaxbandits.cli.doubts import OPTIONS
+from jaxbandits.cli.checks.rows import OPTIONS
 from jaxbandits.cli.experiments import Experiment, add_experiment_options, experiment_from
 from jaxbandits.cli.more_problems import any_goal_from
-from jaxbandits.cli.sheet import printable
-from jaxbandits.cli.text import cell, facts
+from jaxbandits.cli.text import cell, facts, printable
 from jaxbandits.families.unknown_variance import UnknownVariance
 from jaxbandits.goals import AllGood, BeatsControl
 from jaxbandits.goals.built_in import Mask
@@ -32,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> tuple[Any, str]:
     experiment = experiment_from(arguments)
-    problem, counts, _, answer_names, features, doubts = experiment
+    problem, counts, _, answer_names, features, doubts, _ = experiment
     goal, floor = any_goal_from(arguments, answer_names), floor_from(arguments, counts.names)
     with jax.enable_x64(True):
         threshold = goals.THRESHOLDS[arguments.threshold](problem)
@@ -101,8 +100,6 @@ def _notes(experiment: Experiment, goal: Any, advice: Advice, refuted: bool) -> 
         notes.append(f"Some arms have {lack}, so the pulls still needed are unknown.")
     if advice.evidence == math.inf:
         notes.append("No rewards could make this answer wrong. Check --epsilon and any features.")
-    if goal.multiplicative and advice.means[advice.reference] < 0:
-        notes.append("A relative epsilon has a meaning only if the best mean is positive.")
     if not refuted:
         whichever = "" if isinstance(goal, BeatsControl) else ", whichever arm leads"
         notes += [

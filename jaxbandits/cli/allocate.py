@@ -12,8 +12,7 @@ from jaxbandits.allocation.times import optimal_allocation
 from jaxbandits.cli.bandits import NamedBandit, add_bandit_options
 from jaxbandits.cli.goals import add_goal_options, model_facts, model_in_words
 from jaxbandits.cli.more_problems import add_options, any_bandit_from, any_goal_from
-from jaxbandits.cli.sheet import printable
-from jaxbandits.cli.text import cell, facts, table
+from jaxbandits.cli.text import cell, facts, printable, table
 from jaxbandits.goals import AllGood, Goal
 from jaxbandits.goals.built_in import Mask
 from jaxbandits.numerics.maximin_solver import METHODS, default_tolerance

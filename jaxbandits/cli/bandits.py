@@ -1,16 +1,22 @@
 """A bandit from the command line: means, or arms and θ, typed or in files."""
 
 import argparse
+import functools
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxbandits.cli import doubts
-from jaxbandits.cli.matrices import Matrix, read_matrix
-from jaxbandits.cli.sheet import NUMBER, Source, add_file_options, grouped
-from jaxbandits.cli.tables import CountColumns, Counts, Table, add_count_options, counts_in
+from jaxbandits.cli.checks.columns import add_column_options
+from jaxbandits.cli.checks.review import refuse_table_sums, review_table
+from jaxbandits.cli.reading.cells import NUMBER, Sheet, grouped
+from jaxbandits.cli.reading.counts import CountColumns, Counts, add_count_options, counts_in
+from jaxbandits.cli.reading.matrices import Matrix, matrix_in, matrix_start, read_matrix
+from jaxbandits.cli.reading.reader import Start, Tops, header_with
+from jaxbandits.cli.reading.selection import read_table
+from jaxbandits.cli.reading.source import Source, add_file_options, source_from
+from jaxbandits.cli.reading.summaries import known_std, read_means
 from jaxbandits.families import Family, Gaussian
 from jaxbandits.models.independent import Bandit
 from jaxbandits.models.linear import LinearBandit
@@ -56,6 +62,7 @@ def add_model_options(parser: argparse.ArgumentParser, *, std_default: str) -> N
     )
     add_file_options(parser)
     add_count_options(parser)
+    add_column_options(parser)
 
 
 def checked_std(arguments: argparse.Namespace) -> np.ndarray | None:
@@ -72,11 +79,13 @@ def checked_std(arguments: argparse.Namespace) -> np.ndarray | None:
 
 def bandit_from(arguments: argparse.Namespace) -> NamedBandit:
     std = checked_std(arguments)
+    means = arguments.means and typed_numbers("--means", arguments.means, arguments.decimal)
+    if arguments.where and (means is not None or arguments.arms):
+        raise ValueError("--where goes with a file of results")
     if arguments.arms is not None:
         return _linear(arguments, std)
     if arguments.theta is not None or arguments.answers is not None:
         raise ValueError("--theta and --answers go with --arms, not with --means")
-    means = typed_numbers("--means", arguments.means, arguments.decimal)
     if means is None:
         return _independent_from_file(arguments, std)
     return _named(Bandit(family_from(arguments, std), means), None)
@@ -112,23 +121,19 @@ def _with_point(option: str, word: str, decimal: str | None) -> str:
     return word.replace(",", "") if thousands and decimal == "." else word
 
 
-def source_from(arguments: argparse.Namespace, path: str) -> Source:
-    return Source(path, arguments.encoding, arguments.decimal)
-
-
 def family_from(arguments: argparse.Namespace, std: np.ndarray | None) -> Family:
     return _FAMILIES[arguments.family or "bernoulli"]() if std is None else Gaussian(std)
 
 
 def counts_from(
-    arguments: argparse.Namespace, table: Table, std: Any, *, need_std: bool = False
+    arguments: argparse.Namespace, table: Sheet, std: Any, *, need_std: bool = False
 ) -> tuple[Family, Counts]:
     """The counts and their family. A column of deviations stands in for `--std`."""
     columns = CountColumns.of(arguments)
     # A deviation beside successes does not make them Gaussian.
     summed = arguments.family is None and columns.successes is None and table.has("total")
     if std is None and (arguments.family == "gaussian" or arguments.arms or summed):
-        std = table.std(table.sheet.names(table.column(columns.arm)))
+        std = known_std(table, columns.arm)
     if std is None and need_std and (arguments.family == "gaussian" or arguments.arms):
         raise ValueError(
             "Gaussian rewards need --std or a column std, the known deviation of one reward. To "
@@ -149,45 +154,49 @@ def numbered(count: int) -> list[str]:
     return [str(index) for index in range(count)]
 
 
-def _independent_from_file(arguments: argparse.Namespace, std: np.ndarray | None) -> NamedBandit:
-    source, columns = source_from(arguments, arguments.means[0]), CountColumns.of(arguments)
-    text = source.text()
-    table = Table.find(source, text, ["mean"], *columns.layouts)
-    if table is None:
-        if not re.fullmatch(rf"(?:{NUMBER})(?:[\s,;].*)?", text.lstrip()[:100], re.DOTALL):
-            source.refuse(f"has no header with the column mean, or with the columns {columns}")
-        vector = read_matrix(source, text).as_row()
-        return _named(Bandit(family_from(arguments, std), vector.values[0]), vector.column_names)
+def _means_start(columns: CountColumns, source: Source, tops: Tops) -> Start:
+    if start := columns.start(tops) or header_with(tops, [["mean"]]):
+        return start
+    first = next((cell for row in tops[","] for cell in row if cell), "")
+    if not re.match(rf"(?:{NUMBER})(?:[\s;]|$)", first):
+        source.refuse(f"has no header with the column mean, or with the columns {columns}")
+    return matrix_start(columns.arm, source, tops)
 
-    sheet = table.sheet
+
+def _independent_from_file(arguments: argparse.Namespace, std: np.ndarray | None) -> NamedBandit:
+    columns = CountColumns.of(arguments)
+    table, files = read_table(arguments, arguments.means, functools.partial(_means_start, columns))
+    if not table.has("mean") and not table.has(columns.trials):
+        vector = matrix_in(table).as_row()
+        return _named(Bandit(family_from(arguments, std), vector.values[0]), vector.column_names)
     if not table.has("mean"):
         family, counts = counts_from(arguments, table, std)
-        names, trials, totals, rows = counts
+        names, trials, totals, _ = counts
         if not trials.all():
-            source.refuse(f"arm {names[np.argmin(trials)]!r} has no trials, and so no mean")
-        notes = [doubt.note for doubt in doubts.about_rows(rows, family, arguments.rows)]
+            table.source.refuse(f"arm {names[np.argmin(trials)]!r} has no trials, and so no mean")
+        notes = [doubt.note for doubt in review_table(arguments, table, files, counts, family)[0]]
         return NamedBandit(Bandit(family, totals / trials), names, names, notes=notes)
     if std is None and arguments.family in (None, "gaussian"):
-        std = table.std()
-    family, means = family_from(arguments, std), sheet.numbers(table.column("mean"))
+        std = known_std(table)
+    family, means = family_from(arguments, std), table.column("mean").numbers()
     problem = f"is impossible for {type(family).__name__} rewards; is --family right?"
-    sheet.require(family.in_range(means), table.column("mean"), problem)
+    table.column("mean").require(family.in_range(means), problem)
     if columns.arm == CountColumns().arm and not table.has(columns.arm):
-        # Some other column may name the rows, and show that one is a total.
-        for _, column in sheet.cells.items():
-            sheet.names(column.mask(column == "", "-"))
+        for column in table.others(()):  # any of them may name the rows
+            column.require_no_total()
         return _named(Bandit(family, means), None)
-    cells = table.column(columns.arm)
-    sheet.require(~cells.duplicated(), cells, "is repeated; a table of means has one row an arm")
-    return _named(Bandit(family, means), sheet.names(cells))
+    table.column(columns.arm).require_distinct("; a table of means has one row an arm")
+    if table.has(columns.sizes_title(table)) and not arguments.no_sums:
+        refuse_table_sums(table, columns, read_means(table, columns), files)
+    return _named(Bandit(family, means), table.column(columns.arm).names())
 
 
 def read_features(arguments: argparse.Namespace) -> tuple[Matrix, Matrix]:
     """The arms and the answers, which are one object unless `--answers` is given."""
-    arms = read_matrix(source_from(arguments, arguments.arms))
+    arms = read_matrix(source_from(arguments, arguments.arms), arguments.arm_column)
     if arguments.answers is None:
         return arms, arms
-    return arms, read_matrix(source_from(arguments, arguments.answers))
+    return arms, read_matrix(source_from(arguments, arguments.answers), arguments.arm_column)
 
 
 def _linear(arguments: argparse.Namespace, std: np.ndarray | None) -> NamedBandit:

@@ -2,6 +2,7 @@
 
 import argparse
 import unicodedata
+from typing import Any
 
 import numpy as np
 
@@ -25,9 +26,9 @@ def place_of(option: str, name: str, names: list[str]) -> int:
 
 
 def numbers_from(arguments: argparse.Namespace, name: str) -> np.ndarray:
-    words = getattr(arguments, name)
-    if (numbers := typed_numbers(f"--{name}", words, arguments.decimal)) is None:
-        raise ValueError(f"--{name} must be numbers, got {words[0]!r}")
+    option, words = f"--{name.replace('_', '-')}", getattr(arguments, name)
+    if (numbers := typed_numbers(option, words, arguments.decimal)) is None:
+        raise ValueError(f"{option} must be numbers, got {words[0]!r}")
     return numbers
 
 
@@ -39,16 +40,29 @@ def floor_from(arguments: argparse.Namespace, names: list[str]) -> float | np.nd
     return np.array([own.get(arm, common[-1]) for arm in range(len(names))]) if own else common[-1]
 
 
-def costs_from(arguments: argparse.Namespace, names: list[str]) -> np.ndarray | None:
-    if arguments.costs is None:
+def each_from(arguments: argparse.Namespace, name: str, names: list[str]) -> np.ndarray | None:
+    """A number for every arm: in their order, or each as NAME=NUMBER."""
+    option, words = f"--{name.replace('_', '-')}", getattr(arguments, name)
+    if words is None:
         return None
-    if not all("=" in word for word in arguments.costs):
-        return numbers_from(arguments, "costs")
-    own = _named("--costs", arguments.costs, names, arguments)
-    for arm, name in enumerate(names):
+    if not all("=" in word for word in words):
+        return numbers_from(arguments, name)
+    own = _named(option, words, names, arguments)
+    for arm, arm_name in enumerate(names):
         if arm not in own:
-            raise ValueError(f"--costs gives none for arm {name!r}")
+            raise ValueError(f"{option} gives none for arm {arm_name!r}")
     return np.array([own[arm] for arm in range(len(names))])
+
+
+def planned_split_from(arguments: argparse.Namespace, names: list[str]) -> np.ndarray:
+    even = arguments.planned_split == ["even"]
+    parts: Any = np.ones(len(names)) if even else each_from(arguments, "planned_split", names)
+    if len(parts) != len(names) or not (parts.min() >= 0 and 0 < parts.sum() < np.inf):
+        raise ValueError(
+            f"--planned-split takes the word even, or a share of at least 0 for each of the "
+            f"{len(names):,} arms"
+        )
+    return parts / parts.sum()
 
 
 def _named(
@@ -59,7 +73,7 @@ def _named(
 
 
 def _number(option: str, word: str, arguments: argparse.Namespace) -> float:
-    numbers = typed_numbers("--costs", [word], arguments.decimal) if option == "--costs" else None
+    numbers = None if option == "--floor" else typed_numbers("--costs", [word], arguments.decimal)
     try:
         return float(word) if numbers is None else numbers.item()
     except ValueError:

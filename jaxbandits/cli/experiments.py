@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxbandits.advice.arguments import Bounded
-from jaxbandits.advice.model_checks import Doubt, about_rewards, about_skew
+from jaxbandits.advice.model_checks import Doubt, about_skew
 from jaxbandits.advice.summary import Rewards, Summary
-from jaxbandits.cli import doubts, summaries
 from jaxbandits.cli.bandits import (
     add_model_options,
     checked_std,
@@ -19,12 +18,17 @@ from jaxbandits.cli.bandits import (
     numbered,
     read_features,
 )
-from jaxbandits.cli.by_arm import costs_from, numbers_from
-from jaxbandits.cli.logs import add_log_options, read_logs
-from jaxbandits.cli.matrices import Matrix
+from jaxbandits.cli.by_arm import each_from, numbers_from, planned_split_from
+from jaxbandits.cli.checks.columns import Context
+from jaxbandits.cli.checks.review import about_split, review_log, review_table
+from jaxbandits.cli.checks.rows import OPTIONS
 from jaxbandits.cli.more_problems import add_options, read_ratings, refuse
-from jaxbandits.cli.selection import find_table
-from jaxbandits.cli.tables import OTHER_REWARDS, CountColumns, Counts, Rows, Table, counts_in
+from jaxbandits.cli.reading import summaries
+from jaxbandits.cli.reading.cells import Sheet
+from jaxbandits.cli.reading.counts import OTHER_REWARDS, CountColumns, Counts, Rows, counts_in
+from jaxbandits.cli.reading.logs import Log, add_log_options, read_logs
+from jaxbandits.cli.reading.matrices import Matrix
+from jaxbandits.cli.reading.selection import read_table
 from jaxbandits.families import Family, Gaussian, Poisson
 from jaxbandits.families.bounded import InRange
 from jaxbandits.families.unknown_variance import UnknownVariance
@@ -55,6 +59,7 @@ class Experiment(NamedTuple):
     answer_names: list[str]
     features: list[str] | None
     doubts: list[Doubt]
+    pending: Any = 0  # each arm's trials with no outcome yet
 
     @property
     def summary(self) -> Summary:
@@ -79,6 +84,13 @@ def add_experiment_options(parser: argparse.ArgumentParser) -> None:
 def add_result_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--bounds", nargs=2, metavar=("LOW", "HIGH"), help="assume only that rewards are in here"
+    )
+    parser.add_argument("--unit-column", metavar="NAME", help="count each unit once, by its mean")
+    parser.add_argument(
+        "--planned-split",
+        nargs="+",
+        metavar="SHARE",
+        help="what each arm should have had: even, in the arms' order, or as NAME=SHARE",
     )
     add_log_options(parser)
 
@@ -105,17 +117,26 @@ def experiment_from(
         refuse(arguments, "--unknown-variance", "std", "arms")
         if arguments.family not in (None, "gaussian"):
             raise ValueError(f"--unknown-variance does not go with --family {arguments.family}")
-    read = _from_ratings if not paths else _from_logs if arguments.reward_column else _from_tables
+    read = _from_ratings if not paths else _from_logs if is_log(arguments) else _from_tables
     experiment = read(arguments, paths)
+    if arguments.planned_split is not None:
+        names, assigned = experiment.counts.names, experiment.counts.trials + experiment.pending
+        experiment.doubts.extend(about_split(names, assigned, planned_split_from(arguments, names)))
     if arguments.arms is not None:
         experiment = _linear(arguments, experiment)
-    costs = costs_from(arguments, experiment.counts.names)
+    costs = each_from(arguments, "costs", experiment.counts.names)
     return experiment._replace(problem=dataclasses.replace(experiment.problem, costs=costs))
 
 
+def is_log(arguments: argparse.Namespace) -> bool:
+    return arguments.reward_column is not None or arguments.column_per_arm is not None
+
+
 def require_log_options(arguments: argparse.Namespace) -> None:
-    for name in "count_column", "separator":
-        if getattr(arguments, name) is not None and arguments.reward_column is None:
+    if arguments.column_per_arm is not None:
+        refuse(arguments, "--column-per-arm", "reward_column", "file_per_arm")
+    for name in "count_column", "success", "failure":
+        if getattr(arguments, name) is not None and not is_log(arguments):
             raise ValueError(f"--{name.replace('_', '-')} goes with --reward-column")
 
 
@@ -123,11 +144,11 @@ def _independent(family: Family, counts: Counts, tally: Any, found: list[Doubt])
     return Experiment(Problem(family, len(counts.names)), counts, tally, counts.names, None, found)
 
 
-def _of_rewards(family: Family, names: list[str], rewards: Rewards) -> Experiment:
+def _of_rewards(
+    family: Family, names: list[str], rewards: Rewards, found: list[Doubt]
+) -> Experiment:
     pulls, totals, tally = rewards.summary(family)
     rows = Rows(rewards.arms, rewards.counts, rewards.counts * rewards.values)
-    family.checked(np.float64, pulls.shape, 0)
-    found = about_rewards(names, rewards, family, doubts.OPTIONS)
     return _independent(family, Counts(names, pulls.astype(np.int64), totals, rows), tally, found)
 
 
@@ -138,7 +159,7 @@ def _from_ratings(arguments: argparse.Namespace, paths: Sequence[str]) -> Experi
     family = bounds_from(arguments) or Bounded(scale[0], scale[-1]).family()
     if not family.in_support(scale).all():
         raise ValueError(f"the ratings {scale[0]:g} to {scale[-1]:g} are not all within --bounds")
-    return _of_rewards(family, names, Rewards.of_histogram(scale, counts))
+    return _of_rewards(family, names, Rewards.of_histogram(scale, counts), [])
 
 
 def _from_logs(arguments: argparse.Namespace, paths: Sequence[str]) -> Experiment:
@@ -149,24 +170,54 @@ def _from_logs(arguments: argparse.Namespace, paths: Sequence[str]) -> Experimen
     family = bounds_from(arguments) or family_from(arguments, std)
     if std is None and (arguments.unknown_variance or arguments.family == "gaussian"):
         family = UnknownVariance()
-    return _of_rewards(family, *read_logs(arguments, paths, family))
+    context = Context(arguments)
+    return _of_log(arguments, read_logs(arguments, paths, family, context), context, family)
+
+
+def _of_log(
+    arguments: argparse.Namespace, log: Log, context: Context, family: Family
+) -> Experiment:
+    if arguments.unit_column is not None and family.is_binary:
+        family = Bounded(0, 1).family()
+    elif arguments.unit_column is not None and arguments.family not in (None, "gaussian"):
+        raise ValueError(
+            f"a unit's mean is not {arguments.family}; give --bounds, or --family gaussian"
+        )
+    family.checked(np.float64, log.pending.shape, 0)
+    found, rewards = review_log(arguments, log, context, family)
+    pending = log.pending if arguments.unit_column is None else 0
+    return _of_rewards(family, log.names, rewards, found)._replace(pending=pending)
 
 
 def _from_tables(arguments: argparse.Namespace, paths: Sequence[str]) -> Experiment:
-    std, bounds, columns = (
-        checked_std(arguments),
-        bounds_from(arguments),
-        CountColumns.of(arguments),
-    )
-    table = find_table(arguments, paths, *summaries.layouts(arguments))
-    of_means = table.has("mean") and not summaries.has_totals(table, columns)
+    table, files = read_table(arguments, paths, CountColumns.of(arguments).find)
+    experiment, noise = _of_table(arguments, table)
+    found, context = review_table(arguments, table, files, experiment.counts, noise)
+    if arguments.unit_column is None:
+        return experiment._replace(doubts=found + experiment.doubts)
+    if arguments.rows == "running":
+        raise ValueError("--unit-column does not go with --rows running")
+    names, (arms, trials, totals) = experiment.counts.names, experiment.counts.rows
+    if totals[trials == 0].any():
+        table.source.refuse("has a total with no trials, which --unit-column cannot place")
+    rewards = Rewards(arms, totals / trials.clip(1), trials, len(names))
+    log = Log(table.source, names, rewards, np.zeros(len(names)))
+    of_units = _of_log(arguments, log, context, experiment.problem.family)
+    return of_units._replace(doubts=found + of_units.doubts)
+
+
+def _of_table(arguments: argparse.Namespace, table: Sheet) -> tuple[Experiment, Any]:
+    """It, and its family if that fixes the variances; or else what those are at most."""
+    std, bounds = checked_std(arguments), bounds_from(arguments)
+    columns = CountColumns.of(arguments)
+    of_means = table.has("mean") and not columns.are_in(table)
     if not (of_means or bounds or arguments.unknown_variance):
         return _from_counts(arguments, table, std)
     if of_means:
         if arguments.family not in (None, "gaussian"):
-            table.sheet.source.refuse(f"gives means, but --family {arguments.family} needs totals")
-        if arguments.family is std is bounds is table.std_column() is None:
-            table.sheet.source.refuse(f"gives means, but 0/1 rewards need successes{OTHER_REWARDS}")
+            table.source.refuse(f"gives means, but --family {arguments.family} needs totals")
+        if arguments.family is std is bounds is summaries.std_column(table) is None:
+            table.source.refuse(f"gives means, but 0/1 rewards need successes{OTHER_REWARDS}")
         counts = summaries.read_means(table, columns)
     else:
         counts = counts_in(table, Gaussian(), columns, arguments.rows == "running")
@@ -174,38 +225,36 @@ def _from_tables(arguments: argparse.Namespace, paths: Sequence[str]) -> Experim
         raise ValueError("--rows running is for totals; keep only each arm's latest summary")
     if std is not None:
         Gaussian(std).checked(np.float64, counts.trials.shape, 0)
-        found = doubts.about_rows(counts.rows, Gaussian(std), arguments.rows)
-        return _independent(Gaussian(std), counts, None, found)
+        return _independent(Gaussian(std), counts, None, []), Gaussian(std)
     if arguments.arms is not None:
         raise ValueError("a linear model needs --std, the known deviation of one reward")
-    found = [] if arguments.rows else doubts.about_order(counts.rows, Gaussian())
-    return _without_std(table, counts, bounds, found)
+    return _without_std(table, counts, bounds)
 
 
-def _without_std(
-    table: Table, counts: Counts, bounds: InRange | None, found: list[Doubt]
-) -> Experiment:
+def _without_std(table: Sheet, counts: Counts, bounds: InRange | None) -> tuple[Experiment, Any]:
     names, pulls, totals = counts.names, counts.trials.astype(float), counts.totals
     means = totals / np.maximum(pulls, 1)
     if bounds is None:
-        summary = Summary.of_squares(pulls, totals, summaries.squares_in(table, counts))
-        found += about_skew(names, summary, doubts.OPTIONS)
-        return _independent(UnknownVariance(), counts, summary.tally, found)
+        summary = Summary.of_squares(pulls, totals, squares := summaries.squares_in(table, counts))
+        found = about_skew(names, summary, OPTIONS)
+        return _independent(UnknownVariance(), counts, summary.tally, found), squares / pulls.clip(
+            1
+        )
     outside = (pulls > 0) & ~np.isclose(means, means.clip(*bounds.ratings), rtol=1e-12, atol=0)
     for arm in np.flatnonzero(outside):
-        table.sheet.source.refuse(f"arm {names[arm]!r} has mean {means[arm]:g}, outside --bounds")
-    tally = Summary.of_totals(bounds, pulls, totals).tally
-    return _independent(bounds, counts, tally, [*found, ONLY_TOTALS])
+        table.source.refuse(f"arm {names[arm]!r} has mean {means[arm]:g}, outside --bounds")
+    tally, (low, high) = Summary.of_totals(bounds, pulls, totals).tally, bounds.ratings
+    return _independent(bounds, counts, tally, [ONLY_TOTALS]), (means - low) * (high - means)
 
 
-def _from_counts(arguments: argparse.Namespace, table: Table, std: np.ndarray | None) -> Experiment:
+def _from_counts(
+    arguments: argparse.Namespace, table: Sheet, std: np.ndarray | None
+) -> tuple[Experiment, Family]:
     family, counts = counts_from(arguments, table, std, need_std=True)
-    found = doubts.about_rows(counts.rows, family, arguments.rows)
-    if std is None and isinstance(family, Gaussian):
-        found.append(_STD_ON_TRUST)
+    found = [_STD_ON_TRUST] if std is None and isinstance(family, Gaussian) else []
     if isinstance(family, Poisson) and np.bincount(counts.rows.arms).max() == 1:
         found.append(_POISSON_ON_TRUST)
-    return _independent(family, counts, None, found)
+    return _independent(family, counts, None, found), family
 
 
 def _linear(arguments: argparse.Namespace, experiment: Experiment) -> Experiment:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxbandits.cli.sheet import printable
+from jaxbandits.cli.text import printable
 from jaxbandits.families import Gaussian
 from jaxbandits.families.unknown_variance import UnknownVariance
 from jaxbandits.goals import AboveLevel, AllGood, BeatsControl, Best, Goal, TopM
@@ -33,7 +33,7 @@ def add_goal_options(parser: argparse.ArgumentParser) -> None:
         "--kind",
         choices=("additive", "multiplicative"),
         default="additive",
-        help="of epsilon (default: additive)",
+        help="of epsilon and --margin (default: additive)",
     )
     parser.add_argument("--top", type=int, metavar="M", help="find the best M arms, not the best")
     parser.add_argument(
@@ -113,7 +113,7 @@ def goal_in_words(goal: Any, delta: float, names: list[str]) -> str:
         wanted = f"all {'below' if lowest else 'above'} {goal.level:g}"
     elif isinstance(goal, BeatsControl):
         wanted = f"all {'below' if lowest else 'above'} {printable(names[goal.control])}"
-        wanted += f" by {goal.margin:g}" if goal.margin else ""
+        wanted += f" by {amount(goal.margin)}" if goal.margin else ""
     elif isinstance(goal, AllGood):
         wanted, tolerance = f"all within {amount(goal.epsilon)} of the best", goal.slack
     else:

@@ -13,6 +13,7 @@ from jaxbandits.cli.experiments import (
     add_result_options,
     bounds_from,
     experiment_from,
+    is_log,
     require_log_options,
 )
 from jaxbandits.cli.more_problems import add_options, any_bandit_from, refuse
@@ -42,10 +43,10 @@ def add_guess_options(parser: argparse.ArgumentParser) -> None:
 def guess_from(arguments: argparse.Namespace) -> Guess:
     """Callers turn on 64-bit mode."""
     require_log_options(arguments)
-    if arguments.reward_column is not None:
+    if is_log(arguments):
         return _from_pilot(arguments)
-    if arguments.where:
-        raise ValueError("--where goes with --reward-column")
+    if arguments.unit_column or arguments.planned_split or arguments.file_per_arm:
+        raise ValueError("--unit-column, --planned-split and --file-per-arm go with a pilot's log")
     if (bounds := bounds_from(arguments)) is None:
         return _of_bandit(any_bandit_from(arguments))
     refuse(arguments, "--bounds", "ratings")

@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from jaxbandits.cli.bandits import NamedBandit, bandit_from, numbered, source_from
-from jaxbandits.cli.by_arm import costs_from, numbers_from, place_of
+from jaxbandits.cli.bandits import NamedBandit, bandit_from, numbered
+from jaxbandits.cli.by_arm import each_from, numbers_from, place_of
+from jaxbandits.cli.checks.sums import refuse_sums
 from jaxbandits.cli.goals import goal_from
-from jaxbandits.cli.matrices import Matrix, read_matrix
-from jaxbandits.cli.sheet import NUMBER
+from jaxbandits.cli.reading.cells import NUMBER
+from jaxbandits.cli.reading.counts import Rows
+from jaxbandits.cli.reading.matrices import Matrix, matrix_in, matrix_sheet
+from jaxbandits.cli.reading.source import source_from
 from jaxbandits.families import Gaussian
 from jaxbandits.goals import AboveLevel, AllGood, BeatsControl, Goal
 from jaxbandits.models.logistic import LogisticBandit
@@ -42,7 +45,11 @@ def add_options(parser: argparse.ArgumentParser, sources: Any) -> None:
     parser.add_argument("--all-good", action="store_true", help="find all within epsilon")
     parser.add_argument("--slack", type=float, help="how much more --all-good may let in")
     parser.add_argument("--control", metavar="NAME", help="find all that beat this one")
-    parser.add_argument("--margin", type=float, help="by how much they must beat --control")
+    parser.add_argument(
+        "--margin",
+        type=float,
+        help="by how much they must beat --control; -0.05 with --kind multiplicative is 5%% worse",
+    )
 
 
 def any_bandit_from(arguments: argparse.Namespace) -> NamedBandit:
@@ -63,7 +70,7 @@ def any_bandit_from(arguments: argparse.Namespace) -> NamedBandit:
             raise ValueError("--unknown-variance needs Gaussian --means, with their true --std")
         bandit = dataclasses.replace(bandit, family=Gaussian(bandit.family.std, known=False))
     if arguments.costs is not None:
-        bandit = dataclasses.replace(bandit, costs=costs_from(arguments, named.arm_names))
+        bandit = dataclasses.replace(bandit, costs=each_from(arguments, "costs", named.arm_names))
     return named._replace(bandit=bandit)
 
 
@@ -79,14 +86,18 @@ def any_goal_from(arguments: argparse.Namespace, names: list[str]) -> Goal:
         return dataclasses.replace(best, lowest=arguments.lowest)
     option = "--control" if arguments.above is None else "--above"
     refuse(arguments, option, "top")
-    if best.multiplicative:
-        raise ValueError(f"{option} takes only an additive epsilon")
     if arguments.above is not None:
+        if best.multiplicative:
+            raise ValueError("--above takes only an additive epsilon")
         refuse(arguments, option, "control")
         return AboveLevel(arguments.above, arguments.epsilon, lowest=arguments.lowest)
     control = place_of("--control", arguments.control, names)
     return BeatsControl(
-        control, arguments.margin or 0.0, arguments.epsilon, lowest=arguments.lowest
+        control,
+        arguments.margin or 0.0,
+        arguments.epsilon,
+        lowest=arguments.lowest,
+        kind=arguments.kind,
     )
 
 
@@ -105,8 +116,12 @@ def read_ratings(
 ) -> tuple[list[str], np.ndarray, np.ndarray]:
     """The arms, the scale in increasing order, and the counts, or if allowed the `shares`."""
     others = "std", "family", "theta", "answers", "logistic", "arms", "unknown_variance"
-    refuse(arguments, "--ratings", *others, "reward_column", "where", "rows")
-    table = read_matrix(source_from(arguments, arguments.ratings), counts=not shares)
+    refuse(arguments, "--ratings", *others, "reward_column", "column_per_arm", "file_per_arm")
+    refuse(arguments, "--ratings", "where", "rows", "unit_column", "period_column")
+    sheet = matrix_sheet(source_from(arguments, arguments.ratings), arguments.arm_column)
+    if arguments.arm_column != "arm":
+        sheet.column(arguments.arm_column)
+    table = matrix_in(sheet, arguments.arm_column, counts=not shares)
     scale, counts = _scale(arguments, table), table.values
     names = table.row_names or numbered(len(counts))
     for name, row in zip(names, counts, strict=True):
@@ -114,6 +129,10 @@ def read_ratings(
             table.source.refuse(f"the counts of arm {name!r} must be at least 0, and not all 0")
         if not shares and row.sum() >= 2**53:
             table.source.refuse(f"the counts of arm {name!r} add up to a number that is too large")
+    if not (arguments.no_sums or (counts % 1).any()):
+        # Weighted so unevenly, two rows of counts seldom agree unless they are the same.
+        totals = counts @ np.arange(1, len(scale) + 1) ** 3
+        refuse_sums([sheet.at(0)], Rows(np.arange(len(names)), counts.sum(1), totals), 0)
     order = np.argsort(scale)
     return names, scale[order], counts[:, order]
 

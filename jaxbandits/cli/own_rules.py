@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
-from jaxbandits.cli.sheet import printable
+from jaxbandits.cli.text import printable
 
 # Not the file's own name, since a store knows code by what it does only outside known packages.
 _MODULE = "own_rules"

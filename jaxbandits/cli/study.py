@@ -9,7 +9,6 @@ from typing import Any
 
 import jaxbandits as jb
 from jaxbandits.cli.own_rules import read_rules
-from jaxbandits.cli.sheet import printable
 from jaxbandits.cli.study_tables import (
     NUMBERS,
     STRATEGY,
@@ -23,6 +22,7 @@ from jaxbandits.cli.study_tables import (
     require_present,
     type_of,
 )
+from jaxbandits.cli.text import printable
 from jaxbandits.numerics.checks import blaming, whole_number
 from jaxbandits.rules.strategy import as_strategy
 from jaxbandits.sweeps.grid import checked_grid, settable

@@ -9,10 +9,9 @@ from typing import Any
 
 import jax
 
-from jaxbandits.cli.sheet import printable
 from jaxbandits.cli.study import read_study, sweep_arguments
 from jaxbandits.cli.sweep_figures import draw, most_drawn
-from jaxbandits.cli.text import table
+from jaxbandits.cli.text import printable, table
 from jaxbandits.sweeps.driver import sweep
 from jaxbandits.sweeps.grid import nearest
 from jaxbandits.sweeps.summary import compare, summarize

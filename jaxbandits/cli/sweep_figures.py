@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxbandits import plots
-from jaxbandits.cli.sheet import printable
+from jaxbandits.cli.text import printable
 from jaxbandits.plots.series import free_axes
 from jaxbandits.sweeps.outcomes import outcome
 

@@ -1,5 +1,6 @@
 """Tables for people to read."""
 
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -32,3 +33,14 @@ def table(rows: Sequence[Mapping[str, Any]], formats: Mapping[str, str] | None =
         align = str.ljust if isinstance(rows[0][key], str) else str.rjust
         columns.append([align(text, max(map(len, cells))) for text in cells])
     return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
+
+
+def printable(text: str) -> str:
+    """The text with control characters spelled out, so that it cannot steer a terminal."""
+
+    def spelled(character: str) -> str:
+        steers = unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp")
+        steers |= unicodedata.bidirectional(character) in ("LRO", "RLO", "LRE", "RLE", "LRI", "RLI")
+        return ascii(character)[1:-1] if steers else character
+
+    return text if text.isprintable() else "".join(map(spelled, text))

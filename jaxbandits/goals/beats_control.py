@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.goals.built_in import Mask, rounding_of
-from jaxbandits.numerics.checks import Valid, whole_number
+from jaxbandits.numerics.checks import Valid, require, whole_number
 from jaxbandits.numerics.pytrees import Numeric, pytree, static
 
 
@@ -20,6 +20,8 @@ class BeatsControl(Mask):
         margin: What a value must exceed the control's by. It may be negative.
         epsilon: A value within ε of that may get either flag.
         lowest: Whether a value beats the control by being lower.
+        kind: "multiplicative" makes the margin and ε shares of the control's value, which must be
+            positive. A margin of −0.05 then flags all that are at most 5% worse.
 
     Example:
         arms = jb.Bandit(jb.Gaussian(), [0.0, 0.2, 0.2, -0.2, -0.2])
@@ -30,29 +32,42 @@ class BeatsControl(Mask):
     margin: Numeric = 0.0
     epsilon: Numeric = 0.0
     lowest: bool = static(default=False, kw_only=True)
+    kind: str = static(default="additive", kw_only=True)
 
     _signed = ("margin",)
+
+    @property
+    def is_two_sided(self) -> bool:  # type: ignore[override]
+        """A relative ε tilts the two bars, so that the wider margin may be the cheaper to cross."""
+        return not self.multiplicative
 
     def leads(self, values: Array) -> Array:
         return jnp.where(self._is_control(values), -jnp.inf, self._gains(values))
 
     def margins(self, values: Array, answer: Array) -> Array:
         gains = self._gains(values)
-        margins = jnp.where(answer, gains, -gains) + self.epsilon
+        margins = jnp.where(answer, gains, -gains) + self._amount(self.epsilon, values)
         return jnp.where(self._is_control(values), jnp.where(answer, -1, jnp.inf), margins)
 
     def accepts(self, values: Array, answer: Array, errors: Array) -> Array:
-        allowed = errors + errors[self.control] + rounding_of(self.margin)
+        allowed = errors + errors[self.control] + rounding_of(self._amount(self.margin, values))
         return (self.margins(values, answer) >= -allowed).all() & ~answer[self.control]
 
     def _gains(self, values: Array) -> Array:
-        return self.oriented(values - values[self.control]) - self.margin
+        return self.oriented(values - values[self.control]) - self._amount(self.margin, values)
+
+    def _amount(self, given: Numeric, values: Array) -> Numeric:
+        return given * values[self.control] if self.multiplicative else given
 
     def _is_control(self, values: Array) -> Array:
         return jnp.arange(len(values)) == self.control
 
     def centred(self, answers: Array) -> Array:
-        return answers - answers[..., self.control, None, :]
+        return answers if self.multiplicative else answers - answers[..., self.control, None, :]
+
+    def check_values(self, values: Array) -> Valid:
+        value, message = values[..., self.control], "a relative margin needs a positive control"
+        return require(value > 0, message, got=value, batch_ndim=values.ndim - 1)
 
     def error_sets(self, size: int) -> tuple[int, int]:
         return max(size - 1, 1), 2
@@ -63,5 +78,13 @@ class BeatsControl(Mask):
 
     def checked(self, dtype: Any) -> tuple[Self, Valid]:
         goal, valid = super().checked(dtype)
+        if self.multiplicative:
+            message = "is a share of the control's value, such as 0.05 for 5%, and must be"
+            valid &= require(goal.epsilon < 1, f"epsilon {message} below 1", got=goal.epsilon)
+            bound, within = (
+                "below 1" if self.lowest else "above -1",
+                goal.oriented(goal.margin) > -1,
+            )
+            valid &= require(within, f"margin {message} {bound}", got=goal.margin)
         control = whole_number("control", self.control, least=0)
         return dataclasses.replace(goal, control=control), valid

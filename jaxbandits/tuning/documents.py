@@ -29,7 +29,7 @@ GOALS = by_name(Best, TopM, AboveLevel, AllGood, BeatsControl)
 _KINDS = THRESHOLDS | FAMILIES | PARAMETER_SETS | BANDITS | GOALS
 _INFINITIES = {np.inf: "inf", -np.inf: "-inf"}
 # Left out at their defaults, so that a file on an older problem is as it always was.
-_OPTIONAL = {"costs", "rewards", "lowest", "known"}
+_OPTIONAL = {"costs", "rewards", "lowest", "known", "BeatsControl.kind"}
 
 
 def to_data(value: Any) -> Any:
@@ -43,7 +43,8 @@ def to_data(value: Any) -> Any:
     if isinstance(value, int | float):
         return _INFINITIES.get(value, value)
     fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
-    unset = {x.name for x in fields if x.name in _OPTIONAL and getattr(value, x.name) is x.default}
+    optional = [x for x in fields if _OPTIONAL & {x.name, f"{type(value).__name__}.{x.name}"}]
+    unset = {x.name for x in optional if to_data(getattr(value, x.name)) == x.default}
     names = [x.name for x in fields if not x.name.startswith("_") and x.name not in unset]
     return {"type": type(value).__name__} | {name: to_data(getattr(value, name)) for name in names}
 

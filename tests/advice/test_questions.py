@@ -139,3 +139,18 @@ def test_a_plan_on_ratings_is_the_advice_followed_by_hand():
 def test_a_plan_refuses_what_it_cannot_simulate(bandit, message):
     with pytest.raises(ValueError, match=message):
         jb.plan(bandit, jb.Best(), delta=0.05, batch=10, deadline=5)
+
+
+@pytest.mark.parametrize("lowest", [False, True])
+def test_a_relative_margin_against_a_control(lowest):
+    """Against the bar c·μ₀, a Gaussian arm's GLR is gap² / (2 (1/n + c²/n₀))."""
+    pulls, means = np.array([900, 400, 700]), np.array([10.0, 9.9, 11.0 if lowest else 9.0])
+    goal = jb.BeatsControl(0, -0.05, 0.01, lowest=lowest, kind="multiplicative")
+    options = {"delta": 0.05, "threshold": jb.thresholds.Mixture()}
+    advice = jb.advise(jb.Gaussian(), pulls, pulls * means, goal, **options)
+    bars = np.array([1.06, 1.04] if lowest else [0.94, 0.96])
+    costs = (means[1:] - bars * means[0]) ** 2 / (2 * (1 / pulls[1:] + bars**2 / pulls[0]))
+    assert advice.answer.tolist() == [False, True, False] and advice.stop and advice.proven
+    assert advice.evidence == pytest.approx(costs.min())
+    negative = jb.advise(jb.Gaussian(), pulls, -pulls * means, goal, **options)
+    assert not negative.stop and "positive" in negative.doubts[0]

@@ -10,10 +10,11 @@ from scipy import stats
 import jaxbandits as jb
 from jaxbandits.advice.model_checks import about_fit
 from jaxbandits.advice.summary import Summary
-from jaxbandits.cli import advise, allocate, doubts
+from jaxbandits.cli import advise, allocate
 from jaxbandits.cli.bandits import bandit_from
+from jaxbandits.cli.checks.rows import OPTIONS, about_rows
 from jaxbandits.cli.experiments import experiment_from
-from jaxbandits.cli.tables import Rows
+from jaxbandits.cli.reading.counts import Rows
 
 HEADER = "arm,trials,total\n"
 TWO = HEADER + "a,10,5\nb,20,8"
@@ -139,7 +140,7 @@ def test_rows_are_doubted_when_their_means_vary_and_seldom_otherwise(family, mea
     def doubted(most_trials, means):
         trials = rng.integers(1, most_trials + 1, len(arms))
         rows = Rows(arms, trials, draw(rng, trials, means).astype(float))
-        return bool(doubts.about_rows(rows, family, "batches"))
+        return bool(about_rows(rows, family, "batches"))
 
     assert all(doubted(1000, mean * rng.gamma(4, 1 / 4, len(arms))) for _ in range(100))
     # Single rewards and rare events are where a plain χ² test cries wolf.
@@ -156,5 +157,5 @@ def test_a_misfit_is_noted_from_the_chi_squared_quantile_on(unit):
     for factor in (0.99, 1.01):
         means = 7 + np.arange(4) + np.array([0, factor * critical, 0, 0])
         given = Summary(trials, trials * means), jb.LinearProblem(features, noise_std=2.0)
-        notes = [doubt.note for doubt in about_fit(list("abcd"), *given, doubts.OPTIONS)]
+        notes = [doubt.note for doubt in about_fit(list("abcd"), *given, OPTIONS)]
         assert ["arm 'b'" in note for note in notes] == [True] * (factor > 1)

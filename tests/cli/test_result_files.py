@@ -1,67 +1,31 @@
 """Logs, summaries and histograms on the command line, and the questions asked of them."""
 
-import argparse
 import gzip
-import json
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from result_files import counted, in_chunks, read, save
 from scipy import stats
 
 import jaxbandits as jb
 from jaxbandits.advice.model_checks import about_rewards
 from jaxbandits.advice.summary import Rewards
-from jaxbandits.cli import advise, doubts, logs
-from jaxbandits.cli.experiments import experiment_from
-from jaxbandits.cli.main import main
+from jaxbandits.cli.checks.rows import OPTIONS
 from jaxbandits.families.unknown_variance import UnknownVariance
 
-pytestmark = pytest.mark.shares("advice")
+pytestmark = [pytest.mark.shares("advice"), pytest.mark.usefixtures("in_a_folder")]
 
 LOG = "id,test,Variant,won\n1,x,NA,true\n2,x,007,No\n3,y,NA,7\n4,x,NA,0\n5,x,007,YES\n6,x,NA,1.0\n"
 WON = "--arm-column variant --reward-column won"
 ROWS = "--reward-column y"
 
 
-@pytest.fixture(autouse=True)
-def _in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-def save(files):
-    for name, content in files.items():
-        Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-
-
-def read(line, **files):
-    """What `advise` makes of its files before it computes anything."""
-    save(files)
-    advise.add_arguments(parser := argparse.ArgumentParser())
-    return experiment_from(parser.parse_args(line.split()))
-
-
-def counted(experiment):
-    names, trials, totals, _ = experiment.counts
-    return dict(zip(names, zip(trials, totals, strict=True), strict=True))
-
-
 def as_log(**rewards):
     return "arm,y\n" + "".join(f"{arm},{y}\n" for arm, own in rewards.items() for y in own)
 
 
-@pytest.fixture
-def command(capsys):
-    def run(line, **files):
-        save(files)
-        status, (out, err) = main(line.split()), capsys.readouterr()
-        return err if status else json.loads(out) if "--json" in line else out
-
-    return run
-
-
-@pytest.mark.parametrize("chunk", [2, 3, 1000])
+@pytest.mark.parametrize("chunk", [1, 20, 1000])
 @pytest.mark.parametrize(
     ("content", "options"),
     [
@@ -74,7 +38,7 @@ def command(capsys):
     ],
 )
 def test_a_log_as_people_save_it(monkeypatch, content, options, chunk):
-    monkeypatch.setattr(logs, "_CHUNK_ROWS", chunk)
+    in_chunks(monkeypatch, chunk)
     experiment = read(f"log {WON} --where test=x {options}", log=content)
     assert counted(experiment) == {"NA": (3, 2), "007": (2, 1)} and not experiment.doubts
 
@@ -95,9 +59,9 @@ def test_several_files_conditions_and_counted_rows():
 @pytest.mark.parametrize("place", range(5))
 @pytest.mark.parametrize("row", ["a,1,5", "a,1,500,000"])
 def test_a_cell_split_by_its_comma_is_refused_wherever_a_chunk_starts(monkeypatch, place, row):
-    monkeypatch.setattr(logs, "_CHUNK_ROWS", 3)
+    in_chunks(monkeypatch, 3)
     rows = ["a,1"] * 4
-    with pytest.raises(ValueError, match=r"past the header's last|too many cells"):
+    with pytest.raises(ValueError, match=f"row {place + 2}: has more cells than the header"):
         read(f"a {ROWS}", a="\n".join(["arm,y", *rows[:place], row, *rows[place:]]))
 
 
@@ -111,16 +75,16 @@ def test_a_cell_split_by_its_comma_is_refused_wherever_a_chunk_starts(monkeypatc
         (f"advise a {ROWS} --where t=x", "arm,y,t\np,1,x\nq,0,X.", "rows with t='X.', which"),
         (f"advise a {WON} --where test", LOG, "--where takes COLUMN=VALUE"),
         (f"advise a ./a {WON}", LOG, "is given twice"),
-        (f"advise a {WON}", LOG.replace(",", ";"), "see also --arm-column and --separator"),
+        (f"advise a {WON}", LOG.replace(",", "|"), "see also --separator"),
         ("advise a", LOG, "give --reward-column"),
         (f"advise a {ROWS}", "arm,y\n", "has no rows below its header"),
         (f"advise a {ROWS}", "", "is empty"),
         (f"advise a {ROWS}", b"arm,y\nCaf\xe9,1", "give --encoding"),
-        (f"advise a {ROWS}", "arm,y\np,1\n\nq,", "row 4: y is missing; write 0"),
+        (f"advise a {ROWS}", "arm,y\np,1\n\nthe end", "row 4: the line 'the end' is not a row"),
         (f"advise a {ROWS}", "arm,y\np,1\n,0", "row 3: arm is missing"),
         (f"advise a {ROWS}", "arm,y\np,1\nP,0", "row 3: arm 'P' is nearly the name"),
         (f"advise a {ROWS}", "arm,y\np,1\nTotal,1", "looks like a sum"),
-        (f"advise a {ROWS}", 'arm,y\n"p,1\nq,0', "quotation mark left open"),
+        (f"advise a {ROWS}", 'arm,y\n"p,1\nq,0', 'row 2: a quotation mark (") is never closed'),
         (f"advise a {ROWS} --family gaussian", "arm,y\np,1\nq,inf", "'inf' is not a number"),
         (f"advise a {ROWS} --family gaussian", 'arm,y\np,"1,234"', "is ambiguous"),
         (f"advise a {ROWS} --family gaussian", "arm,y\np,1e200\np,0\nq,1", "rescale them"),
@@ -145,8 +109,8 @@ def test_a_cell_split_by_its_comma_is_refused_wherever_a_chunk_starts(monkeypatc
         ("plan --means 1 9 --bounds 0 5", "", "not within --bounds"),
     ],
 )
-def test_a_mistake_gives_one_line(command, line, content, message):
-    error = command(line + " --batch 9" + " --deadline 2" * line.startswith("plan"), a=content)
+def test_a_mistake_gives_one_line(invoke, line, content, message):
+    error = invoke(line + " --batch 9" + " --deadline 2" * line.startswith("plan"), a=content)
     assert message in error and error.count("\n") == 1
 
 
@@ -172,7 +136,7 @@ def test_heavy_tails_are_noted_and_normal_ones_seldom():
     def share_doubted(draw, size):
         arms, ones = np.zeros(size, int), np.ones(size)
         samples = (Rewards(arms, draw(size=size), ones, 1) for _ in range(300))
-        found = (about_rewards(["p"], x, UnknownVariance(), doubts.OPTIONS) for x in samples)
+        found = (about_rewards(["p"], x, UnknownVariance(), OPTIONS) for x in samples)
         return np.mean(list(map(bool, found)))
 
     assert all(share_doubted(generator.normal, size) == 0 for size in (5, 30, 300))
@@ -186,17 +150,17 @@ def test_heavy_tails_are_noted_and_normal_ones_seldom():
     assert not hint.plain and "arm 'p' is above its mean" in hint.note
 
 
-def test_a_log_gives_the_advice_of_its_rewards(command):
+def test_a_log_gives_the_advice_of_its_rewards(invoke):
     generator = np.random.default_rng(0)
     rewards = [generator.lognormal(x, 1.5, 400).clip(max=1000) for x in (0, 0.5)]
     line = f"advise a {ROWS} --bounds 0 1000 --floor 0.1 --floor p=0.9 --batch 100"
-    result = command(f"{line} --json", a=as_log(p=rewards[0], q=rewards[1]))
+    result = invoke(f"{line} --json", a=as_log(p=rewards[0], q=rewards[1]))
     options = {"delta": 0.05, "floor": [0.9, 0.1], "batch": 100}
     advice = jb.advise(jb.Bounded(0, 1000), goal=jb.Best(), rewards=rewards, **options)
     assert result["answer"] == "q" and result["next_pulls"] == [90, 10]
     for field in set(advice._fields) - {"answer"}:
         np.testing.assert_equal(result[field], getattr(advice, field))
-    text = command(line)
+    text = invoke(line)
     assert "assumes: " in text and "of any shape, within 0 to 1000" in text
     name, *printed = text.split("compared with q:\n")[1].splitlines()[1].split()
     gaps = [x[0] for x in (advice.differences, advice.difference_lower, advice.difference_upper)]
@@ -210,22 +174,22 @@ def test_ratings_as_a_histogram_are_those_in_rows():
     np.testing.assert_array_equal(rows.tally, table.tally)
 
 
-def test_arms_that_beat_a_control(command):
+def test_arms_that_beat_a_control(invoke):
     counts = "arm,trials,successes\nold,9000,900\nB,9000,1200\nC,9000,600"
-    text = command("advise a --control old --plot advice.svg", a=counts)
+    text = invoke("advise a --control old --plot advice.svg", a=counts)
     assert (
         "goal: all above old, with delta = 0.05\ntest: EValue\ndecision: stop\nanswer: B\n" in text
     )
     assert "compared with old:" in text and "whichever" not in text
-    assert "answer: none" in command("advise a --control old --margin 0.1")
+    assert "answer: none" in invoke("advise a --control old --margin 0.1")
 
 
 @pytest.mark.slow
-def test_the_lowest_against_a_control_mirrors_the_highest(command):
+def test_the_lowest_against_a_control_mirrors_the_highest(invoke):
     table = "arm,n,mean,sd\nold,900,{0}5,2\nB,800,{0}4.6,3\nC,700,{0}5.1,2"
     line = "advise a --control old --margin 0.1 --costs C=9 old=1 B=1 --json"
-    lowest = command(f"{line} --lowest", a=table.format(""))
-    highest = command(line, a=table.format("-"))
+    lowest = invoke(f"{line} --lowest", a=table.format(""))
+    highest = invoke(line, a=table.format("-"))
     assert lowest["answer"] == highest["answer"] == ["B"] and lowest["costs"] == [1, 1, 9]
     for field in "evidence", "weights", "remaining_pulls":
         assert lowest[field] == pytest.approx(highest[field])
@@ -233,10 +197,10 @@ def test_the_lowest_against_a_control_mirrors_the_highest(command):
 
 
 @pytest.mark.slow
-def test_a_plan_from_a_pilot_is_quicker_than_one_from_its_means_alone(command):
+def test_a_plan_from_a_pilot_is_quicker_than_one_from_its_means_alone(invoke):
     line = "--bounds 0 10 --batch 100 --deadline 50 --runs 50 --json"
-    pilot = command(f"plan --means a {ROWS} {line}", a=as_log(p=[4, 5, 6], q=[3, 4, 5]))
-    ends = command(f"plan --means 5 4 {line}")
+    pilot = invoke(f"plan --means a {ROWS} {line}", a=as_log(p=[4, 5, 6], q=[3, 4, 5]))
+    ends = invoke(f"plan --means 5 4 {line}")
     assert pilot["advised"]["p90_batches"] < ends["advised"]["median_batches"]
     # At the ends, the evidence grows by about 1/200 a pull, and must pass about 12.
     assert 18 < ends["even"]["median_batches"] < 28 and "widest spread" in ends["notes"][0]

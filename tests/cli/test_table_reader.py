@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import jaxbandits as jb
-from jaxbandits.cli import sheet
-from jaxbandits.cli.matrices import read_matrix
-from jaxbandits.cli.sheet import Source
-from jaxbandits.cli.tables import CountColumns, read_counts
+from jaxbandits.cli.reading import reader
+from jaxbandits.cli.reading.counts import CountColumns, read_counts
+from jaxbandits.cli.reading.matrices import read_matrix
+from jaxbandits.cli.reading.source import Source
 
 HEADER = "arm,trials,successes\n"
 CLEAN = HEADER + "NA,1200,30\n007,50,0\nCafé,0,0\n"
@@ -66,7 +66,7 @@ def test_files_as_people_save_them_read_like_a_clean_one(saved, content):
         (HEADER + "b,5,4\na,0,2", "row 3: successes '2' is not 0, but there are no trials"),
         (HEADER + 'a,"1,250.0",1', "'1,250.0' has a mark between thousands; give --decimal ."),
         (HEADER + 'a,"1.250,0",1', "'1.250,0' has a mark between thousands; give --decimal ,"),
-        ('arm,trials,successes,note\na,5,1,"6 wide\nb,5,1,7"', "row 2: column 4 '6 wide"),
+        ('arm,trials,successes,note\na,5,1,"6 wide\nb,5,1,7"', "row 2: note '6 wide"),
         (HEADER + 'a,"1,234",1', "row 2: trials '1,234' is ambiguous"),
         ("arm;trials;successes\na;2.000;1", "row 2: trials '2.000' is ambiguous"),
         (HEADER + "a,5000,1,234", "row 2: has more cells than the header"),
@@ -116,7 +116,7 @@ def test_outcomes_that_come_late_count_for_their_arm(saved, rows, family):
 
 def test_a_file_over_the_limit_is_refused(saved):
     with pytest.raises(ValueError, match="over the limit of 1,000,000 rows"):
-        read_counts(saved(HEADER + "a,1,1\n" * (sheet.MOST_ROWS + 1000)), jb.Bernoulli())
+        read_counts(saved(HEADER + "a,1,1\n" * (reader.MOST_ROWS + 1000)), jb.Bernoulli())
 
 
 @pytest.mark.parametrize(

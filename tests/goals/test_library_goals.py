@@ -35,6 +35,11 @@ DEFINITIONS = [
         MASKS,
         lambda v, s: between(s, v > v[2] + 0.1, (v >= v[2] - 0.3) & (INDICES != 2)),
     ),
+    (
+        jb.BeatsControl(2, -0.1, 0.3, kind="multiplicative"),
+        MASKS,
+        lambda v, s: between(s, v > 1.2 * v[2], (v >= 0.6 * v[2]) & (INDICES != 2)),
+    ),
     (jb.Best(0.2, lowest=True), INDICES, lambda v, z: v[z] <= v.min() + 0.2),
     (jb.Best(1.5, kind="multiplicative", lowest=True), INDICES, lambda v, z: v[z] <= 2.5 * v.min()),
     (jb.TopM(2, lowest=True), PAIRS, lambda v, s: v[s].max() <= np.sort(v)[1]),
@@ -74,6 +79,8 @@ CLICKS = jb.LogisticBandit(np.eye(2), [1.0, 0.5])
         (ARMS, jb.AllGood(0.1, "relative"), "kind must be one of"),
         (ARMS, jb.BeatsControl(3), "control must be between 0 and 2"),
         (ARMS, jb.BeatsControl(0.5), "control must be a whole number"),
+        (ARMS, jb.BeatsControl(1, kind="multiplicative"), "needs a positive control"),
+        (ARMS, jb.BeatsControl(0, -5, kind="multiplicative"), "0.05 for 5%, and must be above -1"),
         (ARMS, jb.Best(lowest="yes"), "lowest must be one of"),
         (ARMS, jb.Best(0.1, kind="multiplicative", lowest=True), "positive best value"),
         (jb.Bandit(jb.Gaussian(), np.arange(41.0)), jb.AllGood(0.5), "1,681 pieces.*too many"),
@@ -86,3 +93,12 @@ CLICKS = jb.LogisticBandit(np.eye(2), [1.0, 0.5])
 def test_what_has_no_meaning_is_refused_by_name(bandit, goal, message):
     with pytest.raises(ValueError, match=message):
         jb.optimal_allocation(bandit, goal)
+
+
+def test_a_relative_margin_takes_the_furthest_flag_and_not_the_widest():
+    """Against the bar c·μ₀, T is 2 (1 + c)² / gap², so the higher bar is the cheaper to cross."""
+    goal = jb.BeatsControl(0, 0.1, 0.4, kind="multiplicative")
+    for mean, flag, bar in (1.05, True, 0.7), (0.9, False, 1.5):
+        best = jb.optimal_allocation(jb.Bandit(jb.Gaussian(), [1.0, mean]), goal)
+        assert best.answer.tolist() == [False, flag] and best.converged
+        assert best.time == pytest.approx(2 * (1 + bar) ** 2 / (mean - bar) ** 2, rel=1e-6)

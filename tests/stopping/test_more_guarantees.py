@@ -81,6 +81,11 @@ BOUNDARIES = {
     "uneven noise": Boundary(jb.LinearBandit(np.eye(2), TWO, noise_std=[1, 0.3]), BEST, 4.5, 1e-4),
     "level": Boundary(jb.Bandit(jb.Bernoulli(), [0.5, 1]), LEVEL, 2.25),
     "control": Boundary(jb.Bandit(jb.Exponential(), TWO), jb.BeatsControl(0, 0, NARROW), 4.5),
+    "relative control": Boundary(
+        jb.Bandit(jb.Gaussian(), [10.0, 9.5 - 20 * NARROW]),
+        jb.BeatsControl(0, -0.05, NARROW, kind="multiplicative"),
+        2.25,
+    ),
     "all good": Boundary(jb.Bandit(jb.Gaussian(), TWO), jb.AllGood(0, slack=NARROW), 2.0),
     "lowest": Boundary(jb.Bandit(jb.Poisson(), TWO[::-1]), jb.Best(NARROW, lowest=True), 2.0),
 }

@@ -5,22 +5,34 @@ from typing import Any
 import numpy as np
 
 from jaxbandits.advice.model_checks import Doubt, Spelling, about_spread
-from jaxbandits.cli.tables import Rows
+from jaxbandits.cli.reading.counts import Rows
+from jaxbandits.families import Gaussian
 
 OPTIONS = Spelling("--bounds LOW HIGH", "--family gaussian", "--std", "leave out --arms")
 # Fewer rises than this are common in a log of batches.
 _PLAIN_RISES = 4
 
 
-def about_rows(rows: Rows, family: Any, declared: str | None) -> list[Doubt]:
-    """`declared` is what `--rows` says they are, if it was given."""
-    batches = _with_late_outcomes(rows)
+def about_rows(rows: Rows, family: Any, declared: str | None, periods: Any = None) -> list[Doubt]:
+    """`declared` is what `--rows` says they are. With no `family`, any spread will do."""
+    found = [] if declared else about_order(rows, family or Gaussian())
+    if not family:
+        return found
+    batches, places = _with_late_outcomes(rows)
     count = max(np.size(getattr(family, "std", 0)), rows.arms.max() + 1)
-    spread = about_spread(*batches, np.ones(len(batches.arms)), count, family, OPTIONS)
-    return ([] if declared else about_order(rows, family)) + spread
+    within = 0 if periods is None else periods[places]
+    return found + about_spread(*batches, np.ones(len(places)), count, family, OPTIONS, within)
+
+
+def turns(arms: np.ndarray, count: int) -> np.ndarray:
+    """With no times given, the n-th rows of all arms are one period, if each has as many."""
+    if np.ptp(np.bincount(arms)):
+        return np.zeros(len(arms))
+    return np.argsort(arms, kind="stable").argsort() % (len(arms) / count)
 
 
 def about_order(rows: Rows, family: Any) -> list[Doubt]:
+    rows = rows.take((rows.trials > 0) | (rows.totals != 0))
     for ordered in (rows, rows.take(np.arange(len(rows.arms))[::-1])):  # the newest may be first
         arms, trials, totals = ordered.take(np.argsort(ordered.arms, kind="stable")).steps()
         later = np.diff(arms, prepend=-1) == 0
@@ -37,10 +49,12 @@ def about_order(rows: Rows, family: Any) -> list[Doubt]:
     return []
 
 
-def _with_late_outcomes(rows: Rows) -> Rows:
-    """The rows that have trials, each with the totals of the rows without any that follow it."""
-    arms, trials, totals = rows.take(np.argsort(rows.arms, kind="stable"))
+def _with_late_outcomes(rows: Rows) -> tuple[Rows, np.ndarray]:
+    """The rows with trials, each with the totals of those after it with none, and their places."""
+    arms, trials, totals = rows.take(order := np.argsort(rows.arms, kind="stable"))
     starts = np.flatnonzero((trials > 0) | (np.diff(arms, prepend=-1) > 0))
-    return Rows(arms[starts], trials[starts], np.add.reduceat(totals, starts)).take(
-        trials[starts] > 0
+    joined, kept = (
+        Rows(arms[starts], trials[starts], np.add.reduceat(totals, starts)),
+        trials[starts] > 0,
     )
+    return joined.take(kept), order[starts][kept]

@@ -1,0 +1,110 @@
+"""Means that drift while the split changes flatter the arm that had the good periods."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtrc
+
+from jaxbandits.advice.model_checks import LEAST_RATIO, LEVEL, Doubt, tail
+from jaxbandits.cli.checks.residuals import Cells, Residuals
+
+# Few periods show a trend, and many a pattern within the week.
+_FEW_PERIODS, _MOST_PERIODS, _MOST_CELLS = 16, 400, 2_000_000
+# In standard errors: a bias too slight to doubt a file for, and one too large to excuse its spread.
+_SLIGHT_BIAS, _LARGE_BIAS = 0.2, 1.0
+
+
+class Drift(NamedTuple):
+    doubts: list[Doubt]
+    # Each row's, if all arms drift alike. Their spread is then judged within a period.
+    periods: np.ndarray | None = None
+
+
+def about_drift(title: str, moments: np.ndarray, residuals: Residuals) -> Drift:
+    """`moments` is NaN for a row with no time."""
+    known, found = ~np.isnan(moments), Drift([])
+    sample = np.sort(moments[known][:: 1 + len(moments) // 200_000])
+    if not len(sample) or sample[0] == sample[-1]:
+        return found
+    distinct, most = np.unique(sample), min(_MOST_PERIODS, _MOST_CELLS // len(residuals.means))
+    for count in sorted({min(len(distinct), size, most) for size in (_FEW_PERIODS, most)}):
+        starts = distinct
+        if count < len(distinct):
+            starts = np.unique(sample[np.arange(count) * len(sample) // count])
+        periods = np.where(known, np.searchsorted(starts[1:], moments, "right"), len(starts))
+        grid = _Grid.of(residuals, periods, len(starts))
+        if min(grid.trials.shape) < 2:
+            continue
+        (chance, drift), (changes, change) = grid.drift(residuals), grid.change()
+        drifts = chance < 2 * LEVEL
+        # By the Cauchy-Schwarz inequality, no difference of means is biased by more than this.
+        if drifts and changes and np.sqrt(drift * change / grid.trials.sum()) > _SLIGHT_BIAS:
+            note = (
+                f"The means drift over {title} while the split changes, which flatters the arms "
+                "that had most of the good periods. Decide on periods with one split, chosen with "
+                "--where, or start again and keep the split steady."
+            )
+            return Drift([Doubt(note)])
+        if drifts or (chance < 100 * LEVEL and not changes):
+            note = (
+                f"The means drift over {title}, under a steady split. That flatters no arm, but "
+                "the results are averages over these periods."
+            )
+            notes = [Doubt(note, plain=False)] if drifts else found.doubts
+            found = Drift(notes, periods if grid.is_alike(residuals) else None)
+    return found
+
+
+class _Grid(NamedTuple):
+    """A row for each arm with trials, and a column for each period."""
+
+    arms: np.ndarray
+    trials: np.ndarray
+    sums: np.ndarray  # of residuals, from the arm's mean over these periods
+
+    @classmethod
+    def of(cls, residuals: Residuals, periods: np.ndarray, count: int) -> "_Grid":
+        size, cells = len(residuals.means), periods * len(residuals.means) + residuals.arms
+        trials, sums = (
+            np.bincount(cells, x, (count + 1) * size).reshape(-1, size)[:count].T
+            for x in (residuals.trials, residuals.sums)
+        )
+        arms = np.flatnonzero(trials.any(1))
+        trials, sums = (x[arms][:, trials.any(0)] for x in (trials, sums))
+        return cls(arms, trials, sums - trials * (sums.sum(1) / trials.sum(1))[:, None])
+
+    def change(self) -> tuple[bool, float]:
+        """Whether the split changes, and Pearson's statistic for that."""
+        trials = self.trials
+        expected = np.outer(trials.sum(1), trials.sum(0)) / trials.sum()
+        statistic = ((trials - expected) ** 2 / expected).sum()
+        freedom = (len(trials) - 1) * (trials.shape[1] - 1)
+        return tail(statistic, freedom, 2 * freedom + (1 / expected).sum()) < LEVEL, statistic
+
+    def drift(self, residuals: Residuals) -> tuple[float, float]:
+        """A p-value for drift of any kind or along an arm's share, and Pearson's statistic."""
+        arms, trials, sums = self
+        rows, columns = np.nonzero(trials)
+        cells = Cells(arms[rows], columns, trials[rows, columns], sums[rows, columns])
+        anyhow = residuals.between(cells)[0]
+        # The drift that does harm follows the split, and a test for just that sees it sooner.
+        shares, pulls = trials / trials.sum(0), trials.sum(1)
+        covariance = np.diag(trials.sum(0)) - trials.T @ (trials / pulls[:, None])
+        variances = ((shares @ covariance) * shares).sum(1)
+        along = ((shares @ sums.sum(0)) ** 2 / variances.clip(1)).max()
+        return min(20 * anyhow, len(arms) * chdtrc(1, along)), (cells.sums**2 / cells.trials).sum()
+
+    def is_alike(self, residuals: Residuals) -> bool:
+        """Whether the arms move together, or keep their order, unlike mere noise in each."""
+        arms, trials, sums = self
+        shared, pulls = sums.sum(0) / trials.sum(0), trials.sum(1)
+        if abs(trials @ shared / np.sqrt(pulls)).max() > _LARGE_BIAS:
+            return False
+        slopes = ((sums @ shared) / (trials @ shared**2).clip(1e-300)).clip(0.5, 1.5)
+        misfit = ((sums - trials * np.outer(slopes, shared)) ** 2 / trials.clip(1)).sum()
+        freedom = (len(arms) - 1) * (trials.shape[1] - 1)
+        if chdtrc(freedom, misfit) >= LEVEL or misfit < LEAST_RATIO * freedom:
+            return True
+        centres, deviations = residuals.means[arms], residuals.deviations[arms]
+        means = centres[:, None] + deviations[:, None] * sums / trials.clip(1)
+        return bool((np.diff(means[centres.argsort()], axis=0) > 0).all())
