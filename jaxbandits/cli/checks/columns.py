@@ -58,7 +58,7 @@ class Side:
         )
 
     def add(self, start: int, keys: np.ndarray, places: np.ndarray) -> None:
-        if len(keys) < 2**16:
+        if 2 * len(keys) < len(places) or len(keys) < 256:
             self.parts.append((start, keys, places.astype(np.min_scalar_type(len(keys)))))
         else:
             self.parts.append((start, keys[places], slice(None)))
@@ -81,7 +81,7 @@ class Context:
     ) -> list[Column]:
         """It returns the columns that it took. `paired` rows are read once for each arm."""
         amounts = [side.title for side in self.sides.values() if side.role == "amount"]
-        columns = sheet.others([*used, *self.skipped, *amounts, *self.named])
+        columns = sheet.others([*used, *self.skipped, *amounts, *self.named], hasty=True)
         columns += map(sheet.column, self.named)
         for column in columns:
             if not (examples := [x for x in column.texts[:20] if x not in UNKNOWN]):
@@ -136,7 +136,8 @@ def _role(column: Column, examples: list[str]) -> Role:
 
 def _hashes(texts: list[str]) -> np.ndarray:
     keys = np.fromiter(map(hash, texts), np.int64, len(texts))
-    return np.where(np.isin(keys, _NO_UNIT), 0, keys)
+    keys[np.isin(keys, _NO_UNIT)] = 0
+    return keys
 
 
 def _moments(texts: list[str]) -> np.ndarray:

@@ -22,8 +22,8 @@ class Drift(NamedTuple):
 
 def about_drift(title: str, moments: np.ndarray, residuals: Residuals) -> Drift:
     """`moments` is NaN for a row with no time."""
-    known, found = ~np.isnan(moments), Drift([])
-    sample = np.sort(moments[known][:: 1 + len(moments) // 200_000])
+    known, found, step = ~np.isnan(moments), Drift([]), 1 + len(moments) // 200_000
+    sample = np.sort(moments[::step][known[::step]])
     if not len(sample) or sample[0] == sample[-1]:
         return found
     distinct, most = np.unique(sample), min(_MOST_PERIODS, _MOST_CELLS // len(residuals.means))
@@ -31,7 +31,8 @@ def about_drift(title: str, moments: np.ndarray, residuals: Residuals) -> Drift:
         starts = distinct
         if count < len(distinct):
             starts = np.unique(sample[np.arange(count) * len(sample) // count])
-        periods = np.where(known, np.searchsorted(starts[1:], moments, "right"), len(starts))
+        periods = np.searchsorted(starts[1:], moments, "right").astype(np.int32)
+        periods[~known] = len(starts)
         grid = _Grid.of(residuals, periods, len(starts))
         if min(grid.trials.shape) < 2:
             continue

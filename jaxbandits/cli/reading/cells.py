@@ -172,17 +172,20 @@ class Sheet:
             self.source.refuse(f"has {count} column {name!r}; its columns are {titles}{hint}")
         return self.at(places[0])
 
-    def at(self, place: int) -> Column:
+    def at(self, place: int, *, hasty: bool = False) -> Column:
+        """`hasty` looks for no equal texts in a long column that starts with none, as of ids."""
         import pandas as pd
 
-        places, distinct = pd.factorize(self.cells.iloc[:, place].to_numpy())
-        given, title = distinct.tolist(), self.titles[place]
-        if (texts := list(map(str.strip, given))) != given:
+        cells, title = self.cells.iloc[:, place].values, self.titles[place]
+        hasty &= len(cells) > 5000 and len(set(cells[:500])) == 500
+        places, distinct = (np.arange(len(cells)), cells) if hasty else pd.factorize(cells)
+        if (texts := list(map(str.strip, given := distinct.tolist()))) != given:
             merged, distinct = pd.factorize(np.array(texts, object))
             places, texts = merged[places], distinct.tolist()
         title = title if isinstance(title, str) else f"column {place + 1}"
         return Column(self.source, title, self.cells.index, texts, places, self.separator == ";")
 
-    def others(self, used: Iterable[str]) -> list[Column]:
+    def others(self, used: Iterable[str], *, hasty: bool = False) -> list[Column]:
         skipped = set(map(folded, used))
-        return [self.at(i) for i, x in enumerate(self.titles) if folded(str(x)) not in skipped]
+        places = [i for i, title in enumerate(self.titles) if folded(str(title)) not in skipped]
+        return [self.at(place, hasty=hasty) for place in places]

@@ -64,7 +64,9 @@ def read_logs(
             np.add.at(pending, places[unknown], counts[unknown])
             kept = ~unknown & (counts > 0)
             values = _rewards(cells.take(kept), words, family)
-            parts.append((places[kept].astype(np.int32), values, counts[kept]))
+            parts.append(
+                (places[kept].astype(np.min_scalar_type(len(arms.names))), values, counts[kept])
+            )
             labels = context.add(sheet.take(kept), used, file, paired=len(titles) > 1)
             if len(values) and not arguments.no_sums:
                 refuse_log_sums([named.take(kept), *labels], values, counts[kept])

@@ -61,13 +61,18 @@ def chunks(source: Source, find: Finder, *, table: bool) -> Iterator[Sheet]:
     # Separators that end every row are harmless, but one more in a single row shifts its cells.
     width = max(len(titles), min(widths)) if titles else max(widths)
     blocks = itertools.chain(["\n".join(lines[ends[row] :])], blocks)
+    kinds: Any = object
     for text in blocks:
         _require_text(source, text, row)
-        while (cells := _parse(source, text, mark, width, row)) is None:
+        while (cells := _parse(source, text, mark, width, row, kinds)) is None:
             if len(text) > MOST_CHARACTERS / 10 or not (block := next(blocks, "")):
-                _parse(source, text, mark, width, row, last=True)
+                _parse(source, text, mark, width, row, kinds, last=True)
             _require_text(source, text := text + block, row)
         row += len(cells)
+        if (
+            not table and kinds is object and len(cells) > 1000
+        ):  # few different texts are quicker so
+            kinds = {i: "category" if cells[i][:999].nunique() < 100 else object for i in cells}
         if table and row * width > MOST_CELLS:
             source.refuse(f"is over the limit of {MOST_CELLS:,} cells")
         sheet = _tidied(Sheet(source, cells, mark), titles, text)
@@ -112,17 +117,19 @@ def _records(lines: list[str], mark: str) -> tuple[list[list[str]], list[int]]:
     return rows, ends
 
 
-def _parse(source: Source, text: str, mark: str, width: int, above: int, last: bool = False) -> Any:
+def _parse(
+    source: Source, text: str, mark: str, width: int, above: int, kinds: Any, last: bool = False
+) -> Any:
     """None if the text ends within quotes, and is not the `last`."""
     import pandas as pd
 
     # pandas refuses a row that is wider than the first, so the first is ours.
     text, own = mark.join("0" * width) + "\n" + text, re.escape(mark)
-    if "\n#" in text or f"\n{mark}" in text:
+    if "#" in text or mark * width in text:
         comment = f'#(?: [^0-9\n]|#)[^"\n]*|#[^{own}"\n!?/]*'
         text = re.sub(f"\n(?:{comment}|[{own} ]+)(?=\n)", "\n", text)
     text = re.sub(" +\n", "\n", text) if mark == " " else text
-    options: Any = {"header": None, "dtype": object, "na_filter": False, "low_memory": False}
+    options: Any = {"header": None, "dtype": kinds, "na_filter": False, "low_memory": False}
     options |= {"sep": mark, "skip_blank_lines": False, "skipinitialspace": True}
     try:
         cells = pd.read_csv(io.BytesIO(text.encode()), **options)
@@ -145,11 +152,11 @@ def _tidied(sheet: Sheet, titles: list[str] | None, text: str) -> Sheet:
     sheet = Sheet(sheet.source, cells.iloc[:, :size], mark)
     if titles is not None:
         sheet.cells.columns = titles[:size]
-    if len(cells) < text.count("\n"):
+    if '"' in text and len(cells) < text.count("\n"):
         _refuse_stray_quotes(sheet)
     alone = np.ones(len(cells), bool)
     for place in range(size - 1, 0, -1):
-        alone[alone] = cells[place].to_numpy()[alone] == ""
+        alone[alone] = np.asarray(cells[place].values[alone] == "")
     first = sheet.take(alone).at(0)._replace(title="the line")
     if titles and size > 1 and any(first.texts):
         bare = {x.strip(' "') for x in re.findall(f"(?m)^[^{re.escape(mark)}\n]+$", text)} - {""}
