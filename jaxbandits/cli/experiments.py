@@ -124,6 +124,7 @@ def experiment_from(
         experiment.doubts.extend(about_split(names, assigned, planned_split_from(arguments, names)))
     if arguments.arms is not None:
         experiment = _linear(arguments, experiment)
+    arguments.marks.settle()
     costs = each_from(arguments, "costs", experiment.counts.names)
     return experiment._replace(problem=dataclasses.replace(experiment.problem, costs=costs))
 

@@ -61,6 +61,7 @@ def any_bandit_from(arguments: argparse.Namespace) -> NamedBandit:
         named = NamedBandit(bandit, names, names)
     else:
         named = bandit_from(arguments)
+    arguments.marks.settle()
     bandit = named.bandit
     if _is_given(arguments, "logistic"):
         refuse(arguments, "--logistic", "means", "std", "family")
@@ -144,7 +145,8 @@ def _scale(arguments: argparse.Namespace, table: Matrix) -> np.ndarray:
         if not headers or not all(re.fullmatch(NUMBER, x) and "," not in x for x in headers):
             table.source.refuse(
                 "needs a header of the word 'arm' and then each column's rating, such as "
-                "arm,1,2,3,4,5; for other headers or none, give --scale"
+                "arm,1,2,3,4,5; give --arm-column for another word, "
+                "and --scale for other headers or none"
             )
         return np.array(headers, float)
     if len(scale := numbers_from(arguments, "scale")) != len(first):

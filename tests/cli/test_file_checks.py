@@ -23,6 +23,9 @@ TIMES = {
     "week_no": lambda day, _: 18 + day,
     "createdAt": lambda day, i: f"2026-05-0{4 + day}T{i // 60:02}:{i % 60:02}:07+02:00",
     "time": lambda day, i: 1_777_852_800 + 86_400 * day + i,
+    "exposure_time": lambda day, i: 1_777_852_800_000 + 86_400_000 * day + i,
+    "u": lambda day, _: 20260504 + day,
+    "v": lambda day, _: ("May", "June")[day],
     "x": lambda day, i: f"5/{4 + day}/2026 {1 + i // 100}:{i % 60:02} PM",
     "y": lambda day, _: f"{4 + day:02}.05.2026",
     "z": lambda day, _: ("Mon", "Tue")[day],
@@ -119,6 +122,15 @@ def test_repeated_units_are_named_and_can_be_counted_once(title):
     assert f"{title!r} repeats: 600 observations come from 6" in failed(
         read(f"a {WON}", a=repeated(f"{title},arm,won", PEOPLE))
     )
+    assert failed(
+        read(
+            f"a {WON}",
+            a=repeated(
+                f"{title},arm,won",
+                PEOPLE.replace("u", "0").replace(",a", ".0,a").replace(",b", ".0,b"),
+            ),
+        )
+    )
     save({"a": repeated("who,arm,won", PEOPLE) + "u3,a,1\n" * 300})
     once = read(f"a {WON} --unit-column who")
     assert counted(once) == {"a": (3, 2.75), "b": (3, 1)} and not failed(once)
@@ -192,6 +204,9 @@ COUNTS, DAYS = "arm,trials,successes / ", "day,arm,trials,successes / "
         ),
         (DAYS + "1,a,90,9 / 2,a,80,7 / w1,a,170,16 / 3,a,85,8 / 4,a,70,9 / w2,a,155,17", "", 4),
         (DAYS + "mon,a,90,9 / total,a,90,9 / mon,b,80,7", "", 3),
+        (DAYS + "mon,a,1600,160 / tue,a,1400,140 / Total,a,2950,298", "", 4),
+        (COUNTS + "v,1000,120 / old,1100,100 / w,900,125 / vw,1900,245", "", 5),
+        ("item,a,b / 1,10,5 / 2,12,11 / mean,11,8", "--column-per-arm a b --bounds 0 99", 4),
         ("arm,trials,total / a,3,0.1 / b,4,0.2 / x,7,0.3", "--std 1", 4),
         ("arm,n,mean,sd / a,30,4.1,1 / b,60,5.3,1 / x,90,4.9,1.2", "", 4),
         ("arm,n,mean,sd / a,30,4.1,1 / b,40,5.3,1 / x,70,4.8,1.2", "--bounds 0 9", 4),
@@ -210,7 +225,7 @@ def test_sums_in_several_files_and_in_allocate(invoke):
     save({"a": lines(COUNTS + "p,9,1 / q,8,2"), "b": lines(COUNTS + "p,70,9 / q,80,20 / x,150,29")})
     assert "row 4 of b: looks like a sum" in invoke("advise a b")
     assert "row 4: looks like a sum" in invoke("allocate --means b")
-    means = lines("arm,n,mean / a,30,0.1 / b,60,0.4 / x,90,0.3")
+    means = lines("arm,n,mean / a,30,0.133 / b,60,0.417 / x,90,0.322")
     assert "row 4: looks like a sum" in invoke("allocate --means a", a=means)
 
 
@@ -221,6 +236,9 @@ def test_sums_in_several_files_and_in_allocate(invoke):
         COUNTS + "a,4000,400 / b,0,0 / c,4000,400",
         COUNTS + "All,4000,400 / b,4000,400 / c,50,3",
         COUNTS + "a,4000,400 / b,4000,560 / c,8000,961",
+        COUNTS + "x,200,0 / b,100,0 / c,100,0",
+        COUNTS + "control,200,25 / b,100,11 / c,100,14",
+        DAYS + "all users,a,100,10 / vip,a,100,10 / all users,b,100,13 / vip,b,100,15",
         DAYS + "1,a,1,0 / 2,a,1,1 / 3,a,2,1 / 1,b,3,1",
     ],
 )
@@ -247,6 +265,45 @@ def test_a_planned_split_counts_rows_with_no_outcome(invoke):
     assert failed(read(f"a {WON} --planned-split 0 1"))
     for wrong in "1", "1 -1", "0 0", "a=1", "half":
         assert "--planned-split" in invoke(f"advise a {WON} --planned-split {wrong}")
+
+
+def test_a_deviation_can_rule_a_sum_out():
+    table = "arm,n,mean,sd / x,100,7.1,1.0 / low,50,6.1,1.1 / high,50,8.2,0.9"
+    assert len(read("a", a=lines(table)).counts.names) == 3
+
+
+@pytest.mark.parametrize("content", [as_table, as_log])
+@pytest.mark.parametrize("few", [0, 20, 100])
+def test_arms_that_seldom_ran_side_by_side_decide_nothing(content, few):
+    many = 2000 - few
+    rows = [(0, "a", many, many // 7), (0, "b", few, few // 9)]
+    rows += [(1, "a", few, few // 9), (1, "b", many, many // 12)]
+    assert "side by side" in failed(read(f"a {WON * (content is as_log)}", a=content(rows)))
+
+
+def test_several_values_in_where_leave_the_checks_on(invoke):
+    both = "--where date=2026-05-04 --where date=2026-05-05"
+    assert "split changes" in failed(read(f"a {WON} {both}", a=as_log(SIMPSON)))
+    line = f"advise a {WON} --where event=bought --where event=bounced"
+    assert "different metrics" in invoke(line, a=repeated("arm,event,won", METRICS) + "a,bought,0")
+
+
+def test_late_outcomes_are_no_drift_and_overlapping_exports_are_doubted():
+    late = "1,a,1000,50 / 1,b,1000,50 / 2,a,0,50 / 2,b,0,50 / 2,a,1800,90 / 2,b,200,10 / 3,a,0,90"
+    assert not failed(read("a", a=lines(DAYS + late + " / 3,b,0,10")))
+    save({"a": as_table(STEADY[:2]), "b": as_table(STEADY), "c": as_table(STEADY[2:])})
+    assert "Row 2 of b and 1 more" in failed(read("a b")) and not failed(read("a c"))
+
+
+def test_columns_that_only_sound_like_trouble():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"patient": range(2000), "arm": ["a", "b"] * 1000, "account_id": 7})
+    frame["form"] = np.repeat(["mild", "grave"], 1000)
+    frame["won"] = rng.random(2000) < 0.1 + 0.3 * (frame.form == "mild") + 0.3 * (frame.arm == "a")
+    frame["customer"], frame["indicator"] = rng.choice(["new", "old"], 2000), frame.patient % 3 % 2
+    frame["updated_at"] = np.where(frame.won, "2026-05-09", "2026-05-04")
+    frame["paid_at"] = np.where(frame.patient % 5, "2026-05-04T10:00:00.123Z", "0001-01-01T00:00Z")
+    assert not failed(read(f"a {WON}", a=frame.to_csv(index=False)))
 
 
 def sound_log(rng, weekdays):

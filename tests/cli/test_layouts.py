@@ -109,6 +109,7 @@ def test_workbooks_lose_no_sheet_and_keep_their_numbers(invoke):
         'arm,won,note / a,yes,"big / b,no,small" / b,no,ok',
         'note,arm,won / "big,a,yes / ok,b,no / small",a,no / ok,b,no',
         'arm,note,won / "a,big,1 / b,small,1" / b,ok,0 / a,ok,1',
+        'arm,won,note,tag / a,1,"big / b,1,ok / a,0,small" / b,0,ok',
         'arm,won,note / a,1,"big, red / b,1 / a,0,small" / b,0,ok',
     ],
 )
@@ -140,7 +141,7 @@ def test_the_decimal_mark_is_judged_over_all_the_input(invoke, monkeypatch, step
     assert counted(read("a", a=summary.replace(",", ".")))["a"] == (50, 62.5)
     rows = ["a\t1.250", *["b\t990"] * 9, "b\t80,5"][::step]
     assert doubt in invoke(f"advise a {log}", a="\n".join(["arm\ty", *rows]))
-    save({"a": "arm,y\na,1.250", "b": "arm;y;t\nb;990;x", "c": "arm;y;kg\nb;990;80,5"})
+    save({"a": "arm,y\na,1.250", "b": "arm,y,t\nb,990,x", "c": "arm;y;kg\nb;990;80,5"})
     assert counted(read(f"a b {log}"))["a"] == (1, 1.25)
     assert doubt in invoke(f"advise {' '.join('ac'[::step])} {log}")
     assert counted(read(f"a {log}", a="arm;y\na;1,250\na;0,5")) == {"a": (2, 1.75)}
@@ -194,11 +195,13 @@ def test_outcomes_in_words(invoke):
     log = lines("arm,won / a,good / a,Poor / b,GOOD / b,good")
     assert "--success WORD" in invoke(f"advise a {WON}", a=log)
     assert counted(read(f"a {WON} --success Good")) == {"a": (2, 1), "b": (2, 2)}
-    assert "row 3: won 'Poor' is not a --success" in invoke(f"advise a {WON} --success god")
-    assert "row 6: won 'fair' is not" in invoke(f"advise a {WON} --success good", a=log + "a,fair")
+    assert "row 3: won 'Poor' is neither a --success" in invoke(f"advise a {WON} --success god")
+    assert "row 6: won 'fair' is neither" in invoke(
+        f"advise a {WON} --success good", a=log + "a,fair"
+    )
     for words, won in ("--success fair", 2), ("--failure fair --failure poor", 1):
         assert counted(read(f"a {WON} --success good {words}"))["a"] == (3, won)
-    assert "no outcome that" in invoke(f"advise a {WON} --success god", a="arm,won\na,good")
+    assert "no outcome 'god'" in invoke(f"advise a {WON} --success god", a="arm,won\na,good")
 
 
 def test_a_column_or_a_file_for_each_arm(invoke):
@@ -223,3 +226,27 @@ def test_a_large_log_adds_up_as_pandas_does(monkeypatch, chunk):
     by_arm = frame.groupby("arm").y.agg(["count", "sum", "var"]).loc[experiment.counts.names]
     np.testing.assert_allclose(experiment.counts[1:3], by_arm[["count", "sum"]].T, rtol=1e-10)
     np.testing.assert_allclose(experiment.tally[0], by_arm["var"] * (by_arm["count"] - 1))
+
+
+def test_words_that_are_no_failure(invoke):
+    line = f"advise a {WON} --success 1"
+    assert "row 3: won 'pending'" in invoke(line, a=lines("arm,won / a,1 / b,pending"))
+    assert counted(read(line[7:], a=lines("arm,won / a,1 / a,1.0 / a,0"))) == {"a": (3, 2)}
+    assert "row 3: arm 'arm' repeats the header" in invoke(line, a="arm,won\na,1\n" * 2)
+
+
+def test_data_may_start_like_a_comment():
+    log = 'text,arm,won / # Task: add,a,1 / # the "new" page / ## Sum,a,0 / # a remark,, / #1,a,1'
+    assert counted(read(f"a {WON}", a=lines(log))) == {"a": (3, 2)}
+
+
+def test_only_numbers_that_are_read_vouch_for_a_decimal_point(invoke):
+    table = lines("version;arm;n;mean;std / 2.1;a;50;1.250;80 / 2.1;b;50;990;75")
+    for start in "advise", "allocate --means":
+        assert "'1.250' is ambiguous" in invoke(f"{start} a", a=table)
+
+
+def test_names_stay_text_in_later_chunks(monkeypatch):
+    in_chunks(monkeypatch, 10_000)
+    found = counted(read(f"a {WON}", a="arm,won\n" + "007,1\n1.50,0\n" * 3000))
+    assert found == {"007": (3000, 3000), "1.50": (3000, 0)}

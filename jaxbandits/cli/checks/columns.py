@@ -15,28 +15,34 @@ from jaxbandits.cli.reading.selection import conditions_from
 
 Role = Literal["time", "unit", "metric", "trait", "amount", "other"]
 
-_NUMBERED = "(?: ?(?:id|uuid|uid|no|nr|num|number|index|idx|key|code|name|hash))?"
+_NUMBERED = "(?: ?(?:id|uuid|uid|no|nr|num|number|index|idx|key|code|name|hash|ref))?"
 _HEADINGS: dict[Role, str] = {
     "time": "(?:(?:test|experiment|study|trial|calendar|iso|event|visit|report) )?"
-    "(?:day|weekday|dow|week|month|quarter|year|hour|period|batch|wave|phase|shift|dt|ds|when|tag|"
-    f"woche|monat|jour|semaine|mois|d[ií]a|semana|mes|giorno){_NUMBERED}(?: of (?:week|day))?|"
+    "(?:day|weekday|dow|week|month|quarter|year|hour|period|batch|wave|phase|shift|round|sprint|"
+    "cohort|kw|dt|ds|when|tag|woche|monat|jour|semaine|mois|d[ií]a|semana|mes|giorno)"
+    f"{_NUMBERED}(?: of .*| start)?|days since (?:launch|start)|"
     r".*\b(?:date|datetime|timestamp|datum|fecha)\b.*|(?:.* )?ts|.*ed (?:at|on)",
     "unit": "(?:user|customer|client|visitor|member|account|person|participant|respondent|patient|"
-    "student|player|household|question|prompt|problem|example|cookie|unit|uid|e ?mail|nutzer|kunde|"
-    f"usuario|cliente|paciente|utilisateur){_NUMBERED}|(?:.* )?(?:user|subject|item|device|session|"
+    "student|player|login|worker|annotator|rater|household|question|prompt|problem|example|cookie|"
+    f"unit|uid|e ?mail|nutzer|kunde|usuario|cliente|paciente|utilisateur){_NUMBERED}|"
+    "(?:.* )?(?:user|subject|item|device|session|"
     "task|sample|anonymous|distinct|doc) ?(?:id|uuid)",
-    "metric": "(?:metric|measure|measurement|kpi|indicator|variable|endpoint|statistic|scorer|"
+    "metric": "(?:.*metric|measure|measurement|kpi|indicator|variable|endpoint|statistic|scorer|"
     f"kennzahl|metrik|m[ée]tri(?:que|ca))(?:s| type|{_NUMBERED})",
     "trait": r".*\b(?:country|region|city|language|gender|sex|age|device|browser|platform|os|"
-    r"segment|stratum|site|cent(?:er|re)|channel|source|category)\b.*",
+    r"segment|stratum|site|cent(?:er|re)|channel|source|category|topic|difficulty|severity)\b.*",
 }
-_CLOCKS = "time|t|zeit|uhrzeit|heure|hora|(?:event|start|server|local) time|time utc"
+_CLOCKS = "(?:.* )?time(?: utc)?|t|zeit|uhrzeit|heure|hora|created"
+# Times that an outcome can change.
+_LATER = (
+    r".*\b(?:last|updated|modified|end|ended|finished|completed|closed|convert\w*|churn\w*)\b.*"
+)
 _DAYS = "mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun"
-_MONTHS = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+_MONTHS = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:r?uary|ch|il|e|y|ust|t|\\w*ber)?"
 _DATE = (
     rf"(?:\d{{4}}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2(?:\d\d){{1,2}})(?:[ t,].*)?|"
     rf"\d{{4}}-w?\d\d|(?:{_DAYS})(?:day)?(?:,? .*\d.*)?|\d\d?\.?[ -]{_MONTHS}\b.*|"
-    rf"{_MONTHS}\.? \d.*|(?:day|week) ?\d+"
+    rf"{_MONTHS}(?:\.? \d.*)?|20\d\d[01]\d[0-3]\d|(?:day|week) ?\d+"
 )
 _NO_UNIT = [hash(text) for text in (*UNKNOWN, "None", "-", "anonymous", "unknown", "guest")]
 
@@ -70,7 +76,8 @@ class Context:
     def __init__(self, arguments: argparse.Namespace) -> None:
         given = {"time": arguments.period_column, "unit": getattr(arguments, "unit_column", None)}
         self.named: dict[str, Any] = {folded(x): role for role, x in given.items() if x is not None}
-        self.skipped = [*(arguments.ignore_column or ()), *conditions_from(arguments)]
+        held = [title for title, values in conditions_from(arguments).items() if len(values) == 1]
+        self.skipped = [*(arguments.ignore_column or ()), *held]
         self.sides: dict[str, Side] = {}
         self.files, self.lines = Side("the files", "time", []), Side("the rows", "unit", [])
         self.size = 0
@@ -121,6 +128,8 @@ def _words(title: str) -> str:
 
 def _role(column: Column, examples: list[str]) -> Role:
     words = _words(column.title)
+    if re.fullmatch(_LATER, words):
+        return "trait"
     for role, heading in _HEADINGS.items():
         if re.fullmatch(heading, words):
             return role
@@ -131,7 +140,9 @@ def _role(column: Column, examples: list[str]) -> Role:
         moments = _moments(column.texts)[column.places]
         if np.mean(np.diff(moments, prepend=-np.inf) >= 0) > 0.7 or (abs(moments) > 1e8).any():
             return "time"
-    return "amount" if any(re.fullmatch(r"\S?\d*[.,]\d+%?", x) for x in examples) else "other"
+    return (
+        "amount" if any(re.fullmatch(r"\S?\d*[.,]\d*[1-9]\d*%?", x) for x in examples) else "other"
+    )
 
 
 def _hashes(texts: list[str]) -> np.ndarray:
@@ -147,7 +158,8 @@ def _moments(texts: list[str]) -> np.ndarray:
     def seconds(cells: Any, form: str) -> np.ndarray:
         with warnings.catch_warnings(action="ignore"):  # of unknown time zones
             dates = pd.to_datetime(cells, errors="coerce", format=form, utc=True, cache=False)
-        return (dates - pd.Timestamp(0, tz="UTC")).total_seconds().to_numpy(copy=True)
+        instants = dates.tz_localize(None).to_numpy().astype("M8[ms]")
+        return np.where(dates.isna(), np.nan, instants.astype(np.int64) / 1000)
 
     cells = np.array(texts, object)
     numeric = any(re.fullmatch(NUMBER, text) for text in texts[:3])

@@ -12,6 +12,11 @@ from jaxbandits.cli.checks.residuals import Cells, Residuals
 _FEW_PERIODS, _MOST_PERIODS, _MOST_CELLS = 16, 400, 2_000_000
 # In standard errors: a bias too slight to doubt a file for, and one too large to excuse its spread.
 _SLIGHT_BIAS, _LARGE_BIAS = 0.2, 1.0
+_LEAST_OVERLAP = 0.25
+_REMEDY = (
+    "Decide on periods with one split, chosen with --where, or start again and keep the split "
+    "steady. If an outcome can change these times, give --ignore-column."
+)
 
 
 class Drift(NamedTuple):
@@ -20,8 +25,8 @@ class Drift(NamedTuple):
     periods: np.ndarray | None = None
 
 
-def about_drift(title: str, moments: np.ndarray, residuals: Residuals) -> Drift:
-    """`moments` is NaN for a row with no time."""
+def about_drift(title: str, moments: np.ndarray, residuals: Residuals, *, dated: bool) -> Drift:
+    """`moments` is NaN for a row with no time. Unless `dated`, each arm may have its own."""
     known, found, step = ~np.isnan(moments), Drift([]), 1 + len(moments) // 200_000
     sample = np.sort(moments[::step][known[::step]])
     if not len(sample) or sample[0] == sample[-1]:
@@ -37,13 +42,20 @@ def about_drift(title: str, moments: np.ndarray, residuals: Residuals) -> Drift:
         if min(grid.trials.shape) < 2:
             continue
         (chance, drift), (changes, change) = grid.drift(residuals), grid.change()
-        drifts = chance < 2 * LEVEL
+        overlap = grid.overlap() if dated and changes and count <= _FEW_PERIODS else 1
+        if overlap < _LEAST_OVERLAP:
+            note = (
+                f"The split changes so much over {title} that the arms seldom ran side by side, "
+                f"and drift could not be told from a difference between them. {_REMEDY}"
+            )
+            return Drift([Doubt(note)])
+        # With little overlap drift does much harm, and is hard to see.
+        drifts = chance < (0.05 if overlap < 0.5 else 2 * LEVEL)
         # By the Cauchy-Schwarz inequality, no difference of means is biased by more than this.
         if drifts and changes and np.sqrt(drift * change / grid.trials.sum()) > _SLIGHT_BIAS:
             note = (
                 f"The means drift over {title} while the split changes, which flatters the arms "
-                "that had most of the good periods. Decide on periods with one split, chosen with "
-                "--where, or start again and keep the split steady."
+                f"that had most of the good periods. {_REMEDY}"
             )
             return Drift([Doubt(note)])
         if drifts or (chance < 100 * LEVEL and not changes):
@@ -81,6 +93,12 @@ class _Grid(NamedTuple):
         statistic = ((trials - expected) ** 2 / expected).sum()
         freedom = (len(trials) - 1) * (trials.shape[1] - 1)
         return tail(statistic, freedom, 2 * freedom + (1 / expected).sum()) < LEVEL, statistic
+
+    def overlap(self) -> float:
+        """The least share of what is known of an arm's lead that comes from within periods."""
+        trials, pulls = self.trials, self.trials.sum(1)
+        within = (trials * (1 - trials / trials.sum(0))).sum(1)
+        return (within / (pulls * (1 - pulls / pulls.sum())))[pulls >= 30].min(initial=1)
 
     def drift(self, residuals: Residuals) -> tuple[float, float]:
         """A p-value for drift of any kind or along an arm's share, and Pearson's statistic."""

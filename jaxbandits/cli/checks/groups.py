@@ -11,7 +11,7 @@ from jaxbandits.cli.checks.residuals import Cells, Residuals
 from jaxbandits.cli.reading.cells import NUMBER, folded
 from jaxbandits.cli.reading.source import Source
 
-_MOST_METRICS, _MANY_UNITS = 12, 20
+_FEW_KINDS, _MOST_METRICS, _MANY_UNITS = 4, 12, 20
 # Repeats that could not raise the variance by more than this get only a note.
 _SLIGHT_RATIO = 1.05
 # What a table of several metrics calls its one column of numbers.
@@ -21,23 +21,33 @@ _ANY_VALUE = ("value", "val", "wert", "valeur", "valor")
 def refuse_metrics(source: Source, context: Context, residuals: Residuals, outcome: str) -> None:
     """Under another heading, they show by coming in whole sets, each with a mean of its own."""
     for side in context.having("metric", "other"):
-        worded = not any(re.fullmatch(NUMBER, x) for x in side.examples)
         few = all(len(keys) <= _MOST_METRICS for _, keys, _ in side.parts)
-        if side.role == "other" and not (worded and few):
+        numbered = any(re.fullmatch(NUMBER, x) for x in side.examples)
+        if _is_flag(side) or (side.role == "other" and (numbered or not few)):
             continue
         keys = context.keys(side)
-        cells = residuals.by(keys, keys != 0)
-        if not cells.groups.any():
+        if not (cells := residuals.by(keys, keys != 0)).groups.any():
             continue
         (chance, ratio), unevenness = residuals.between(cells), _unevenness(cells)
         explained = ratio * len(cells.arms) / cells.trials.sum()
-        melted = folded(outcome) in _ANY_VALUE and unevenness < 1.25 and explained > 0.1
-        if side.role == "metric" or (chance < LEVEL / 10 and (unevenness == 1 or melted)):
+        most = 1 if explained < 0.1 else 1.25 if folded(outcome) in _ANY_VALUE else 1.1
+        in_sets = chance < LEVEL / 10 and unevenness <= most
+        if side.role == "metric" or (in_sets and not _has_one_row_a_unit(context, residuals)):
             source.refuse(
                 f"its column {side.title!r} seems to name different metrics, which cannot be "
                 f"pooled. Choose one, as with --where {side.title}={side.examples[0][:40]}; or "
                 "name the column in --period-column, --unit-column or --ignore-column"
             )
+
+
+def _is_flag(side: Side) -> bool:
+    return set(side.examples) <= {"0", "1", "0.0", "1.0"}
+
+
+def _has_one_row_a_unit(context: Context, residuals: Residuals) -> bool:
+    sides = [side for side in (*context.having("unit"), context.lines) if side.parts]
+    keys = (context.keys(side) for side in sides)
+    return any(residuals.by(own, own != 0).trials.max(initial=0) == 1 for own in keys)
 
 
 def _unevenness(cells: Cells) -> float:
@@ -74,6 +84,9 @@ def _about_repeats(side: Side, cells: Cells, residuals: Residuals) -> list[Doubt
     trials, units = cells.trials, np.count_nonzero(np.bincount(cells.groups))
     # What the variance of a mean is multiplied by, if a unit always gives the same reward.
     inflation = 1 + trials @ (trials - 1) / residuals.trials.sum(dtype=float)
+    worded = _is_flag(side) or not re.search(r"\d|@", "".join(side.examples))
+    if units == 1 or (worded and side.examples and units <= max(len(residuals.means), _FEW_KINDS)):
+        return []  # such as a customer who is new or returning
     if side.role != "unit":
         # A trait, such as a country, is met in every arm and in chance numbers. A unit is not.
         nested = len(trials) == units > len(np.unique(cells.arms))

@@ -34,15 +34,17 @@ def review_table(
     family: Any = noise if isinstance(noise, Family) else None
     with np.errstate(all="ignore"):
         moments = (family.variance(means), family.kurtosis_bound(means)) if family else (noise, 0)
-    residuals = Residuals.of_totals(counts.rows, means, *moments)
+    residuals = Residuals.of_totals(rows.on_time(counts.rows), means, *moments)
     groups.refuse_metrics(sheet.source, context, residuals, outcome.title)
     found = _about_pending(counts.names, np.bincount(arms, outcome.unknown()))
+    if arguments.rows != "running" and files.any():
+        found += rows.about_copies(sheet, files, trials)
     if getattr(arguments, "unit_column", None):
         return found, context
     drift = _drift(context, residuals)
     if not context.times() and not drift.doubts:
         turns = rows.turns(arms, len(means))
-        drift = about_drift("each arm's rows", turns, residuals)._replace(periods=None)
+        drift = about_drift("each arm's rows", turns, residuals, dated=False)._replace(periods=None)
         drift = drift._replace(doubts=[doubt for doubt in drift.doubts if doubt.plain])
     found += drift.doubts + groups.about_units(context, residuals, single=trials.max() == 1)
     return found + rows.about_rows(counts.rows, family, arguments.rows, drift.periods), context
@@ -52,7 +54,11 @@ def refuse_table_sums(sheet: Sheet, columns: CountColumns, counts: Counts, files
     rounding = sums.rounding_of(columns.outcomes(sheet))
     rounding *= (counts.rows.totals % 1).any() if columns.are_in(sheet) else counts.rows.trials
     labels = [sheet.column(columns.arm), *sheet.others(_used(sheet, columns))]
-    sums.refuse_sums(labels, counts.rows, files, rounding)
+    variances = None
+    if not columns.are_in(sheet) and (found := std_column(sheet)):
+        variances, given = np.zeros(len(files)), ~found[0].unknown()
+        variances[given] = found[0].take(given).numbers() ** (1 if found[1] else 2)
+    sums.refuse_sums(labels, counts.rows, files, rounding, variances)
 
 
 def _used(sheet: Sheet, columns: CountColumns) -> list[str]:
@@ -95,7 +101,9 @@ def _merged(rewards: Rewards) -> Rewards:
 
 def _drift(context: Context, residuals: Residuals) -> Drift:
     def over(side: Side) -> Drift:
-        return about_drift(side.title, context.keys(side), residuals)
+        return about_drift(
+            side.title, context.keys(side), residuals, dated=side is not context.files
+        )
 
     several = any(len(keys) > 1 for _, keys, _ in context.files.parts)
     found = list(map(over, context.times() + [context.files] * several))

@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 
 from jaxbandits.advice.model_checks import Doubt, Spelling, about_spread
+from jaxbandits.cli.reading.cells import Sheet
 from jaxbandits.cli.reading.counts import Rows
 from jaxbandits.families import Gaussian
 
 OPTIONS = Spelling("--bounds LOW HIGH", "--family gaussian", "--std", "leave out --arms")
 # Fewer rises than this are common in a log of batches.
 _PLAIN_RISES = 4
+_LARGE_BATCH = 30
 
 
 def about_rows(rows: Rows, family: Any, declared: str | None, periods: Any = None) -> list[Doubt]:
@@ -22,6 +24,26 @@ def about_rows(rows: Rows, family: Any, declared: str | None, periods: Any = Non
     count = max(np.size(getattr(family, "std", 0)), rows.arms.max() + 1)
     within = 0 if periods is None else periods[places]
     return found + about_spread(*batches, np.ones(len(places)), count, family, OPTIONS, within)
+
+
+def about_copies(sheet: Sheet, files: np.ndarray, trials: np.ndarray) -> list[Doubt]:
+    """Exports that overlap. Of small batches, or of a single one, two can be equal by chance."""
+    cells = sheet.cells.set_axis(range(len(sheet.titles)), axis=1)
+    again = cells.duplicated() & ~cells.assign(file=files).duplicated() & (trials >= _LARGE_BATCH)
+    if (count := again.sum()) < 2 or 2 * count < np.bincount(files)[np.unique(files)].min() + 2:
+        return []
+    note = (
+        f"Row {again.idxmax()} and {count - 1:,} more are in an earlier file too. Give each once."
+    )
+    return [Doubt(note)]
+
+
+def on_time(rows: Rows) -> Rows:
+    """With each late outcome moved to the last row of its arm that had trials."""
+    (_, _, joined), places = _with_late_outcomes(rows)
+    totals = np.zeros(len(rows.totals))
+    totals[places] = joined
+    return rows._replace(totals=totals)
 
 
 def turns(arms: np.ndarray, count: int) -> np.ndarray:

@@ -11,13 +11,18 @@ from jaxbandits.cli.reading.cells import Column
 from jaxbandits.cli.reading.counts import Rows
 
 _LABEL = re.compile(r"total|\bsum(?:me|a)?\b|\boverall\b|^all\b|gesamt|\bcombined\b", re.IGNORECASE)
+# These need no arithmetic, which a total of different visitors would fail.
+_PLAIN_LABEL = re.compile(
+    r"(?:grand |sub[ -]?)?totals?:?|overall|gesamt|average|mean", re.IGNORECASE
+)
+_CONTROL = re.compile("control|placebo|baseline|holdout", re.IGNORECASE)
 # How unlikely it must be that rows add up by chance: if most with the right trials do, and if not.
 _UNLIKELY, _RARE = 0.2, 1e-5
 _FEW_ROWS, _MOST_LABELS = 8, 6
 
 
 class _Runs(NamedTuple):
-    """Rows, each with a run of others that has as many trials."""
+    """Rows, each with two or more others that has as many trials."""
 
     places: np.ndarray
     lengths: np.ndarray
@@ -25,7 +30,9 @@ class _Runs(NamedTuple):
     chances: np.ndarray  # of that, if the row is data
 
 
-def refuse_sums(columns: Sequence[Column], rows: Rows, files: Any, rounding: Any = 0.0) -> None:
+def refuse_sums(
+    columns: Sequence[Column], rows: Rows, files: Any, rounding: Any = 0.0, variances: Any = None
+) -> None:
     """A sum is of the rows beside it or of all, among those that share some labels with it.
 
     `columns` hold the arms, and then any labels. `rounding` is how far each total may be off.
@@ -33,25 +40,33 @@ def refuse_sums(columns: Sequence[Column], rows: Rows, files: Any, rounding: Any
     live = np.flatnonzero(rows.trials > 0)
     if len(live) < 2:
         return
-    own, named = rows.take(live), _is_named_a_sum(columns)[live]
+    own, named = rows.take(live), _is_named(columns, _LABEL.search)[live]
+    for row in live[_is_named(columns, _PLAIN_LABEL.fullmatch)[live]]:
+        if len(live) > 2 and 2 * rows.trials[row] > np.median(own.trials):
+            _refuse(columns[0], row)
     slack = np.broadcast_to(rounding, len(rows.arms))[live]
-    lone, found = np.bincount(own.arms)[own.arms] == 1, []
+    squares = np.nan if variances is None else variances[live] * (own.trials - 1)
+    amounts = np.stack([own.trials, own.totals, slack, squares + own.totals**2 / own.trials], 1)
+    # A control often has just the trials of all the other arms.
+    possible = ~columns[0].map(lambda name: bool(_CONTROL.search(name)))[live] | (
+        repeated := np.bincount(own.arms)[own.arms] > 1
+    )
 
-    def refuse(runs: _Runs, chosen: np.ndarray) -> None:
-        if (chosen := chosen & runs.equal).any():
+    def refuse(runs: _Runs, chosen: Any) -> None:
+        if (chosen := chosen & runs.equal & possible[runs.places]).any():
             _refuse(columns[0], live[runs.places[chosen].min()])
 
-    for groups in _groupings(columns, files):
-        for runs in _runs(groups[live], own, slack):
-            several, is_lone = runs.lengths > 1, lone[runs.places]
-            refuse(runs, named[runs.places] & (several | ~is_lone))
-            refuse(runs, several & is_lone & (runs.lengths == len(live) - 1))
-            found.append(runs := _Runs(*(x[several] for x in runs)))
-            refuse(runs, gammainc(max(runs.equal.sum(), 1), 2 * runs.chances.sum()) < _RARE)
+    found = [runs for x in _groupings(columns, files) for runs in _runs(x[live], amounts)]
+    if len(live) <= _FEW_ROWS and not repeated.any():
+        found = [_subsets(amounts)]
+    for runs in found:
+        refuse(runs, named[runs.places])
+        refuse(runs, ~repeated[runs.places] & (runs.lengths == len(live) - 1) & (runs.chances < 1))
+        refuse(runs, gammainc(max(runs.equal.sum(), 1), 2 * runs.chances.sum()) < _RARE)
     runs = _Runs(*map(np.concatenate, zip(*found, strict=True)))
     places, firsts = np.unique(runs.places, return_index=True)
     matched = own.trials[np.unique(runs.places[runs.equal])]
-    if len(matched) and 2 * len(matched) >= len(places):
+    if 2 * len(matched) > len(places) and matched.min() >= 10:
         chance = gammainc(len(matched), runs.chances[firsts].sum())
         # Among many rows of few trials, some have the right trials by chance too.
         crowded = len(live) > _FEW_ROWS and matched.max() < 100 * len(live)
@@ -65,18 +80,24 @@ def refuse_log_sums(columns: Sequence[Column], values: np.ndarray, counts: np.nd
         sums, sizes = (np.bincount(groups, x)[groups] for x in (amounts, amounts != 0))
         return (abs(2 * amounts - sums) < 1e-6 * abs(amounts)) & (sizes > 2), sizes
 
+    for column in columns:
+        names_rows = 2 * len(column.texts) > len(values) > 2
+        if names_rows and _PLAIN_LABEL.fullmatch(column.texts[column.places[-1]]):
+            _refuse(column, -1)
     for groups in (0 * columns[0].places, columns[0].places) if np.ptp(values) > 1 else ():
         found, sizes = halves(groups, values)
         for row in np.flatnonzero(found)[abs(values[found]).argsort()[::-1][:10]]:
             second = np.sort(abs(values[groups == groups[row]]))[-2]
-            if (sizes[row] > 10 and abs(values[row]) > 2 * second) or _is_named_a_sum(columns)[row]:
+            if (sizes[row] > 10 and abs(values[row]) > 2 * second) or _is_named(
+                columns, _LABEL.search
+            )[row]:
                 _refuse(columns[0], row)
     for groups in _groupings(columns, 0) if counts.max() > 1 else ():
         groups = _joined([groups, np.unique(values, return_inverse=True)[1]])
         found, sizes = halves(groups, counts)
         most = 2 * found.sum() > max(len(np.unique(groups[sizes > 2])), 2)
         if not (most and np.log(counts[found]).sum() > 5):
-            found &= _is_named_a_sum(columns)
+            found &= _is_named(columns, _LABEL.search)
         if found.any():
             _refuse(columns[0], found.argmax())
 
@@ -86,8 +107,8 @@ def _refuse(column: Column, place: Any) -> NoReturn:
     column.source.refuse(f"{cause}; delete it, or give --no-sums if it is data", column.rows[place])
 
 
-def _is_named_a_sum(columns: Sequence[Column]) -> np.ndarray:
-    flags = [column.map(lambda text: bool(_LABEL.search(text))) for column in columns]
+def _is_named(columns: Sequence[Column], matches: Any) -> np.ndarray:
+    flags = [column.map(lambda text: bool(matches(text))) for column in columns]
     return np.any([own & ~own.all() for own in flags], axis=0)
 
 
@@ -109,24 +130,41 @@ def _joined(labels: Sequence[np.ndarray]) -> np.ndarray:
     return groups
 
 
-def _runs(groups: np.ndarray, rows: Rows, slack: np.ndarray) -> Iterator[_Runs]:
+def _runs(groups: np.ndarray, amounts: np.ndarray) -> Iterator[_Runs]:
     """Those that end just before a row, that start just after it, and that are all its group."""
     order, here = np.argsort(groups, kind="stable"), np.arange(len(groups))
-    groups, trials, totals, slack = (x[order] for x in (groups, *rows[1:], slack))
-    pulls, sums, slacks = (np.append(0, x.cumsum()) for x in (trials, totals, slack))
+    groups, amounts = groups[order], amounts[order]
+    sums, trials = np.r_[0 * amounts[:1], amounts.cumsum(0)], amounts[:, 0]
+    pulls = sums[:, 0].copy()
     first, last = (np.searchsorted(groups, groups, side) for side in ("left", "right"))
     before = np.searchsorted(pulls, pulls[:-1] - trials).clip(first)
     after = np.searchsorted(pulls, pulls[1:] + trials).clip(max=last)
     for starts, ends in (before, here + 1), (here, after), (first, last):  # with the row itself
-        at = np.flatnonzero(pulls[ends] - pulls[starts] == 2 * trials)
-        starts, ends, size, own = starts[at], ends[at], trials[at], totals[at]
-        both, allowed = sums[ends] - sums[starts], slacks[ends] - slacks[starts]
-        equal = abs(both - 2 * own) <= allowed + 1e-14 * abs(sums).max()
-        # Of the difference: as of counts, or for amounts, with a deviation as large as their mean.
-        variance = np.minimum(np.minimum(abs(both), abs(2 * size - both)), 2 * size)
-        variance = np.where(allowed > 0, both**2 / (2 * size), variance).clip(1e-300)
-        chances = np.where(allowed > 0, 2 * allowed, 1) / np.sqrt(2 * np.pi * variance)
-        yield _Runs(order[at], ends - starts - 1, equal, chances.clip(max=1))
+        at = np.flatnonzero((pulls[ends] - pulls[starts] == 2 * trials) & (ends - starts > 2))
+        parts = sums[ends[at]] - sums[starts[at]] - amounts[at]
+        yield _compared(order[at], (ends - starts - 1)[at], amounts[at], parts)
+
+
+def _subsets(amounts: np.ndarray) -> _Runs:
+    """Of a few rows, any can make up another."""
+    members = np.arange(2 ** len(amounts))[:, None] >> np.arange(len(amounts)) & 1
+    members = members[members.sum(1) > 1]
+    parts = members @ amounts
+    chosen, places = np.nonzero((parts[:, :1] == amounts[:, 0]) & (members == 0))
+    return _compared(places, members.sum(1)[chosen], amounts[places], parts[chosen])
+
+
+def _compared(places: np.ndarray, lengths: np.ndarray, own: np.ndarray, parts: np.ndarray) -> _Runs:
+    """`own` and `parts` have the trials, the total, its rounding, and any sum of squares."""
+    size, both, allowed = own[:, 0], *(own + parts).T[1:3]
+    equal = abs(own - parts)[:, 1] <= allowed + 1e-12 * abs(both)
+    ours, theirs = (x[:, 3] - x[:, 1] ** 2 / size for x in (own, parts))
+    equal &= ~(abs(ours - theirs) > 0.25 * theirs)
+    # Of the difference: as of counts, or for amounts, with a deviation as large as their mean.
+    variance = np.minimum(np.minimum(abs(both), abs(2 * size - both)), 2 * size)
+    variance = np.where(allowed > 0, both**2 / (2 * size), variance).clip(1e-300)
+    chances = np.where(allowed > 0, 2 * allowed, 1) / np.sqrt(2 * np.pi * variance)
+    return _Runs(places, lengths, equal, chances.clip(max=1))
 
 
 def rounding_of(column: Column) -> float:

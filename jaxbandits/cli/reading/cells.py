@@ -126,9 +126,11 @@ class Column(NamedTuple):
             forbid(f"[^\0]*{group}[^\0]*", f"is not a number with the decimal mark {decimal!r}")
             return joined.replace(",", ".")
         ambiguous = "is ambiguous, as its mark may group thousands; give --decimal . or --decimal ,"
-        if counts or marks.comma or (self.semicolons and not marks.point):
+        if counts or marks.comma:
             forbid(grouped("[.]"), ambiguous)
         marks.refusal = marks.refusal or self._fault(joined, grouped("[.]"), ambiguous)
+        marks.semicolons |= self.semicolons
+        marks.point = marks.point or bool(re.search(decimal_pattern("."), joined))
         if "," in joined:
             if counts or "." in joined or not re.search(decimal_pattern(","), joined):
                 forbid(grouped(","), ambiguous)

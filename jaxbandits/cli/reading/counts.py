@@ -50,8 +50,8 @@ class CountColumns(NamedTuple):
 
     def find(self, source: Source, tops: Tops) -> Start:
         return self.start(tops) or source.refuse(
-            f"has no header with the columns {self}; see --help for other names. For single "
-            f"observations give --reward-column; and {OTHER_LAYOUTS}"
+            f"has no header with the columns {self}; see --help for other names and --separator. "
+            f"For single observations give --reward-column; and {OTHER_LAYOUTS}"
         )
 
     def __str__(self) -> str:
@@ -107,6 +107,7 @@ class Arms:
     def places(self, column: Column) -> np.ndarray:
         column.require(column.map(bool), "is missing")
         column.require_no_total()
+        column.require(column.map(column.title.__ne__), "repeats the header; delete the row")
         column = column.rewritten(lambda text: unicodedata.normalize("NFC", text))
         places = column.map(self._place, np.intp)
         problem = "is nearly the name of an earlier arm; spell them the same, or tell them apart"

@@ -19,6 +19,7 @@ from jaxbandits.families import Family
 from jaxbandits.families.bounded import InRange
 
 _MOST_ARMS = 100_000
+_UNDECIDED = {"pending", "unknown", "open", "tbd", "waiting", "running", "missing", "?", "-"}
 _TRUTHS = TRUTHS | {"yes": "1", "no": "0"}
 
 
@@ -55,7 +56,7 @@ def read_logs(
         for title in titles:
             cells = sheet.column(title)
             if arguments.column_per_arm:
-                named = cells._replace(texts=[cells.title], places=0 * cells.places)
+                named = cells._replace(title="", texts=[cells.title], places=0 * cells.places)
             else:
                 named = _arm_column(arguments, sheet)
             places, unknown = arms.places(named), cells.unknown()
@@ -102,27 +103,37 @@ class _Words:
 
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.successes, self.failures = (
-            set(map(folded, words or ())) for words in (arguments.success, arguments.failure)
+            set(map(_word, words or ())) for words in (arguments.success, arguments.failure)
         )
         self.seen: dict[str, None] = {}
         if self.successes & self.failures or (self.failures and not self.successes):
             raise ValueError("--failure goes with --success, and names other words")
 
     def values(self, column: Column) -> np.ndarray:
-        words = column.rewritten(folded)
+        words = column.rewritten(_word)
         self.seen |= dict.fromkeys(words.texts)
-        failures = self.failures or [x for x in self.seen if x not in self.successes][:1]
+        failures = (
+            self.failures or [x for x in self.seen if x not in self.successes | _UNDECIDED][:1]
+        )
         won = words.map(self.successes.__contains__)
         column.require(
             won | words.map(failures.__contains__),
-            f"is not a --success, nor the failure {' or '.join(map(repr, sorted(failures)))}; "
+            f"is neither a --success nor a failure ({', '.join(map(repr, sorted(failures)))}); "
             "name each word with --success or --failure, or leave its cells empty",
         )
         return won.astype(float)
 
     def require_successes(self, source: Source) -> None:
-        if self.successes and self.seen and not self.successes & set(self.seen):
-            source.refuse(f"has no outcome that --success names; it has {next(iter(self.seen))!r}")
+        """A misspelt word would make the right one the failure."""
+        unseen, others = sorted(self.successes - set(self.seen)), set(self.seen) - self.successes
+        if unseen and others and not self.failures:
+            source.refuse(
+                f"has no outcome {unseen[0]!r}; if that is no mistake, give --failure {min(others)}"
+            )
+
+
+def _word(text: str) -> str:
+    return folded(text).removesuffix(".0")
 
 
 def _rewards(column: Column, words: _Words, family: Family) -> np.ndarray:

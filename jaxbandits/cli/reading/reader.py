@@ -123,11 +123,13 @@ def _parse(
     """None if the text ends within quotes, and is not the `last`."""
     import pandas as pd
 
-    # pandas refuses a row that is wider than the first, so the first is ours.
-    text, own = mark.join("0" * width) + "\n" + text, re.escape(mark)
+    # pandas refuses a row that is wider than the first, so the first is ours. Its words also
+    # keep a column of categories from being read as numbers.
+    text, own = mark.join(["cell"] * width) + "\n" + text, re.escape(mark)
     if "#" in text or mark * width in text:
-        comment = f'#(?: [^0-9\n]|#)[^"\n]*|#[^{own}"\n!?/]*'
-        text = re.sub(f"\n(?:{comment}|[{own} ]+)(?=\n)", "\n", text)
+        text = re.sub(
+            f"\n(?:#.*|[{own} ]+)(?=\n)", lambda x: _unless_comment(x[0], mark, width), text
+        )
     text = re.sub(" +\n", "\n", text) if mark == " " else text
     options: Any = {"header": None, "dtype": kinds, "na_filter": False, "low_memory": False}
     options |= {"sep": mark, "skip_blank_lines": False, "skipinitialspace": True}
@@ -140,6 +142,17 @@ def _parse(
             source.refuse(f"cannot be read ({str(error).strip()})")
         return source.refuse(_UNCLOSED, above + int(found[1])) if last else None
     return cells.set_axis(cells.index + above)[1:]
+
+
+def _unless_comment(line: str, mark: str, width: int) -> str:
+    """Data can start with # too, as a colour, a heading in a prompt or a spreadsheet's error."""
+    first, *rest = line[1:].rstrip(f"{mark} ").split(mark)
+    spaced = first.startswith(("# ", "##"))
+    if rest:
+        is_row = line.count(mark) == width - 1 or '"' in line or any(map(_FIGURES.fullmatch, rest))
+        return line if is_row or not spaced else "\n"
+    is_cell = first and not spaced and (mark in line or re.search("[!?/]", first))
+    return line if is_cell or line.count('"') % 2 else "\n"
 
 
 def _tidied(sheet: Sheet, titles: list[str] | None, text: str) -> Sheet:
@@ -177,7 +190,7 @@ def _refuse_stray_quotes(sheet: Sheet) -> None:
         places = [i for i, x in enumerate(parts[: len(columns)]) if i != own and x and known[i]]
         alike = all(bool(_FIGURES.fullmatch(parts[i])) == figures[i] for i in places)
         seen = sum(2 if parts[i] in known[i] else figures[i] for i in places) >= 2
-        return len(parts) >= len(columns) and alike and seen
+        return len(parts) > max(own, 1) and alike and seen
 
     cells = sheet.cells.to_numpy()
     for own, column in enumerate(columns):
@@ -194,10 +207,9 @@ def _refuse_stray_quotes(sheet: Sheet) -> None:
 def _note_marks(sheet: Sheet, text: str) -> None:
     """Every cell counts, also in columns and rows that are not read."""
     marks, mark = sheet.source.marks, sheet.separator
-    commas = not marks.comma and "," in text and (mark != "," or '"' in text)
-    if sheet.source.decimal is None and (commas or (mark == ";" and not marks.point)):
+    unsettled = sheet.source.decimal is None and not marks.comma
+    if unsettled and "," in text and (mark != "," or '"' in text):
         joined = "\0".join(["", *sheet.cells.to_numpy().ravel(), ""])
-        marks.comma |= "," in joined and bool(re.search(decimal_pattern(","), joined))
-        marks.point |= "." in joined and bool(re.search(decimal_pattern("."), joined))
+        marks.comma = "," in joined and bool(re.search(decimal_pattern(","), joined))
     if marks.comma and marks.refusal:
         raise ValueError(marks.refusal)

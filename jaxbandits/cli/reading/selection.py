@@ -45,6 +45,8 @@ def selected(
                 if sheet.has(arguments.arm_column):
                     source.refuse(f"has a column {arguments.arm_column!r}, so drop --file-per-arm")
                 sheet.cells[arguments.arm_column] = stems[place]
+                if sheet.cells.empty:
+                    source.refuse("has no rows below its header, and so its arm would be lost")
             kept = np.ones(len(sheet.cells), bool)
             for title, allowed in conditions.items():
                 column = sheet.column(title).rewritten(lambda x: unicodedata.normalize("NFC", x))

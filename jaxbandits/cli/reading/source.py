@@ -20,7 +20,13 @@ class Marks:
 
     comma: bool = False
     point: bool = False
+    semicolons: bool = False
     refusal: str | None = None  # of a number such as 1.250, should a decimal comma turn up
+
+    def settle(self) -> None:
+        """Once all is read: semicolons go with decimal commas, unless a point shows otherwise."""
+        if self.refusal and self.semicolons and not self.point:
+            raise ValueError(self.refusal)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,7 +90,7 @@ class Source:
             part = frame[start : start + _BLOCK_ROWS]
             if self.decimal == ",":
                 part = part.astype(object).map(_with_comma, na_action="ignore")
-            yield part.to_csv(**options)
+            yield part.to_csv(**options).replace("\r", " ")
 
 
 def _with_comma(cell: Any) -> str:
