@@ -20,11 +20,10 @@ class Count(NamedTuple):
     large: int
 
 
-# Before raising one, see whether the new test can use the shapes of an old one.
+# For the tiers that CI runs. Before raising one, see whether the new test can use the shapes of an old one.
 BUDGET = {
     "quick": Count(programs=2050, large=165),
     "slow": Count(programs=2250, large=510),
-    "long": Count(programs=9999, large=9999),
 }
 # Of the module that XLA is given. Simulations and solvers are above it, and take a second or more.
 LARGE_BYTES = 20_000
@@ -74,8 +73,9 @@ def count(reports):
 
 
 def excesses(by_tier):
-    for tier, reports in by_tier.items():
-        for kind, found, most in zip(Count._fields, count(reports), BUDGET[tier], strict=True):
+    for tier, budget in BUDGET.items():
+        found_here = count(by_tier.get(tier, []))
+        for kind, found, most in zip(Count._fields, found_here, budget, strict=True):
             if found > most:
                 yield f"Over the budget in {__name__}.py: {tier} {kind} is {found}, not {most}."
 
