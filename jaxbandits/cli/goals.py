@@ -113,7 +113,9 @@ def goal_in_words(goal: Any, delta: float, names: list[str]) -> str:
         wanted = f"all {'below' if lowest else 'above'} {goal.level:g}"
     elif isinstance(goal, BeatsControl):
         wanted = f"all {'below' if lowest else 'above'} {printable(names[goal.control])}"
-        wanted += f" by {amount(goal.margin)}" if goal.margin else ""
+        if goal.margin:
+            size = amount(abs(goal.margin))
+            wanted += f" by {size}" if goal.margin > 0 else f", or at most {size} worse"
     elif isinstance(goal, AllGood):
         wanted, tolerance = f"all within {amount(goal.epsilon)} of the best", goal.slack
     else:
