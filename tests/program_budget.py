@@ -20,7 +20,7 @@ class Count(NamedTuple):
     large: int
 
 
-# For the tiers that CI runs. Before raising one, see whether the new test can use the shapes of an old one.
+# For CI's tiers. Before raising one, see whether the new test can use the shapes of an old one.
 BUDGET = {
     "quick": Count(programs=2050, large=165),
     "slow": Count(programs=2250, large=510),

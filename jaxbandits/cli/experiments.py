@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from jaxbandits.cli.bandits import (
 )
 from jaxbandits.cli.by_arm import each_from, numbers_from, planned_split_from
 from jaxbandits.cli.checks.columns import Context
-from jaxbandits.cli.checks.review import about_split, review_log, review_table
+from jaxbandits.cli.checks.review import about_split, review_chunk, review_log, review_table
 from jaxbandits.cli.checks.rows import OPTIONS
 from jaxbandits.cli.more_problems import add_options, read_ratings, refuse
 from jaxbandits.cli.reading import summaries
@@ -172,7 +173,8 @@ def _from_logs(arguments: argparse.Namespace, paths: Sequence[str]) -> Experimen
     if std is None and (arguments.unknown_variance or arguments.family == "gaussian"):
         family = UnknownVariance()
     context = Context(arguments)
-    return _of_log(arguments, read_logs(arguments, paths, family, context), context, family)
+    log = read_logs(arguments, paths, family, functools.partial(review_chunk, arguments, context))
+    return _of_log(arguments, log, context, family)
 
 
 def _of_log(

@@ -14,7 +14,7 @@ from jaxbandits.cli.checks.drift import Drift, about_drift
 from jaxbandits.cli.checks.residuals import Residuals
 from jaxbandits.cli.reading.cells import Sheet
 from jaxbandits.cli.reading.counts import CountColumns, Counts
-from jaxbandits.cli.reading.logs import Log
+from jaxbandits.cli.reading.logs import Log, LogChunk
 from jaxbandits.cli.reading.summaries import std_column
 from jaxbandits.families import Family
 
@@ -63,6 +63,13 @@ def refuse_table_sums(sheet: Sheet, columns: CountColumns, counts: Counts, files
 
 def _used(sheet: Sheet, columns: CountColumns) -> list[str]:
     return columns.titles + [found[0].title for found in [std_column(sheet)] if found]
+
+
+def review_chunk(arguments: argparse.Namespace, context: Context, chunk: LogChunk) -> None:
+    paired = len(arguments.column_per_arm or ()) > 1
+    labels = context.add(chunk.sheet, chunk.used, chunk.file, paired=paired)
+    if len(chunk.values) and not arguments.no_sums:
+        sums.refuse_log_sums([chunk.arms, *labels], chunk.values, chunk.counts)
 
 
 def review_log(

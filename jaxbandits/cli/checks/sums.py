@@ -156,7 +156,7 @@ def _subsets(amounts: np.ndarray) -> _Runs:
 
 def _compared(places: np.ndarray, lengths: np.ndarray, own: np.ndarray, parts: np.ndarray) -> _Runs:
     """`own` and `parts` have the trials, the total, its rounding, and any sum of squares."""
-    size, both, allowed = own[:, 0], *(own + parts).T[1:3]
+    size, both, allowed = own[:, 0], own[:, 1] + parts[:, 1], own[:, 2] + parts[:, 2]
     equal = abs(own - parts)[:, 1] <= allowed + 1e-12 * abs(both)
     ours, theirs = (x[:, 3] - x[:, 1] ** 2 / size for x in (own, parts))
     equal &= ~(abs(ours - theirs) > 0.25 * theirs)

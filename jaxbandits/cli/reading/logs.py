@@ -2,14 +2,12 @@
 
 import argparse
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxbandits.advice.summary import Rewards
-from jaxbandits.cli.checks.columns import Context
-from jaxbandits.cli.checks.sums import refuse_log_sums
 from jaxbandits.cli.reading.cells import TRUTHS, Column, Sheet, folded
 from jaxbandits.cli.reading.counts import OTHER_LAYOUTS, OTHER_REWARDS, Arms
 from jaxbandits.cli.reading.reader import Start, Tops, header_with
@@ -30,6 +28,17 @@ class Log(NamedTuple):
     pending: np.ndarray  # how many of each arm's have none
 
 
+class LogChunk(NamedTuple):
+    """The rows that have an outcome."""
+
+    file: int
+    sheet: Sheet
+    used: list[str]  # the titles of the columns below
+    arms: Column
+    values: np.ndarray
+    counts: np.ndarray
+
+
 def add_log_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("logs with a row for each observation")
     group.add_argument("--reward-column", metavar="NAME", help="numbers, true/false or yes/no")
@@ -43,9 +52,12 @@ def add_log_options(parser: argparse.ArgumentParser) -> None:
 
 
 def read_logs(
-    arguments: argparse.Namespace, paths: Sequence[str], family: Family, context: Context
+    arguments: argparse.Namespace,
+    paths: Sequence[str],
+    family: Family,
+    watch: Callable[[LogChunk], None],
 ) -> Log:
-    """Every reward is one that the family allows. The other columns go to the `context`."""
+    """Every reward is one that the family allows. Only `watch` sees the other columns."""
     titles = arguments.column_per_arm or [arguments.reward_column]
     used = [arguments.arm_column, *titles, arguments.count_column or ""]
     arms, words, parts, pending = Arms(), _Words(arguments), [], np.zeros(_MOST_ARMS)
@@ -68,9 +80,7 @@ def read_logs(
             parts.append(
                 (places[kept].astype(np.min_scalar_type(len(arms.names))), values, counts[kept])
             )
-            labels = context.add(sheet.take(kept), used, file, paired=len(titles) > 1)
-            if len(values) and not arguments.no_sums:
-                refuse_log_sums([named.take(kept), *labels], values, counts[kept])
+            watch(LogChunk(file, sheet.take(kept), used, named.take(kept), values, counts[kept]))
     words.require_successes(sheet.source)
     places, values, counts = map(np.concatenate, zip(*parts, strict=True))
     if counts.sum(dtype=float) >= 2**53:
