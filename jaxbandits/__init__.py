@@ -13,6 +13,9 @@ from jaxbandits.allocation.times import (
 from jaxbandits.families import Bernoulli, Exponential, Family, Gaussian, Poisson
 from jaxbandits.families.conformance import check_family
 from jaxbandits.goals import AboveLevel, AllGood, BeatsControl, Best, Goal, TopM
+from jaxbandits.models.conformance import check_model
+from jaxbandits.models.general.bandit import ModelBandit
+from jaxbandits.models.general.model import Model
 from jaxbandits.models.independent import Bandit, Problem
 from jaxbandits.models.linear import LinearBandit, LinearProblem
 from jaxbandits.models.logistic import LogisticBandit
@@ -94,6 +97,8 @@ __all__ = [
     "LinearBandit",
     "LinearProblem",
     "LogisticBandit",
+    "Model",
+    "ModelBandit",
     "ODLinBAI",
     "Poisson",
     "Polytope",
@@ -119,6 +124,7 @@ __all__ = [
     "characteristic_time",
     "check_family",
     "check_goal",
+    "check_model",
     "check_rule",
     "closest_alternative",
     "designs",

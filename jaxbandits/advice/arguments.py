@@ -20,7 +20,7 @@ from jaxbandits.goals import AboveLevel, log_inverse
 from jaxbandits.goals.built_in import BuiltIn, Tolerant
 from jaxbandits.models.checks import AnyProblem, checked_with_goal
 from jaxbandits.models.independent import Problem
-from jaxbandits.models.logistic import LogisticProblem
+from jaxbandits.models.linear import LinearProblem
 from jaxbandits.numerics.checks import (
     blaming,
     require,
@@ -77,8 +77,8 @@ def problem_of(model: Any, num_arms: int, costs: Any = None) -> AnyProblem:
             "model must be a family such as jb.Bernoulli(), with the parentheses, "
             f"jb.Bounded(low, high) or jb.LinearProblem(arms); got {model!r:.60}"
         )
-    if isinstance(model, LogisticProblem):
-        raise ValueError("advice does not serve a logistic model; use Strategy.decide")
+    if not isinstance(model, Problem | LinearProblem):
+        raise ValueError("advice does not serve a logistic model or a Model; use Strategy.decide")
     if isinstance(family := model.family, Ratings):
         model = Problem(InRange((family.lowest, family.highest)), model.num_arms, costs=model.costs)
     if costs is not None and model.costs is not None:

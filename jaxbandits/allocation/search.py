@@ -108,6 +108,7 @@ def _search(contest: Contest, request: Request) -> _Progress:
         bracket = maximize(
             functions, start, aim, cutoff, method=request.method, polish=request.polish
         )
+        bracket = contest.point.tightened(functions, bracket, aim, cutoff)
         speeds = unit * jnp.sqrt(jnp.stack([bracket.lower, bracket.upper]))
         speed, speed_limit = jnp.select([hopeless, certain], [0, jnp.inf], speeds)
         kept = progress.answer, progress.bracket, progress.speed

@@ -52,6 +52,8 @@ class Allocation:
         gap: A relative duality gap, over all correct answers. It is 1 if T has no lower bound.
         converged: Whether the input was valid, its precision enough, and the gap within the
             tolerance.
+        certified: Whether it converged, and each cost is known to be the global least. That is
+            never so for a `Model` of your own, whose T may be too low.
     """
 
     time: Array
@@ -59,6 +61,7 @@ class Allocation:
     answer: Array
     gap: Array
     converged: Array
+    certified: Array
 
 
 @pytree
@@ -157,8 +160,7 @@ def optimal_allocation(
     options = {"method": method, "polish": polish, "in_turn": not path.swaps_arms}
     compile_for = functools.partial(_allocate.compiled, **options)
     best, shares = in_pieces(compile_for, stack, (*shared, np.True_), size, blurred)
-    converged = best.converged & warn_if_blurred(shares, dtype, stacklevel=4)
-    return jax.device_put(dataclasses.replace(best, converged=converged))
+    return jax.device_put(_only_if(warn_if_blurred(shares, dtype, stacklevel=4), best))
 
 
 def characteristic_time(
@@ -275,10 +277,16 @@ def _allocate(
         )
         time, weights, gap = (unless_invalid(valid, value) for value in (time, weights, gap))
         converged = (gap <= tolerance) & ~jnp.isnan(time)
-        return Allocation(time, weights, answer_unless_invalid(valid, answer), gap, converged)
+        answer, certified = answer_unless_invalid(valid, answer), converged & bandit.is_certified
+        return Allocation(time, weights, answer, gap, converged, certified)
 
     best = each_instance(allocate, bandit, *own, at_once=1 if in_turn else None)
-    return dataclasses.replace(best, converged=best.converged & sharp)
+    return _only_if(sharp, best)
+
+
+def _only_if(sharp: Any, best: Allocation) -> Allocation:
+    flags = {name: getattr(best, name) & sharp for name in ("converged", "certified")}
+    return dataclasses.replace(best, **flags)
 
 
 @_compiled

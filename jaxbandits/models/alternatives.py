@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.goals import Goal, Pieces
-from jaxbandits.numerics.maximin import Concave
+from jaxbandits.numerics.maximin import Bracket, Concave
 
 
 class Projection(NamedTuple):
@@ -44,6 +44,9 @@ class Point(Protocol):
     @property
     def functions_per_piece(self) -> int: ...
 
+    def tightened(self, functions: Concave, found: Bracket, aim: Array, cutoff: Array) -> Bracket:
+        """What Newton's method found for the maximum of its `functions`, if it can be bettered."""
+
     def costs(self, goal: Goal, answer: Array, weights: Array) -> Array:
         """Those of `alternatives`, as quickly as a run needs them, and with no derivative."""
 
@@ -59,6 +62,13 @@ class Point(Protocol):
 
     def moved(self, move: Array) -> Array:
         """The parameter after a move, as a user writes it."""
+
+
+class SmoothPoint:
+    """A point whose functions have no kinks, so that Newton's method needs no help."""
+
+    def tightened(self, functions: Concave, found: Bracket, aim: Array, cutoff: Array) -> Bracket:
+        return found
 
 
 def costs_of_rows(margins: Array, costs: Array, constant: Array) -> Array:

@@ -12,7 +12,7 @@ from jax import Array
 from jaxbandits.families import Family
 from jaxbandits.families.swaps import Side, pair_cost
 from jaxbandits.goals import Goal, Pieces
-from jaxbandits.models.alternatives import Projection, costs_of_rows, nearest
+from jaxbandits.models.alternatives import Projection, SmoothPoint, costs_of_rows, nearest
 from jaxbandits.models.arm_pieces import Piece, Terms, solve_rows
 from jaxbandits.models.parameter_sets import Box
 from jaxbandits.numerics import quadratic
@@ -24,7 +24,7 @@ from jaxbandits.numerics.separable import Minimum
 
 
 @pytree
-class ArmPoint:
+class ArmPoint(SmoothPoint):
     """Independent arms at some means. In a run, costs may be `rough`: low by a little."""
 
     family: Family

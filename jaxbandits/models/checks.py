@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 from jaxbandits.goals import require_goal
 from jaxbandits.goals.built_in import BuiltIn
 from jaxbandits.goals.conformance import require_affine
+from jaxbandits.models.general.bandit import ModelBandit, ModelProblem
 from jaxbandits.models.independent import Bandit, Problem
 from jaxbandits.models.linear import LinearBandit, LinearProblem
 from jaxbandits.models.logistic import LogisticBandit, LogisticProblem
@@ -12,8 +13,8 @@ from jaxbandits.models.ratings import RatingsBandit
 from jaxbandits.numerics.checks import Valid
 from jaxbandits.numerics.pytrees import float_dtype, namespace
 
-AnyBandit = Bandit | LinearBandit | LogisticBandit | RatingsBandit
-AnyProblem = Problem | LinearProblem | LogisticProblem
+AnyBandit = Bandit | LinearBandit | LogisticBandit | RatingsBandit | ModelBandit
+AnyProblem = Problem | LinearProblem | LogisticProblem | ModelProblem
 B = TypeVar("B", bound=AnyBandit)
 P = TypeVar("P", bound=AnyBandit | AnyProblem)
 
@@ -23,8 +24,8 @@ def checked_bandit(bandit: B, dtype: Any = None) -> tuple[B, Valid]:
     if not isinstance(bandit, AnyBandit):
         hint = "; combine several with jb.stack" if isinstance(bandit, list | tuple) else ""
         raise TypeError(
-            "bandit must be a Bandit or a LinearBandit, LogisticBandit or RatingsBandit, got "
-            f"{type(bandit).__name__}{hint}"
+            "bandit must be a Bandit or a LinearBandit, LogisticBandit, RatingsBandit or "
+            f"ModelBandit, got {type(bandit).__name__}{hint}"
         )
     checked: Any = bandit.checked(dtype or float_dtype(bandit))
     return checked

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.goals import Goal, Pieces
-from jaxbandits.models.alternatives import Projection, costs_of_rows, nearest
+from jaxbandits.models.alternatives import Projection, SmoothPoint, costs_of_rows, nearest
 from jaxbandits.models.confined import Confined
 from jaxbandits.models.frame import Frame
 from jaxbandits.models.variances import Precisions
@@ -22,7 +22,7 @@ from jaxbandits.numerics.regions import Polyhedron, Region, row_sizes
 
 
 @pytree
-class LinearPoint:
+class LinearPoint(SmoothPoint):
     """A parameter in a `Frame`. In a `run`, many are worked on at once.
 
     Margins are taken in the coordinates that the parameter came in. A change of coordinates would

@@ -9,7 +9,7 @@ from jax import Array
 from jax.nn import sigmoid
 
 from jaxbandits.goals import Goal, Pieces
-from jaxbandits.models.alternatives import Projection, nearest
+from jaxbandits.models.alternatives import Projection, SmoothPoint, nearest
 from jaxbandits.models.linear_alternatives import LinearPoint
 from jaxbandits.numerics.linalg import dot
 from jaxbandits.numerics.logistic import Loss, Planes, divergence
@@ -19,7 +19,7 @@ from jaxbandits.numerics.regions import row_sizes
 
 
 @pytree
-class LogisticPoint:
+class LogisticPoint(SmoothPoint):
     """Its values and its pieces are those of a linear model."""
 
     linear: LinearPoint

@@ -21,6 +21,7 @@ class Stackable:
     # The fields that hold numbers, beside the costs, and what their last axes run over.
     _axes: ClassVar[dict[str, tuple[str, ...]]]
     has_regret_bound: ClassVar[bool] = False  # that of Lai and Robbins
+    is_certified: ClassVar[bool] = True  # whether each cost is the global least
 
     def __post_init__(self) -> None:
         self._known_labels().settle(self)
@@ -41,6 +42,10 @@ class Stackable:
     def value_errors(self) -> Any:
         """How far rounding may have moved each of the `values`."""
         return rounding_of(self.values)
+
+    def rehearse_model(self) -> Any:
+        """Calls whatever in the model, besides its family, may be a user's code."""
+        return ()
 
     def for_regret(self) -> Self:
         """With the arms as the answers."""

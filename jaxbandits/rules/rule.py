@@ -15,9 +15,6 @@ from jaxbandits.allocation.precision import require_sharp
 from jaxbandits.goals import Goal, log_inverse
 from jaxbandits.goals.built_in import Tolerant
 from jaxbandits.models.checks import AnyProblem, checked_with_goal
-from jaxbandits.models.independent import Problem
-from jaxbandits.models.linear import LinearProblem
-from jaxbandits.models.logistic import LogisticProblem
 from jaxbandits.numerics import random
 from jaxbandits.numerics.checks import Valid, require, require_scalar, whole_number
 from jaxbandits.numerics.programs import Program
@@ -67,7 +64,7 @@ class SamplingRule:
         uses_threshold: Whether it reads `state.level()`, so that its pulls depend on δ.
     """
 
-    problems: ClassVar[tuple[type, ...]] = (Problem, LinearProblem, LogisticProblem)
+    problems: ClassVar[tuple[type, ...]] = (object,)
     goals: ClassVar[tuple[type, ...]] = (Goal,)
     needs_goal: ClassVar[bool] = False
     needs_budget: ClassVar[bool] = False
@@ -177,8 +174,9 @@ class SamplingRule:
     def require_support(self, problem: Any, goal: Any) -> Valid:
         family, general = problem.family, "use TrackAndStop, TopTwo, FrankWolfe or Uniform"
         if not isinstance(problem, self.problems):
-            kind = "a Bandit" if Problem in self.problems else "a LinearBandit"
-            raise ValueError(f"{self.name} runs only on {kind}")
+            kinds = " or a ".join(x.__name__.replace("Problem", "Bandit") for x in self.problems)
+            hint = "" if goal is None else f"; {general}"
+            raise ValueError(f"{self.name} runs only on a {kinds}{hint}")
         if self.needs_one_parameter and not family.is_fixed_by_mean:
             hint = "" if goal is None else f"; {general}"
             raise ValueError(f"{self.name} does not serve {family.in_words}{hint}")

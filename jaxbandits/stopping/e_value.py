@@ -157,7 +157,7 @@ def why_refused(problem: Any, goal: Any) -> str | None:
     if isinstance(problem, LinearProblem):
         return None
     if not problem.has_independent_arms:
-        return "EValue has no closed form for a LogisticBandit"
+        return "EValue has no closed form for a LogisticBandit or a ModelBandit"
     family, name = problem.family, type(problem.family).__name__
     if not hasattr(family, "tilts"):
         return f"EValue has no closed form for {getattr(family, 'in_words', f'{name} rewards')}"

@@ -43,6 +43,8 @@ def is_covered(strategy: Any, bandit: Any, goal: Any) -> Any:
     ours = strategy, threshold, bandit, getattr(problem, "parameter_set", None)
     if bandit.rewards is not None or any(overridden(part) for part in ours if part is not None):
         return False
+    if not bandit.is_certified:
+        return False
     if overridden(goal) - _OF_A_GOAL or overridden(bandit.law) - _OF_A_FAMILY:
         return False
     if overridden(rule) & _COUNTING if use == "glr" else overridden(rule):

@@ -173,6 +173,7 @@ def rehearse(bandit: Any, goal: Any, *_: Any) -> Any:
     found: Any = rehearse_goal(
         goal, jnp.asarray(bandit.values).reshape(-1, bandit.problem.num_values)[0]
     )
+    found += (bandit.rehearse_model(),)
     if holds_users_code(family):
         found += (
             family.divergence(means, means + 1),

@@ -1,6 +1,6 @@
 """Dropping the worst arms at times that the budget fixes."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,9 @@ from jax import Array
 
 from jaxbandits.goals import Best
 from jaxbandits.goals.built_in import ranks_of
+from jaxbandits.models.independent import Problem
+from jaxbandits.models.linear import LinearProblem
+from jaxbandits.models.logistic import LogisticProblem
 from jaxbandits.numerics import random
 from jaxbandits.numerics.checks import Valid, require
 from jaxbandits.rules.rule import SamplingRule, transition
@@ -24,6 +27,7 @@ class Phase(NamedTuple):
 class Phased(SamplingRule):
     """Each phase shares its pulls among the active arms, and ends by keeping the best of them."""
 
+    problems: ClassVar[tuple[type, ...]] = (Problem, LinearProblem, LogisticProblem)
     needs_goal = needs_budget = True
 
     def survivors(self, problem: Any) -> list[int]:

@@ -1,0 +1,260 @@
+"""A general model with a true θ, and all of it that a rule may know."""
+
+import dataclasses
+import functools
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbandits.families import Family, require_family
+from jaxbandits.goals import Goal
+from jaxbandits.models.costs import checked_costs
+from jaxbandits.models.general.alternatives import ModelPoint, Observed
+from jaxbandits.models.general.model import Model
+from jaxbandits.models.general.search import Objective, starts_around
+from jaxbandits.models.linear import LinearBandit
+from jaxbandits.models.stacks import Stackable
+from jaxbandits.numerics.checks import Valid, require, require_finite
+from jaxbandits.numerics.linalg import row_span
+from jaxbandits.numerics.ownership import overridden
+from jaxbandits.numerics.programs import Program
+from jaxbandits.numerics.pytrees import (
+    Numeric,
+    cast_numbers,
+    choose,
+    float_dtype,
+    namespace,
+    option,
+    pytree,
+    real_array,
+    static,
+    with_fields,
+)
+
+# The points around the estimate from which a run tries to fit again, one at each pull.
+_RESTARTS = 16
+
+
+@pytree
+class ModelProblem:
+    """All of a `ModelBandit` but θ."""
+
+    model: Model
+    origin: Numeric  # zeros like θ
+    num_arms: int = static()
+    num_values: int = static()
+    costs: Numeric = option(None)
+
+    has_independent_arms = False
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return np.shape(self.origin)[:-1]
+
+    @property
+    def family(self) -> Family:
+        """With each of its numbers for every instance and arm."""
+
+        def spread(model: Model) -> Family:
+            family = cast_numbers(model.family, float_dtype(self.origin))
+            return jax.tree.map(lambda x: namespace(x).broadcast_to(x, (self.num_arms,)), family)
+
+        if not self.batch_shape:
+            return spread(self.model)
+        return jax.vmap(spread, axis_size=self.batch_shape[0])(self.model)
+
+    @property
+    def step_size(self) -> int:
+        """About how many numbers one pull works on."""
+        return 8 * self.num_arms * self.num_values * np.shape(self.origin)[-1]
+
+    def checked(self, dtype: Any) -> tuple[Self, Valid]:
+        costs, valid = checked_costs(self.costs, dtype, (*self.batch_shape, self.num_arms))
+        return cast_numbers(dataclasses.replace(self, costs=costs), dtype), valid
+
+    def check_goal(self, goal: Goal) -> Valid:
+        return True
+
+    def frame(self, goal: Goal | None) -> None:
+        return None
+
+    def start_tally(self, frame: None, dtype: Any) -> Array:
+        return jnp.zeros(np.shape(self.origin), dtype)
+
+    def tally(self, before: Any, after: Any, arm: Array, reward: Array) -> Array:
+        """The fit goes on from the last. Fresh starts free one that early rewards led astray."""
+        last, (means, pulls) = before.tally, self._observed(after)
+        turn = after.time % _RESTARTS
+        centre = jnp.where(turn % 2 == 0, last, 0)
+        starts = jnp.stack([last, starts_around(centre, _RESTARTS // 2 + 2)[2 + turn // 2]])
+        fits = jax.vmap(lambda start: self.model.estimate(means, pulls, start))(starts)
+        costs = jax.vmap(Objective(self.model, means, pulls, last, last).cost)(fits)
+        fresh = costs[1] < costs[0] - 1e-3
+        return choose(fresh, fits[1], choose(costs[0] < jnp.inf, fits[0], last)).astype(last.dtype)
+
+    def _observed(self, statistics: Any) -> Observed:
+        return Observed(self.model.family.fitted(statistics)[1], statistics.counts)
+
+    def estimate(self, statistics: Any) -> Array:
+        return statistics.tally
+
+    def expected_rewards(self, statistics: Any) -> Array:
+        return self.model.means(statistics.tally)
+
+    def estimated_point(self, statistics: Any, ridge: None) -> tuple[ModelPoint, Array]:
+        point = ModelPoint(self.model, statistics.tally, self._observed(statistics))
+        return point, statistics.counts
+
+    def squared_norms(self, frame: None, vectors: Array, weights: Array) -> Array:
+        raise ValueError("squared_norms would linearise a Model; use jb.parts.piece_costs")
+
+    def may_matter(self, means: Array, distances: Array) -> bool:
+        return True
+
+
+@pytree
+class ModelBandit(Stackable):
+    """Pulling arm a gives a reward from the model's family, with the mean `model.means(theta)[a]`.
+
+    `TrackAndStop`, `TopTwo`, `FrankWolfe`, `Uniform` and `FixedAllocation` serve it.
+
+    Attributes:
+        model: A `Model` of your own. T has derivatives in its fields.
+        theta: The true parameter, (d,), or (instances, d) for a stack.
+        costs, rewards: As in `Bandit`.
+    """
+
+    model: Model
+    theta: Numeric
+    costs: Numeric = option(None)
+    rewards: Any = option(None)
+    # Once checked, zeros like θ. Its axis of instances tells that the model's fields have one too.
+    _origin: Any = dataclasses.field(default=None, kw_only=True, repr=False)
+
+    _axes: ClassVar = {"theta": ("instance", "feature")}
+    is_certified = False
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return np.shape(self.theta)[:-1]
+
+    def _each(self, function: Any) -> Any:
+        """Of the model and θ, for each instance."""
+        theta = jnp.asarray(self.theta, float_dtype(self))
+        model = jax.tree.map(jnp.asarray, self.model)
+        if not self.batch_shape:
+            return function(model, theta)
+        return jax.vmap(function, (0 if np.ndim(self._origin) > 1 else None, 0))(model, theta)
+
+    @property
+    def means(self) -> Array:
+        """The mean reward of each arm, (K,)."""
+        return self._each(lambda model, theta: model.means(theta))
+
+    @property
+    def values(self) -> Array:
+        """What the goal reads, (Z,)."""
+        return self._each(lambda model, theta: model.values(theta))
+
+    @property
+    def problem(self) -> ModelProblem:
+        """All of the bandit but θ."""
+        _require_model(self.model)
+        forms = jax.eval_shape(lambda bandit: (bandit.means, bandit.values), self)
+        for name, form in zip(("means", "values"), forms, strict=True):
+            if (
+                len(form.shape) != len(self.batch_shape) + 1
+                or not form.size
+                or form.dtype.kind != "f"
+            ):
+                raise ValueError(
+                    f"{type(self.model).__name__}.{name} must give one row of floating-point "
+                    f"numbers; got {form.dtype} of shape {form.shape[len(self.batch_shape) :]}"
+                )
+        origin, model = np.zeros(np.shape(self.theta), float_dtype(self)), self.model
+        if np.ndim(self._origin) < 2:
+            batch = self.batch_shape
+            model = jax.tree.map(lambda x: namespace(x).broadcast_to(x, batch + np.shape(x)), model)
+        arms, values = (form.shape[-1] for form in forms)
+        return ModelProblem(model, origin, arms, values, costs=self.costs)
+
+    def checked(self, dtype: Any) -> tuple[Self, Valid]:
+        theta = real_array("theta", self.theta, dtype)
+        if theta.ndim not in (1, 2) or 0 in theta.shape:
+            raise ValueError(f"theta must have shape (d,) or (instances, d); got {theta.shape}")
+        _require_model(self.model)
+        problem, valid = with_fields(self, theta=theta).problem.checked(dtype)
+        changes = {"model": problem.model, "costs": problem.costs, "_origin": problem.origin}
+        bandit = with_fields(self, theta=theta, **changes)
+        name, rank = type(self.model).__name__, theta.ndim - 1
+        means, values, smooth, measured, spanned = _survey(bandit)
+        family, sound = problem.family.checked(dtype, means.shape, rank)
+        valid &= sound & require_finite("theta", theta, batch_ndim=rank)
+        valid &= family.check_means(f"{name}.means(theta)", means, batch_ndim=rank)
+        valid &= require_finite(f"{name}.values(theta)", values, batch_ndim=rank)
+        message = f"{name} must have finite first and second derivatives at theta"
+        valid &= require(smooth, message, batch_ndim=rank)
+        message = f"no arm measures an entry of theta: {name}.means must depend on each"
+        valid &= require(measured, message, got=theta, batch_ndim=rank)
+        message = f"{name}.values change with theta in a direction that no arm measures"
+        return bandit, valid & require(spanned, message, batch_ndim=rank)
+
+    def point(self, goal: Goal) -> ModelPoint:
+        return ModelPoint(self.model, jnp.asarray(self.theta))
+
+    def noise_along(self, rows: Array) -> tuple[Array, Array]:
+        """Rounding is judged near θ, where the model is as good as linear."""
+        model, theta = self.model, jnp.asarray(self.theta)
+        deviations = jnp.sqrt(model.family.variance(model.family.inside(self.means)))
+        arms, answers = (jax.jacfwd(function)(theta) for function in (model.means, model.values))
+        _, spreads = LinearBandit(arms / deviations[:, None], theta, answers).noise_along(rows)
+        return (abs(rows) * abs(self.values)).max(-1), spreads
+
+    def rehearse_model(self) -> Any:
+        def steps(model: Model, theta: Array) -> Any:
+            means, values, own = model.means(theta), model.values(theta), overridden(model)
+            fit = "estimate" in own and model.estimate(means, means, theta)
+            piece = values[None], values[:1]
+            return fit, "closest" in own and model.closest(means, means, *piece, theta)
+
+        return self.means, self.values, self._each(steps), self._each(lambda model, _: model.family)
+
+
+def _require_model(model: Any) -> None:
+    name = type(model).__name__
+    if not isinstance(model, Model) or "means" not in overridden(model):
+        raise TypeError(f"model must be a jb.Model that defines means(theta); got {model!r:.60}")
+    if jax.tree_util.all_leaves([model]):
+        raise TypeError(f"{name} must be a pytree; decorate it with @jb.pytree")
+    for path, leaf in jax.tree.leaves_with_path(model):
+        real_array(f"{name}{jax.tree_util.keystr(path)}, unless it is jb.static(),", leaf)
+    family: Any = getattr(model, "family", None)
+    require_family(family)
+    if not family.as_told().is_fixed_by_mean:
+        raise ValueError(f"a Model does not serve {family.as_told().in_words}")
+
+
+@functools.partial(Program, rehearse=ModelBandit.rehearse_model, small=True)
+def _survey(bandit: ModelBandit) -> tuple[Array, ...]:
+    def survey(model: Model, theta: Array) -> tuple[Array, ...]:
+        def both(theta: Array) -> Array:
+            return jnp.concatenate([model.means(theta), model.values(theta)])
+
+        count = len(model.means(theta))
+        # A slope can vanish at θ by chance, as that in a curve's shape does where it is flat.
+        slopes = jax.vmap(jax.jacfwd(both))(starts_around(theta, 12))
+        smooth = jnp.isfinite(slopes[0]).all() & jnp.isfinite(jax.hessian(both)(theta)).all()
+        usable = jnp.isfinite(slopes).all((1, 2))
+        arms, answers = jnp.split(jnp.where(usable[:, None, None], slopes, 0), [count], 1)
+        spanned = row_span(arms).contains(answers, abs(answers)).all(1) & answers.any((1, 2))
+        return (
+            *jnp.split(both(theta), [count]),
+            smooth,
+            arms.any((0, 1)),
+            spanned.any() | ~answers.any(),
+        )
+
+    return jax.lax.stop_gradient(bandit)._each(survey)
