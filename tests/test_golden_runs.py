@@ -1,4 +1,4 @@
-"""Seeded runs against those that version 0.1.0 made, through the public interface alone.
+"""Seeded runs against those that the releases made, through the public interface alone.
 
 Arms, answers and stopping times must be equal, and real numbers equal but for rounding. The runs
 are short and in float64, so that another processor's last bits change no choice.
@@ -149,6 +149,21 @@ explored(jb.SequentialHalving(), BERNOULLI, jb.Best())
 explored(jb.ODLinBAI(), jb.LinearBandit(LINEAR.arms, LINEAR.theta), jb.Best())
 explored(jb.APT(), GAUSSIAN, jb.AboveLevel(0.4))
 explored(jb.UCBE(2.0), GAUSSIAN, jb.Best(), batch=20)
+
+# The goals, models and e-values of 0.2.0.
+E_VALUE, TCI = jb.thresholds.EValue(), jb.TopTwo(variant="TCI")
+STARS = jb.RatingsBandit([1, 2, 3], [[0.1, 0.3, 0.6], [0.5, 0.4, 0.1], [0.2, 0.5, 0.3]])
+LOGISTIC = jb.LogisticBandit([[2, 0], [0.4, 2], [1.2, -1.2]], [0.85, -0.3])
+PRICED = jb.Bandit(jb.Gaussian(), GAUSSIAN.means, costs=[1, 4, 2, 1, 3])
+LOWEST, GOOD = jb.Best(0.1, lowest=True), jb.AllGood(0.7, slack=0.2)
+identified("EValue linear", jb.LeBAI(), LINEAR, ADDITIVE, threshold=E_VALUE)
+identified("EValue on arms", TCI, BERNOULLI, TOP_2, threshold=E_VALUE)
+identified("lowest", TCI, BERNOULLI, LOWEST, threshold=E_VALUE)
+identified("AllGood", TCI, GAUSSIAN, GOOD, threshold=E_VALUE)
+identified("BeatsControl", jb.Uniform(), GAUSSIAN, jb.BeatsControl(4, 0.2, 0.2), threshold=E_VALUE)
+identified("ratings", TCI, STARS, ADDITIVE)
+identified("logistic", jb.Uniform(), LOGISTIC, jb.Best(0.5))
+identified("costs", jb.TrackAndStop(), PRICED, ADDITIVE)
 
 
 def single_precision_runs():
