@@ -16,14 +16,14 @@ from jaxbandits.goals import AboveLevel, AllGood, BeatsControl, Best, Goal, TopM
 from jaxbandits.models.conformance import check_model
 from jaxbandits.models.general.bandit import ModelBandit
 from jaxbandits.models.general.model import Model
-from jaxbandits.models.independent import Bandit, Problem
-from jaxbandits.models.linear import LinearBandit, LinearProblem
-from jaxbandits.models.logistic import LogisticBandit
+from jaxbandits.models.independent.bandit import Bandit, Problem
+from jaxbandits.models.independent.ratings import RatingsBandit
+from jaxbandits.models.linear.bandit import LinearBandit, LinearProblem
+from jaxbandits.models.logistic.bandit import LogisticBandit
 from jaxbandits.models.parameter_sets import Ball, Box, Polytope
-from jaxbandits.models.ratings import RatingsBandit
 from jaxbandits.numerics.lanes import plain_vmap
-from jaxbandits.numerics.pytrees import pytree, static
-from jaxbandits.numerics.random import argmax
+from jaxbandits.numerics.random.bits import argmax
+from jaxbandits.numerics.tracing.pytrees import pytree, static
 from jaxbandits.rules.budget.apt import APT
 from jaxbandits.rules.budget.od_linbai import ODLinBAI
 from jaxbandits.rules.budget.sequential_halving import SequentialHalving

@@ -22,10 +22,10 @@ from jaxbandits.allocation.precision import require_sharp, widening
 from jaxbandits.families import Family, require_family
 from jaxbandits.goals import TopM, log_inverse
 from jaxbandits.models.checks import checked_bandit
-from jaxbandits.models.independent import Bandit
-from jaxbandits.numerics.checks import Valid, require, require_scalar, whole_number
-from jaxbandits.numerics.programs import Program
-from jaxbandits.numerics.pytrees import Numeric, float_dtype, namespace, real_array
+from jaxbandits.models.independent.bandit import Bandit
+from jaxbandits.numerics.tracing.checks import Valid, require, require_scalar, whole_number
+from jaxbandits.numerics.tracing.programs import Program
+from jaxbandits.numerics.tracing.pytrees import Numeric, float_dtype, namespace, real_array
 
 __all__ = [
     "chernoff_information",

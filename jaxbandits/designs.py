@@ -18,20 +18,26 @@ from jaxbandits.allocation.minimax_designs import (
 from jaxbandits.allocation.precision import warn_unless_sharp, widening
 from jaxbandits.goals import Best
 from jaxbandits.models.checks import checked_with_goal
-from jaxbandits.models.frame import Frame
-from jaxbandits.models.linear import LinearProblem
-from jaxbandits.numerics.apportionment import apportion, spanning_first, support
-from jaxbandits.numerics.checks import (
+from jaxbandits.models.linear.bandit import LinearProblem
+from jaxbandits.models.linear.frame import Frame
+from jaxbandits.numerics.solvers.apportionment import apportion, spanning_first, support
+from jaxbandits.numerics.solvers.linalg import dot, row_span
+from jaxbandits.numerics.tracing.checks import (
     require,
     require_finite,
     require_positive,
     require_scalar,
     whole_number,
 )
-from jaxbandits.numerics.labels import Labels
-from jaxbandits.numerics.linalg import dot, row_span
-from jaxbandits.numerics.programs import Program
-from jaxbandits.numerics.pytrees import Numeric, float_dtype, is_traced, namespace, real_array
+from jaxbandits.numerics.tracing.labels import Labels
+from jaxbandits.numerics.tracing.programs import Program
+from jaxbandits.numerics.tracing.pytrees import (
+    Numeric,
+    float_dtype,
+    is_traced,
+    namespace,
+    real_array,
+)
 
 __all__ = ["g_optimal", "round_to_pulls", "xy_optimal"]
 

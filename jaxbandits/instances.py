@@ -9,9 +9,9 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.families import Bernoulli, Family, Gaussian
-from jaxbandits.models.independent import Bandit
-from jaxbandits.models.linear import LinearBandit
-from jaxbandits.numerics.checks import require, require_number, require_scalar, whole_number
+from jaxbandits.models.independent.bandit import Bandit
+from jaxbandits.models.linear.bandit import LinearBandit
+from jaxbandits.numerics.tracing.checks import require, require_number, require_scalar, whole_number
 
 __all__ = [
     "confusing_arm",

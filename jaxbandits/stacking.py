@@ -9,8 +9,8 @@ import numpy as np
 from jaxbandits.allocation.precision import USUAL_PULLS, needs_float64
 from jaxbandits.goals import Best
 from jaxbandits.models.checks import AnyBandit, B, checked_bandit
-from jaxbandits.numerics.labels import Labels
-from jaxbandits.numerics.pytrees import float_dtype, is_traced, namespace
+from jaxbandits.numerics.tracing.labels import Labels
+from jaxbandits.numerics.tracing.pytrees import float_dtype, is_traced, namespace
 
 
 def stack(bandits: Iterable[B]) -> B:

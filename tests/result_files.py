@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from jaxbandits.cli import advise
-from jaxbandits.cli.experiments import experiment_from
+from jaxbandits.cli.commands import advise
 from jaxbandits.cli.main import main
+from jaxbandits.cli.options.results import experiment_from
 from jaxbandits.cli.reading import reader, source
 
 

@@ -6,7 +6,7 @@ import jax
 from scipy.io import netcdf_file
 
 import jaxbandits as jb
-from jaxbandits.sweeps.store import Store
+from jaxbandits.sweeps.store.store import Store
 
 THREE = jb.Bandit(jb.Gaussian(), [1.0, 0.0, 0.3])
 TWO = jb.Bandit(jb.Gaussian(), [0.0, 0.5])

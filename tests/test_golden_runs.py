@@ -150,18 +150,18 @@ explored(jb.ODLinBAI(), jb.LinearBandit(LINEAR.arms, LINEAR.theta), jb.Best())
 explored(jb.APT(), GAUSSIAN, jb.AboveLevel(0.4))
 explored(jb.UCBE(2.0), GAUSSIAN, jb.Best(), batch=20)
 
-# The goals, models and e-values of 0.2.0.
+# The goals, models and e-values of 0.2.0. Where pieces tie, rounding would pick a rule's pulls.
 E_VALUE, TCI = jb.thresholds.EValue(), jb.TopTwo(variant="TCI")
 STARS = jb.RatingsBandit([1, 2, 3], [[0.1, 0.3, 0.6], [0.5, 0.4, 0.1], [0.2, 0.5, 0.3]])
 LOGISTIC = jb.LogisticBandit([[2, 0], [0.4, 2], [1.2, -1.2]], [0.85, -0.3])
 PRICED = jb.Bandit(jb.Gaussian(), GAUSSIAN.means, costs=[1, 4, 2, 1, 3])
-LOWEST, GOOD = jb.Best(0.1, lowest=True), jb.AllGood(0.7, slack=0.2)
+LOWEST, GOOD = jb.Best(0.1, lowest=True), jb.AllGood(0.7, slack=0.9)
 identified("EValue linear", jb.LeBAI(), LINEAR, ADDITIVE, threshold=E_VALUE)
 identified("EValue on arms", TCI, BERNOULLI, TOP_2, threshold=E_VALUE)
-identified("lowest", TCI, BERNOULLI, LOWEST, threshold=E_VALUE)
-identified("AllGood", TCI, GAUSSIAN, GOOD, threshold=E_VALUE)
+identified("lowest", TCI, GAUSSIAN, LOWEST, threshold=E_VALUE)
+identified("AllGood", jb.Uniform(), GAUSSIAN, GOOD, threshold=E_VALUE)
 identified("BeatsControl", jb.Uniform(), GAUSSIAN, jb.BeatsControl(4, 0.2, 0.2), threshold=E_VALUE)
-identified("ratings", TCI, STARS, ADDITIVE)
+identified("ratings", jb.Uniform(), STARS, ADDITIVE)
 identified("logistic", jb.Uniform(), LOGISTIC, jb.Best(0.5))
 identified("costs", jb.TrackAndStop(), PRICED, ADDITIVE)
 

@@ -11,7 +11,7 @@ import pytest
 from scipy import stats
 
 import jaxbandits as jb
-from jaxbandits.numerics.programs import Program
+from jaxbandits.numerics.tracing.programs import Program
 from jaxbandits.stopping.proofs import is_proven
 
 KEY, BANDIT = jax.random.key(0), jb.Bandit(jb.Gaussian(), [1.0, 0.0, 0.3, 0.8])

@@ -19,17 +19,17 @@ from jaxbandits.families.unknown_variance import UnknownVariance
 from jaxbandits.goals import AboveLevel, log_inverse
 from jaxbandits.goals.built_in import BuiltIn, Tolerant
 from jaxbandits.models.checks import AnyProblem, checked_with_goal
-from jaxbandits.models.independent import Problem
-from jaxbandits.models.linear import LinearProblem
-from jaxbandits.numerics.checks import (
+from jaxbandits.models.independent.bandit import Problem
+from jaxbandits.models.linear.bandit import LinearProblem
+from jaxbandits.numerics.tracing.checks import (
     blaming,
     require,
     require_finite,
     require_positive,
     require_scalar,
 )
-from jaxbandits.numerics.labels import Labels, has_labels
-from jaxbandits.numerics.pytrees import cast_numbers, real_array
+from jaxbandits.numerics.tracing.labels import Labels, has_labels
+from jaxbandits.numerics.tracing.pytrees import cast_numbers, real_array
 from jaxbandits.rules.identification.fixed import Uniform
 from jaxbandits.rules.strategy import Strategy
 

@@ -10,13 +10,13 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.advice.procedure import Intervals, Procedure
-from jaxbandits.families.swaps import Side, pair_cost
+from jaxbandits.families.shared.swaps import Side, pair_cost
 from jaxbandits.goals import BeatsControl
 from jaxbandits.goals.built_in import BuiltIn
-from jaxbandits.models.arm_alternatives import ArmPoint
-from jaxbandits.models.independent import Bandit
-from jaxbandits.numerics.pytrees import pytree
-from jaxbandits.numerics.roots import bisect
+from jaxbandits.models.independent.alternatives import ArmPoint
+from jaxbandits.models.independent.bandit import Bandit
+from jaxbandits.numerics.solvers.roots import bisect
+from jaxbandits.numerics.tracing.pytrees import pytree
 from jaxbandits.rules.state import State
 from jaxbandits.rules.strategy import Decision
 from jaxbandits.stopping.e_summaries import pair_summary

@@ -11,12 +11,12 @@ from jax import Array
 
 from jaxbandits.advice.arm_procedure import ArmProcedure
 from jaxbandits.advice.linear_procedure import LinearProcedure
-from jaxbandits.advice.procedure import Procedure, Race
+from jaxbandits.advice.procedure import ClosestMargin, Procedure
 from jaxbandits.advice.summary import Summary
 from jaxbandits.allocation.paths import path_for
-from jaxbandits.allocation.pursuit import Pursuit
+from jaxbandits.allocation.solving.running import RunningAllocation
 from jaxbandits.goals import TopM
-from jaxbandits.numerics.pytrees import pytree
+from jaxbandits.numerics.tracing.pytrees import pytree
 from jaxbandits.rules.state import State
 from jaxbandits.rules.strategy import Decision
 
@@ -77,12 +77,14 @@ class SwapProcedure(_Classic, ArmProcedure):
     def leading(self, state: Any, means: Array) -> Array:
         return state.path.top.inside
 
-    def closest_race(self, state: Any) -> Race:
+    def closest_race(self, state: Any) -> ClosestMargin:
         means, inside = _cautious_means(state), state.path.top.inside
         own, theirs = jnp.where(inside, means, jnp.inf), jnp.where(inside, -jnp.inf, means)
         variances = state.problem.family.variance(means) / jnp.maximum(state.counts, 1)
         error = jnp.sqrt(variances[own.argmin()] + variances[theirs.argmax()])
-        return Race(own.min() - theirs.max() + state.goal.epsilon, error, jnp.ones_like(error))
+        return ClosestMargin(
+            own.min() - theirs.max() + state.goal.epsilon, error, jnp.ones_like(error)
+        )
 
     def optimal_weights(self, state: Any, cautious: Array) -> Array:
         means, inside = (
@@ -105,7 +107,7 @@ class SwapProcedure(_Classic, ArmProcedure):
         alike = cautious & level & (level & ~inside).any()
         return jnp.where(alike, weights.mean(where=level), weights)
 
-    def is_measured(self, state: State, race: Race) -> bool:
+    def is_measured(self, state: State, race: ClosestMargin) -> bool:
         return bool(np.asarray(state.pulls).all())
 
 
@@ -129,18 +131,18 @@ class RivalProcedure(_Classic, LinearProcedure):
             raise ValueError(f"{answers:,} answers are over the limit of {_MOST_COMPARED:,}")
         return self.problem.num_arms * answers
 
-    def closest_race(self, state: State) -> Race:
+    def closest_race(self, state: State) -> ClosestMargin:
         fit, goal, answers = state.fit(), state.goal, state.frame.answers
         best = fit.values.argmax()
         theirs = jnp.where(state.frame.rivals[best], fit.values, -jnp.inf)
         norms = fit.squared_norms(answers[best][None, :] - goal.discount(answers))
         error = jnp.sqrt(jnp.where(jnp.isinf(norms).any(), jnp.inf, norms[theirs.argmax()]))
         slack = abs(theirs.max()) if goal.multiplicative else jnp.ones_like(error)
-        return Race(goal.margin(fit.values[best], theirs.max()), error, slack)
+        return ClosestMargin(goal.margin(fit.values[best], theirs.max()), error, slack)
 
     def optimal_weights(self, state: State, cautious: Array) -> Array:
         contest = state.path.contest(state.point()[0], state.goal)
-        start = Pursuit.start(state.num_arms, contest.num_functions, state.dtype)
+        start = RunningAllocation.start(state.num_arms, contest.num_functions, state.dtype)
         start = dataclasses.replace(start, leader=start.leader._replace(answer=contest.greedy))
         return jax.lax.fori_loop(
             0, _LINEAR_ROUNDS, lambda _, x: x.advance(contest, steps=3), start

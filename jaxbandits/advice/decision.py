@@ -9,15 +9,15 @@ from jax import Array
 
 from jaxbandits.advice import arguments, model_checks, split
 from jaxbandits.advice.arguments import MOST_BATCH, Bounded
+from jaxbandits.advice.extrapolation import Outlook, compiled
 from jaxbandits.advice.model_checks import Doubt, Spelling
-from jaxbandits.advice.outlook import Outlook, compiled
 from jaxbandits.advice.procedure import Intervals, Procedure, require_intact
 from jaxbandits.advice.summary import Summary
 from jaxbandits.families import Family
 from jaxbandits.goals import BeatsControl, Best, Goal
 from jaxbandits.models.checks import AnyProblem
-from jaxbandits.numerics.checks import whole_number
-from jaxbandits.numerics.pytrees import Numeric, is_traced
+from jaxbandits.numerics.tracing.checks import whole_number
+from jaxbandits.numerics.tracing.pytrees import Numeric, is_traced
 from jaxbandits.rules.state import State
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxbandits.advice.summary import Summary
-from jaxbandits.models.ratings import RatingsBandit
+from jaxbandits.models.independent.ratings import RatingsBandit
 
 
 @dataclasses.dataclass(frozen=True)

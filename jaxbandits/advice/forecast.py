@@ -13,8 +13,8 @@ from jaxbandits.advice.planning import simulate
 from jaxbandits.advice.procedure import MOST_COUNT, Procedure
 from jaxbandits.goals import Goal
 from jaxbandits.models.checks import AnyBandit, checked_bandit, checked_with_goal
-from jaxbandits.numerics.checks import whole_number
-from jaxbandits.numerics.pytrees import Numeric, is_traced
+from jaxbandits.numerics.tracing.checks import whole_number
+from jaxbandits.numerics.tracing.pytrees import Numeric, is_traced
 
 _MOST_BATCHES = 100_000
 # Past these, the simulation would take more memory than a laptop has, or most of an hour.

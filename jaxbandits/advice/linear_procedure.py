@@ -9,11 +9,11 @@ from jax import Array
 from jaxbandits.advice.model_checks import Doubt, Spelling, about_fit
 from jaxbandits.advice.procedure import Intervals, Procedure
 from jaxbandits.advice.summary import Summary
-from jaxbandits.models.fit import confidence_widths
-from jaxbandits.models.linear import LinearBandit
-from jaxbandits.models.linear_alternatives import LinearPoint
-from jaxbandits.numerics.linalg import dot
-from jaxbandits.numerics.pytrees import pytree
+from jaxbandits.models.linear.alternatives import LinearPoint
+from jaxbandits.models.linear.bandit import LinearBandit
+from jaxbandits.models.linear.fit import confidence_widths
+from jaxbandits.numerics.solvers.linalg import dot
+from jaxbandits.numerics.tracing.pytrees import pytree
 from jaxbandits.rules.state import State
 from jaxbandits.stopping.e_value import EValue
 from jaxbandits.stopping.thresholds import Mixture, SelfNormalized, ridge_of

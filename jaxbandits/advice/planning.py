@@ -13,11 +13,11 @@ from jax import Array
 
 from jaxbandits.advice import split
 from jaxbandits.advice.draws import Truth
-from jaxbandits.advice.outlook import PLAIN_CODE
+from jaxbandits.advice.extrapolation import PLAIN_CODE
 from jaxbandits.advice.procedure import Procedure, require_intact
 from jaxbandits.advice.summary import Summary
 from jaxbandits.goals.built_in import rounding_of
-from jaxbandits.numerics.programs import Program
+from jaxbandits.numerics.tracing.programs import Program
 from jaxbandits.rules.strategy import Decision
 
 # Runs are computed in tiles of one shape, so that finished ones cost nothing and none recompiles.

@@ -15,13 +15,13 @@ from jax import Array
 
 from jaxbandits.advice.model_checks import Doubt, Spelling
 from jaxbandits.advice.summary import Summary
-from jaxbandits.allocation.contest import Contest
-from jaxbandits.allocation.pursuit import Pursuit
+from jaxbandits.allocation.solving.answers import CandidateAnswers
+from jaxbandits.allocation.solving.running import RunningAllocation
 from jaxbandits.goals import AllGood, Goal
 from jaxbandits.goals.built_in import BuiltIn
-from jaxbandits.models.alternatives import Point
+from jaxbandits.models.alternatives import ModelAt
 from jaxbandits.models.costs import pull_shares
-from jaxbandits.numerics.pytrees import pytree
+from jaxbandits.numerics.tracing.pytrees import pytree
 from jaxbandits.rules.state import State
 from jaxbandits.rules.strategy import Decision, Strategy
 from jaxbandits.stopping.proofs import is_covered
@@ -31,7 +31,7 @@ _MOST_COEFFICIENTS = 2_500_000
 _SOLVER_STEPS = 30
 
 
-class Race(NamedTuple):
+class ClosestMargin(NamedTuple):
     """The way for the answer to be wrong that the data come closest to."""
 
     margin: Array  # the lead, with the slack that ε allows
@@ -128,14 +128,14 @@ class Procedure(abc.ABC):
         """What the arms' means show against the way that the model ties them together."""
         return []
 
-    def point(self, state: State, cautious: Any) -> Point:
+    def point(self, state: State, cautious: Any) -> ModelAt:
         return state.point()[0]
 
     def room(self, point: Any, rows: Array) -> Any:
         """How far each sum of values can fall."""
         return jnp.inf
 
-    def is_measured(self, state: State, race: Race) -> bool:
+    def is_measured(self, state: State, race: ClosestMargin) -> bool:
         return bool(np.isfinite(race.error))
 
     @property
@@ -153,7 +153,7 @@ class Procedure(abc.ABC):
         """The truth is unknown, so a bound that a threshold puts on θ is taken on trust."""
         return bool(is_covered(self.strategy, self.stand_in(), self.goal))
 
-    def rehearse(self) -> Any:
+    def trace_users_code(self) -> Any:
         """Calls whatever may be a user's code."""
         nothing = np.zeros(self.problem.num_arms)
         summary = Summary.of_totals(self.problem.family, nothing, nothing)
@@ -177,7 +177,7 @@ class Procedure(abc.ABC):
         level = self.strategy.level(state.pulls, self.log_inverse_delta, self.problem, self.goal)
         return Decision(evidence > level, answer, evidence, level)
 
-    def closest_race(self, state: State) -> Race:
+    def closest_race(self, state: State) -> ClosestMargin:
         goal, point = state.goal, self.point(state, True)
         answer = jnp.asarray(goal.answer(point.values))
         _, rows, margins = _Races.of(goal, point.values, answer)
@@ -187,7 +187,7 @@ class Procedure(abc.ABC):
         if self.epsilon_is_free:
             looser = dataclasses.replace(goal, epsilon=goal.epsilon + 1)
             slack = looser.table(point.values, answer).max(1) - margins
-        return Race(margins[closest], errors[closest], slack[closest])
+        return ClosestMargin(margins[closest], errors[closest], slack[closest])
 
     def cautiously(self, state: State, cautious: Any) -> tuple[State, Array]:
         """With ε widened to win the closest race by a standard error; and whether that is inf."""
@@ -214,8 +214,10 @@ class Procedure(abc.ABC):
         blind = jnp.isinf(errors).any()
         wanted = jnp.minimum(errors, self.room(point, rows) / 2)
         extra = jnp.where(cautious & ~blind & (wanted > margins), wanted - margins, 0)
-        contest = Contest.of(point, _Widened(goal, jnp.where(widest, extra[:, None], 0)), answer)
-        start = Pursuit.start(state.num_arms, contest.num_functions, state.dtype)
+        contest = CandidateAnswers.of(
+            point, _Widened(goal, jnp.where(widest, extra[:, None], 0)), answer
+        )
+        start = RunningAllocation.start(state.num_arms, contest.num_functions, state.dtype)
         weights = pull_shares(start.advance(contest, costs, steps=_SOLVER_STEPS).weights, costs)
         return jnp.where(blind, 1 / state.num_arms, weights)
 

@@ -11,9 +11,9 @@ from jax import Array
 from jaxbandits.goals import Goal, TopM
 from jaxbandits.goals.built_in import Tolerant
 from jaxbandits.models.checks import AnyBandit
-from jaxbandits.numerics.checks import Valid, require, require_positive, require_scalar
-from jaxbandits.numerics.platforms import for_each_platform, on_cpu
-from jaxbandits.numerics.pytrees import float_dtype, namespace, real_array
+from jaxbandits.numerics.tracing.checks import Valid, require, require_positive, require_scalar
+from jaxbandits.numerics.tracing.platforms import for_each_platform, on_cpu
+from jaxbandits.numerics.tracing.pytrees import float_dtype, namespace, real_array
 
 
 def checked_floor(floor: Any, num_arms: int, dtype: Any) -> tuple[Array | None, Valid]:

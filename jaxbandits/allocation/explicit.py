@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.families import Family
-from jaxbandits.models.independent import Bandit
-from jaxbandits.numerics.roots import find_root
+from jaxbandits.models.independent.bandit import Bandit
+from jaxbandits.numerics.solvers.roots import find_root
 
 
 def chernoff_information(family: Family, mean: Array, other: Array) -> Array:

@@ -10,13 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits.models.frame import Frame
-from jaxbandits.models.linear import LinearProblem
-from jaxbandits.models.variances import Precisions
-from jaxbandits.numerics.checks import require_room
+from jaxbandits.models.linear.bandit import LinearProblem
+from jaxbandits.models.linear.frame import Frame
+from jaxbandits.models.linear.halfspace_costs import HalfspaceCosts
 from jaxbandits.numerics.lanes import one_at_a_time
-from jaxbandits.numerics.maximin import Bracket, Concave
-from jaxbandits.numerics.maximin_solver import (
+from jaxbandits.numerics.maximin.functions import Bracket, Concave
+from jaxbandits.numerics.maximin.solve import (
     Method,
     aim_within,
     default_tolerance,
@@ -25,8 +24,9 @@ from jaxbandits.numerics.maximin_solver import (
     maximize,
     unless_settled,
 )
-from jaxbandits.numerics.pytrees import pytree
-from jaxbandits.numerics.working_set import room
+from jaxbandits.numerics.maximin.working_set import room
+from jaxbandits.numerics.tracing.checks import require_room
+from jaxbandits.numerics.tracing.pytrees import pytree
 
 _BYTES_AT_ONCE = 16 * 10**9
 
@@ -91,7 +91,7 @@ def xy_design(frame: Frame, active: Array, method: Method = None) -> Design:
 
 def _design(frame: Frame, directions: Array, counted: Array, method: Method = None) -> Design:
     size, dtype = len(frame.arms), frame.arms.dtype
-    functions, unit = Precisions.scaled(frame.arms, directions, counted, frame.spanned)
+    functions, unit = HalfspaceCosts.scaled(frame.arms, directions, counted, frame.spanned)
     trivial, tolerance = ~functions.counted.any(), default_tolerance(dtype)
 
     def search(functions: Concave, cutoff: Array) -> Bracket:

@@ -1,7 +1,7 @@
 """Whether a floating type can hold a problem, and a way up to float64 for one that it cannot.
 
-A problem's *blur* is its rounding error as a share of the least thing that has to be told apart:
-a margin between two answers, or the thinnest direction that the arms span.
+A problem's *relative rounding* is its rounding error as a share of the least thing that has to be
+told apart: a margin between two answers, or the thinnest direction that the arms span.
 """
 
 import functools
@@ -17,14 +17,20 @@ import numpy as np
 from jaxbandits.allocation.paths import path_for
 from jaxbandits.goals import Best, TopM
 from jaxbandits.models.checks import AnyBandit
-from jaxbandits.numerics.checks import Valid, require
-from jaxbandits.numerics.labels import Labels
-from jaxbandits.numerics.linalg import least_singular_share
-from jaxbandits.numerics.pytrees import cast_numbers, float_dtype, is_traced, namespace, under_trace
+from jaxbandits.numerics.solvers.linalg import least_singular_share
+from jaxbandits.numerics.tracing.checks import Valid, require
+from jaxbandits.numerics.tracing.labels import Labels
+from jaxbandits.numerics.tracing.pytrees import (
+    cast_numbers,
+    float_dtype,
+    is_traced,
+    namespace,
+    under_trace,
+)
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# Above the first blur float64 takes over where it can. Above the second no result is trusted.
+# Above the first, float64 takes over where it can. Above the second no result is trusted.
 _WIDEN, _TRUST = 1e-3, 1e-2
 # No run settles a margin of fewer standard errors than this, so rounding cannot spoil it.
 _LEAST_SETTLED = 10
@@ -36,8 +42,8 @@ _MOST_UNIT = 1e9
 USUAL_PULLS = 10**6
 
 
-def blur(subject: Any, goal: Any, pulls: Any = None) -> Any:
-    """The blur of each instance, in the type that JAX would give it. It checks the input.
+def relative_rounding(subject: Any, goal: Any, pulls: Any = None) -> Any:
+    """Each instance's relative rounding, in the type that JAX would give it. It checks the input.
 
     With `pulls`, a margin counts only as far as that many could measure it. No goal means regret.
     """
@@ -58,7 +64,7 @@ def blur(subject: Any, goal: Any, pulls: Any = None) -> Any:
         subject, goal = subject.for_regret(), Best()
     goal, _ = goal.checked(dtype if is_traced(goal) else wide)
     goal.require_size(subject.problem.num_values)
-    margins, sizes, spreads = path_for(subject.problem, goal).races(subject, goal)
+    margins, sizes, spreads = path_for(subject.problem, goal).closest_margins(subject, goal)
     xp = namespace(margins, pulls)
     margins, sizes, spreads = map(xp.asarray, (margins, sizes, spreads))
     with np.errstate(all="ignore"):
@@ -83,21 +89,23 @@ def _is_single(array: Any) -> bool:
 
 
 def require_sharp(subject: Any, goal: Any, pulls: Any = None) -> Valid:
-    sharp = ~(blur(subject, goal, pulls) > _TRUST)
-    return require(sharp, too_coarse(float_dtype(subject)), batch_ndim=np.ndim(sharp))
+    precise_enough = ~(relative_rounding(subject, goal, pulls) > _TRUST)
+    return require(
+        precise_enough, too_coarse(float_dtype(subject)), batch_ndim=np.ndim(precise_enough)
+    )
 
 
 def warn_unless_sharp(subject: Any, goal: Any) -> Any:
     """A flag for each instance, for results that have one of their own to clear."""
-    return warn_if_blurred(blur(subject, goal), float_dtype(subject), stacklevel=6)
+    return warn_if_blurred(relative_rounding(subject, goal), float_dtype(subject), stacklevel=6)
 
 
 def warn_if_blurred(shares: Any, dtype: Any, *, stacklevel: int) -> Any:
-    """The same flags, from a `blur` that is at hand."""
-    sharp = ~(shares > _TRUST)
-    if not is_traced(sharp) and not sharp.all():
+    """The same flags, from a `relative_rounding` that is at hand."""
+    precise_enough = ~(shares > _TRUST)
+    if not is_traced(precise_enough) and not precise_enough.all():
         warnings.warn(too_coarse(dtype), stacklevel=stacklevel)
-    return sharp
+    return precise_enough
 
 
 def too_coarse(dtype: Any) -> str:
@@ -120,7 +128,7 @@ def which_need_float64(subject: Any, goal: Any, pulls: Any = None) -> Any:
     if float_dtype(subject) == np.float64:
         return False
     try:
-        return np.asarray(blur(subject, goal, pulls)) > _WIDEN
+        return np.asarray(relative_rounding(subject, goal, pulls)) > _WIDEN
     except (ValueError, TypeError, AttributeError):
         return False
 

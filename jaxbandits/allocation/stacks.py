@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from jaxbandits.numerics.cores import cores_for, on_cores
-from jaxbandits.numerics.platforms import platform_of
-from jaxbandits.numerics.pytrees import under_trace, unstack
+from jaxbandits.numerics.tracing.platforms import platform_of
+from jaxbandits.numerics.tracing.pytrees import under_trace, unstack
 
 # A piece holds up to so many features or means. That is some tens of times the cost of a call.
 _PIECE_NUMBERS = 16_000

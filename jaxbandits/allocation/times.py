@@ -19,24 +19,30 @@ from jaxbandits.allocation.arguments import (
     unless_invalid,
 )
 from jaxbandits.allocation.paths import path_for
-from jaxbandits.allocation.paths.general import General, rehearse
+from jaxbandits.allocation.paths.general import General, trace_users_code
 from jaxbandits.allocation.precision import (
-    blur,
     narrowed,
+    relative_rounding,
     warn_if_blurred,
     warn_unless_sharp,
     widening,
 )
-from jaxbandits.allocation.search import Request
+from jaxbandits.allocation.solving.search import Request
 from jaxbandits.allocation.stacks import in_pieces, piece_size
 from jaxbandits.families.conformance import require_sound
 from jaxbandits.goals import Goal
 from jaxbandits.models.checks import AnyBandit, checked_with_goal
-from jaxbandits.numerics.checks import Valid, require, require_choice, require_room, require_scalar
-from jaxbandits.numerics.maximin_solver import METHODS, Method, aim_within, default_tolerance
-from jaxbandits.numerics.ownership import holds_users_code
-from jaxbandits.numerics.programs import Program
-from jaxbandits.numerics.pytrees import Numeric, float_dtype, pytree, real_array
+from jaxbandits.numerics.maximin.solve import METHODS, Method, aim_within, default_tolerance
+from jaxbandits.numerics.tracing.checks import (
+    Valid,
+    require,
+    require_choice,
+    require_room,
+    require_scalar,
+)
+from jaxbandits.numerics.tracing.ownership import holds_users_code
+from jaxbandits.numerics.tracing.programs import Program
+from jaxbandits.numerics.tracing.pytrees import Numeric, float_dtype, pytree, real_array
 
 
 @pytree
@@ -136,7 +142,7 @@ def optimal_allocation(
     require_choice("method", method, (None, *METHODS))
     if method == "newton" and not polish:
         raise ValueError("polish=False leaves out the Newton steps, so method cannot be 'newton'")
-    blurred = functools.partial(blur, bandit, goal)
+    blurred = functools.partial(relative_rounding, bandit, goal)
     bandit, goal, valid = _valid(bandit, goal)
     dtype = float_dtype(bandit)
     floor, floor_valid = checked_floor(floor, bandit.problem.num_arms, dtype)
@@ -154,8 +160,8 @@ def optimal_allocation(
     path = _path(bandit, goal, method)
     size = piece_size(bandit, stack, shared) if path.shares_cores(bandit.problem) else None
     if size is None:
-        sharp = warn_if_blurred(blurred(), dtype, stacklevel=4)
-        return _allocate(*stack, *shared, sharp, method=method, polish=polish)
+        precise_enough = warn_if_blurred(blurred(), dtype, stacklevel=4)
+        return _allocate(*stack, *shared, precise_enough, method=method, polish=polish)
     # Swaps of arms call no LAPACK, and are quickest all together.
     options = {"method": method, "polish": polish, "in_turn": not path.swaps_arms}
     compile_for = functools.partial(_allocate.compiled, **options)
@@ -206,10 +212,12 @@ def closest_alternative(
     mean and concave beyond. What it leaves open is taken off the evidence, at most about 1% in a
     run, and is added to the gap of an allocation.
     """
-    bandit, goal, valid, sharp = _checked(bandit, goal)
+    bandit, goal, valid, precise_enough = _checked(bandit, goal)
     answer, answer_valid = checked_answer(real_array("answer", answer), bandit, goal)
     weights, weights_valid = checked_weights(weights, bandit)
-    return _closest(bandit, goal, answer, weights, valid & sharp & answer_valid & weights_valid)
+    return _closest(
+        bandit, goal, answer, weights, valid & precise_enough & answer_valid & weights_valid
+    )
 
 
 @widening
@@ -221,10 +229,12 @@ def allocation_time(
     It is that of confirming `answer`, or by default the correct answer that suits the weights
     best. It is infinite if they can never confirm it, and NaN for traced input that is invalid.
     """
-    bandit, goal, valid, sharp = _checked(bandit, goal)
+    bandit, goal, valid, precise_enough = _checked(bandit, goal)
     answer, answer_valid = checked_answer(answer, bandit, goal)
     weights, weights_valid = checked_weights(weights, bandit)
-    return _achieved(bandit, goal, answer, weights, valid & sharp & answer_valid & weights_valid)
+    return _achieved(
+        bandit, goal, answer, weights, valid & precise_enough & answer_valid & weights_valid
+    )
 
 
 def _valid(bandit: Any, goal: Any) -> tuple[Any, Any, Valid]:
@@ -251,17 +261,19 @@ def _path(bandit: Any, goal: Any, method: Method) -> General:
     return General()
 
 
-_compiled = functools.partial(Program, rehearse=rehearse)
+_compiled = functools.partial(Program, trace_users_code=trace_users_code)
 
 
-@functools.partial(Program, rehearse=lambda bandit, own, goal, *_: rehearse(bandit, goal))
+@functools.partial(
+    Program, trace_users_code=lambda bandit, own, goal, *_: trace_users_code(bandit, goal)
+)
 def _allocate(
     bandit: Any,
     own: Any,
     goal: Any,
     floor: Any,
     tolerance: Array,
-    sharp: Array,
+    precise_enough: Array,
     *,
     method: Method,
     polish: bool,
@@ -281,11 +293,11 @@ def _allocate(
         return Allocation(time, weights, answer, gap, converged, certified)
 
     best = each_instance(allocate, bandit, *own, at_once=1 if in_turn else None)
-    return _only_if(sharp, best)
+    return _only_if(precise_enough, best)
 
 
-def _only_if(sharp: Any, best: Allocation) -> Allocation:
-    flags = {name: getattr(best, name) & sharp for name in ("converged", "certified")}
+def _only_if(precise_enough: Any, best: Allocation) -> Allocation:
+    flags = {name: getattr(best, name) & precise_enough for name in ("converged", "certified")}
     return dataclasses.replace(best, **flags)
 
 
@@ -306,7 +318,7 @@ def _achieved(bandit: Any, goal: Any, answer: Array | None, weights: Array, vali
             weights / jnp.where(weights.any(), weights.sum(), 1),
         )
         if answer is None:
-            answer = path.best_suited(*jax.lax.stop_gradient((bandit, goal, shares)))
+            answer = path.furthest_answer(*jax.lax.stop_gradient((bandit, goal, shares)))
         _, divergence = path.closest(bandit, goal, answer, shares)
         if bandit.costs is not None:
             divergence /= jnp.where(weights.any(), (shares * bandit.costs).sum(), 1)

@@ -9,8 +9,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from jaxbandits.cli import advise, allocate, plan, reproduce, sweep
 from jaxbandits.cli.cache import use_compile_cache
+from jaxbandits.cli.commands import advise, allocate, plan, reproduce, sweep
 
 # `run(arguments)` returns its result twice: as data for JSON, and as text for people.
 _COMMANDS: dict[str, Any] = {

@@ -6,15 +6,16 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.families.family import ClosedForm, floats
-from jaxbandits.families.swaps import Interval, Side, Swap
-from jaxbandits.families.tilts import BernoulliTilts
-from jaxbandits.numerics import quantiles, random
-from jaxbandits.numerics.cubics import mirrored_ramp_root
-from jaxbandits.numerics.elementary import expm1
-from jaxbandits.numerics.entropy import relative_entropy
-from jaxbandits.numerics.entropy_inverse import binary_decay
-from jaxbandits.numerics.gamma import beta
-from jaxbandits.numerics.pytrees import Numeric, pytree
+from jaxbandits.families.shared.swaps import Interval, Side, Swap
+from jaxbandits.families.shared.tilts import BernoulliTilts
+from jaxbandits.numerics import random
+from jaxbandits.numerics.random import quantiles
+from jaxbandits.numerics.random.gamma import beta
+from jaxbandits.numerics.solvers.cubics import mirrored_ramp_root
+from jaxbandits.numerics.special.elementary import expm1
+from jaxbandits.numerics.special.entropy import relative_entropy
+from jaxbandits.numerics.special.entropy_inverse import binary_decay
+from jaxbandits.numerics.tracing.pytrees import Numeric, pytree
 
 
 @pytree

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.families.ratings import Histogram, Ratings
-from jaxbandits.numerics.pytrees import pytree, static
+from jaxbandits.numerics.tracing.pytrees import pytree, static
 
 
 @pytree

@@ -9,11 +9,11 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.families.family import Family, require_family
-from jaxbandits.numerics.checks import Valid, require
-from jaxbandits.numerics.ownership import holds_users_code
-from jaxbandits.numerics.programs import Program
-from jaxbandits.numerics.pytrees import Numeric, float_dtype, namespace, real_array
-from jaxbandits.numerics.roots import slope_of
+from jaxbandits.numerics.solvers.roots import slope_of
+from jaxbandits.numerics.tracing.checks import Valid, require
+from jaxbandits.numerics.tracing.ownership import holds_users_code
+from jaxbandits.numerics.tracing.programs import Program
+from jaxbandits.numerics.tracing.pytrees import Numeric, float_dtype, namespace, real_array
 
 _BATCHES, _DRAWS = 1024, 32
 _MOST_MEANS = 8
@@ -99,7 +99,7 @@ def _rehearse(family: Family, means: Array) -> Any:
     return laws, family.in_support(means), first.sample(jax.random.key(0), mean)
 
 
-@functools.partial(Program, rehearse=_rehearse, small=True)
+@functools.partial(Program, trace_users_code=_rehearse, small=True)
 def _promises(family: Family, means: Array, *, draws: bool) -> tuple[Array, ...]:
     return jax.vmap(functools.partial(_at_one_mean, draws))(*jax.lax.stop_gradient((family, means)))
 

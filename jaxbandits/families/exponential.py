@@ -6,14 +6,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.families.family import ClosedForm, floats
-from jaxbandits.families.swaps import Interval, Side, Swap
-from jaxbandits.families.tilts import RateTilts
-from jaxbandits.numerics import quantiles, random
-from jaxbandits.numerics.cubics import two_ramp_root
-from jaxbandits.numerics.entropy import relative_entropy
-from jaxbandits.numerics.entropy_inverse import decay, growth
-from jaxbandits.numerics.gamma import gamma
-from jaxbandits.numerics.pytrees import Numeric, pytree
+from jaxbandits.families.shared.swaps import Interval, Side, Swap
+from jaxbandits.families.shared.tilts import RateTilts
+from jaxbandits.numerics import random
+from jaxbandits.numerics.random import quantiles
+from jaxbandits.numerics.random.gamma import gamma
+from jaxbandits.numerics.solvers.cubics import two_ramp_root
+from jaxbandits.numerics.special.entropy import relative_entropy
+from jaxbandits.numerics.special.entropy_inverse import decay, growth
+from jaxbandits.numerics.tracing.pytrees import Numeric, pytree
 
 
 @pytree

@@ -10,13 +10,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits.families.calibration import exponential_calibration
-from jaxbandits.families.swaps import Side, Swap, searched_swap
+from jaxbandits.families.shared.calibration import exponential_calibration
+from jaxbandits.families.shared.swaps import Side, Swap, searched_swap
 from jaxbandits.numerics import random
-from jaxbandits.numerics.checks import Valid, require, require_finite, require_one_reading
-from jaxbandits.numerics.ownership import overridden
-from jaxbandits.numerics.pytrees import Numeric, float_dtype, is_traced, namespace, real_array
-from jaxbandits.numerics.roots import bisect, slope_of
+from jaxbandits.numerics.solvers.roots import bisect, slope_of
+from jaxbandits.numerics.tracing.checks import Valid, require, require_finite, require_one_reading
+from jaxbandits.numerics.tracing.ownership import overridden
+from jaxbandits.numerics.tracing.pytrees import (
+    Numeric,
+    float_dtype,
+    is_traced,
+    namespace,
+    real_array,
+)
 
 # After 0, the nodes of Gauss's rule for ∫ t f(t) over [0, 1]; and the weight of the first.
 _PLACES, _SHARE = np.array([0, 6 - 6**0.5, 6 + 6**0.5]) / 10, 1 / 4 - 6**0.5 / 36

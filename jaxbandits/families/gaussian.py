@@ -7,15 +7,15 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import ndtri
 
-from jaxbandits.families.calibration import gaussian_calibration
 from jaxbandits.families.family import ClosedForm, Family, floats
-from jaxbandits.families.swaps import Side, Swap
-from jaxbandits.families.tilts import GaussianTilts
+from jaxbandits.families.shared.calibration import gaussian_calibration
+from jaxbandits.families.shared.swaps import Side, Swap
+from jaxbandits.families.shared.tilts import GaussianTilts
 from jaxbandits.families.unknown_variance import Studentised, UnknownVariance
 from jaxbandits.numerics import random
-from jaxbandits.numerics.checks import require_choice, require_positive
-from jaxbandits.numerics.labels import Labels
-from jaxbandits.numerics.pytrees import Numeric, lists_to_arrays, pytree, static
+from jaxbandits.numerics.tracing.checks import require_choice, require_positive
+from jaxbandits.numerics.tracing.labels import Labels
+from jaxbandits.numerics.tracing.pytrees import Numeric, lists_to_arrays, pytree, static
 
 
 @pytree

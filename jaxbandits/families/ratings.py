@@ -13,8 +13,8 @@ from jax import Array
 
 from jaxbandits.families.family import ClosedForm, Undetermined
 from jaxbandits.numerics import random
-from jaxbandits.numerics.pytrees import Numeric, pytree, static
-from jaxbandits.numerics.roots import implicit
+from jaxbandits.numerics.solvers.roots import implicit
+from jaxbandits.numerics.tracing.pytrees import Numeric, pytree, static
 
 _MOST_STEPS = 40
 

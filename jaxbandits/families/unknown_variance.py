@@ -12,8 +12,8 @@ from jax import Array
 from jax.scipy.special import gammaln, logsumexp
 
 from jaxbandits.families.family import ClosedForm, Undetermined
-from jaxbandits.numerics.pytrees import Numeric, pytree
-from jaxbandits.numerics.sums import add_at
+from jaxbandits.numerics.special.sums import add_at
+from jaxbandits.numerics.tracing.pytrees import Numeric, pytree
 
 # What estimating an arm's variance costs its evidence, in pulls. The threshold's proof needs it.
 _SPENT_PULLS = 2
@@ -54,8 +54,8 @@ class UnknownVariance(Undetermined):
 
     def tally(self, before: Any, arm: Array, reward: Array) -> tuple[Array, Array]:
         count, mean = before.counts[arm], before.means[arm]
-        squares, lost = before.tally
-        return add_at(squares, lost, arm, (reward - mean) ** 2 * (count / (count + 1)))
+        squares, rounding_carry = before.tally
+        return add_at(squares, rounding_carry, arm, (reward - mean) ** 2 * (count / (count + 1)))
 
     def fitted(self, statistics: Any) -> tuple[Studentised, Array, Array]:
         means, counts = statistics.means, statistics.counts

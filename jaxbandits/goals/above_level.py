@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.goals.built_in import Mask, rounding_of
-from jaxbandits.numerics.pytrees import Numeric, pytree, static
+from jaxbandits.numerics.tracing.pytrees import Numeric, pytree, static
 
 
 @pytree

@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.goals.built_in import Mask
-from jaxbandits.numerics.checks import Valid, require
-from jaxbandits.numerics.pytrees import Numeric, pytree, static
+from jaxbandits.numerics.tracing.checks import Valid, require
+from jaxbandits.numerics.tracing.pytrees import Numeric, pytree, static
 
 # Z values make Z² pieces of Z − 1 rows.
 _MOST_VALUES = 40

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.goals.built_in import Mask, rounding_of
-from jaxbandits.numerics.checks import Valid, require, whole_number
-from jaxbandits.numerics.pytrees import Numeric, pytree, static
+from jaxbandits.numerics.tracing.checks import Valid, require, whole_number
+from jaxbandits.numerics.tracing.pytrees import Numeric, pytree, static
 
 
 @pytree

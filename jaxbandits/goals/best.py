@@ -7,8 +7,8 @@ from jax import Array
 
 from jaxbandits.goals.built_in import Tolerant
 from jaxbandits.numerics import random
-from jaxbandits.numerics.checks import Valid, require
-from jaxbandits.numerics.pytrees import Numeric, pytree, static
+from jaxbandits.numerics.tracing.checks import Valid, require
+from jaxbandits.numerics.tracing.pytrees import Numeric, pytree, static
 
 
 @pytree

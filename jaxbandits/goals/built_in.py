@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxbandits.goals.goal import Goal, Pieces
 from jaxbandits.numerics import random
-from jaxbandits.numerics.checks import (
+from jaxbandits.numerics.tracing.checks import (
     Valid,
     require,
     require_choice,
@@ -17,8 +17,8 @@ from jaxbandits.numerics.checks import (
     require_positive,
     require_scalar,
 )
-from jaxbandits.numerics.ownership import overridden
-from jaxbandits.numerics.pytrees import Numeric, real_array
+from jaxbandits.numerics.tracing.ownership import overridden
+from jaxbandits.numerics.tracing.pytrees import Numeric, real_array
 
 # Every choice for so many of the most doubtful flags is a candidate.
 _MOST_FLIPPED = 6

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from jaxbandits.numerics.checks import Valid, require
-from jaxbandits.numerics.pytrees import is_traced, namespace, real_array
+from jaxbandits.numerics.tracing.checks import Valid, require
+from jaxbandits.numerics.tracing.pytrees import is_traced, namespace, real_array
 
 
 def log_inverse(delta: Any, dtype: Any) -> tuple[Array, Valid]:

@@ -9,9 +9,9 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.goals.goal import Goal
-from jaxbandits.numerics.checks import Valid, require
-from jaxbandits.numerics.programs import Program
-from jaxbandits.numerics.pytrees import is_traced, namespace
+from jaxbandits.numerics.tracing.checks import Valid, require
+from jaxbandits.numerics.tracing.programs import Program
+from jaxbandits.numerics.tracing.pytrees import is_traced, namespace
 
 # Each scale of values is tried with either sign, with positive values, and with negative ones.
 _SCALES = (1e-3, 0.3, 3, 100, 1e6)
@@ -49,7 +49,7 @@ def require_affine(goal: Goal, size: int, dtype: Any, values: Any = None) -> Val
     return valid & _is_affine(goal, own) if traced else valid
 
 
-def rehearse_goal(goal: Goal, values: Array) -> tuple[Array, Array, Array]:
+def trace_goal(goal: Goal, values: Array) -> tuple[Array, Array, Array]:
     """Calls all of a user's goal, for an answer, its margins and the candidates."""
     name = type(goal).__name__
     answer, others = (jnp.asarray(x(values)) for x in (goal.answer, goal.candidates))
@@ -66,12 +66,12 @@ def rehearse_goal(goal: Goal, values: Array) -> tuple[Array, Array, Array]:
     return answer, table, others
 
 
-@functools.partial(Program, rehearse=lambda goal, x: rehearse_goal(goal, x[0, 0]), small=True)
+@functools.partial(Program, trace_users_code=lambda goal, x: trace_goal(goal, x[0, 0]), small=True)
 def _is_affine(goal: Goal, probes: Array) -> Array:
     goal, probes = jax.lax.stop_gradient((goal, probes))
 
     def along_a_line(probe: Array) -> Array:
-        table = functools.partial(goal.table, answer=rehearse_goal(goal, probe[0])[0])
+        table = functools.partial(goal.table, answer=trace_goal(goal, probe[0])[0])
         line = jnp.stack([probe[1], probe[2], (3 * probe[1] + probe[2]) / 4, 0 * probe[1]])
         start, end, between, zero = jax.vmap(table)(line)
         slopes = jax.jvp(table, (probe[1],), (probe[2] - probe[1],))[1]

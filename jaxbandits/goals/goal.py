@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.numerics.checks import Valid, require_room
-from jaxbandits.numerics.pytrees import cast_numbers, lists_to_arrays
-from jaxbandits.numerics.regions import row_sizes
+from jaxbandits.numerics.solvers.regions import row_sizes
+from jaxbandits.numerics.tracing.checks import Valid, require_room
+from jaxbandits.numerics.tracing.pytrees import cast_numbers, lists_to_arrays
 
 _MOST_UNROLLED = 16
 

@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.goals.built_in import Tolerant, ranks_of
-from jaxbandits.numerics.checks import Valid, require_choice, whole_number
-from jaxbandits.numerics.pytrees import Numeric, pytree, static
+from jaxbandits.numerics.tracing.checks import Valid, require_choice, whole_number
+from jaxbandits.numerics.tracing.pytrees import Numeric, pytree, static
 
 # Candidates trade one of so many last members for one of so many first outsiders.
 _MOST_TRADED = 6

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.goals import Goal, Pieces
-from jaxbandits.numerics.maximin import Bracket, Concave
+from jaxbandits.numerics.maximin.functions import Bracket, Concave
 
 
 class Projection(NamedTuple):
@@ -30,7 +30,7 @@ class Alternatives(Protocol):
         """The costs as functions to maximise, and the unit u for which they are u² times those."""
 
 
-class Point(Protocol):
+class ModelAt(Protocol):
     """A model at one parameter, true or estimated."""
 
     @property

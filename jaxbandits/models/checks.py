@@ -6,12 +6,12 @@ from jaxbandits.goals import require_goal
 from jaxbandits.goals.built_in import BuiltIn
 from jaxbandits.goals.conformance import require_affine
 from jaxbandits.models.general.bandit import ModelBandit, ModelProblem
-from jaxbandits.models.independent import Bandit, Problem
-from jaxbandits.models.linear import LinearBandit, LinearProblem
-from jaxbandits.models.logistic import LogisticBandit, LogisticProblem
-from jaxbandits.models.ratings import RatingsBandit
-from jaxbandits.numerics.checks import Valid
-from jaxbandits.numerics.pytrees import float_dtype, namespace
+from jaxbandits.models.independent.bandit import Bandit, Problem
+from jaxbandits.models.independent.ratings import RatingsBandit
+from jaxbandits.models.linear.bandit import LinearBandit, LinearProblem
+from jaxbandits.models.logistic.bandit import LogisticBandit, LogisticProblem
+from jaxbandits.numerics.tracing.checks import Valid
+from jaxbandits.numerics.tracing.pytrees import float_dtype, namespace
 
 AnyBandit = Bandit | LinearBandit | LogisticBandit | RatingsBandit | ModelBandit
 AnyProblem = Problem | LinearProblem | LogisticProblem | ModelProblem

@@ -11,8 +11,8 @@ from jaxbandits.models.checks import checked_bandit
 from jaxbandits.models.general.bandit import ModelBandit
 from jaxbandits.models.general.model import Model, is_feasible
 from jaxbandits.models.general.search import Objective, starts_around
-from jaxbandits.numerics.programs import Program
-from jaxbandits.numerics.pytrees import Numeric
+from jaxbandits.numerics.tracing.programs import Program
+from jaxbandits.numerics.tracing.pytrees import Numeric
 
 _PROMISES = (
     "estimate must recover the means from zeros, or from some start near them",
@@ -49,7 +49,7 @@ def check_model(model: Model, theta: Numeric) -> None:
             raise AssertionError(f"{name}.{promise}")
 
 
-@functools.partial(Program, rehearse=ModelBandit.rehearse_model)
+@functools.partial(Program, trace_users_code=ModelBandit.trace_model)
 def _promises(bandit: ModelBandit) -> tuple[Array, ...]:
     def promises(model: Model, theta: Array) -> tuple[Array, ...]:
         means, values = model.means(theta), model.values(theta)

@@ -4,8 +4,8 @@ from typing import Any
 
 from jax import Array
 
-from jaxbandits.numerics.checks import Valid, require_positive
-from jaxbandits.numerics.pytrees import namespace, real_array
+from jaxbandits.numerics.tracing.checks import Valid, require_positive
+from jaxbandits.numerics.tracing.pytrees import namespace, real_array
 
 
 def checked_costs(costs: Any, dtype: Any, shape: tuple[int, ...]) -> tuple[Any, Valid]:

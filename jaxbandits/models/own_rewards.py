@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxbandits.families import Family
 from jaxbandits.numerics import random
-from jaxbandits.numerics.pytrees import pytree
+from jaxbandits.numerics.tracing.pytrees import pytree
 
 
 def checked_rewards(function: Any) -> Any:

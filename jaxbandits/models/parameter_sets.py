@@ -7,11 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits.numerics.checks import Valid, require, require_finite, require_positive
-from jaxbandits.numerics.labels import Labels
-from jaxbandits.numerics.linalg import dot
-from jaxbandits.numerics.pytrees import Numeric, lists_to_arrays, namespace, pytree, real_array
-from jaxbandits.numerics.regions import Ellipsoid, Polyhedron, Region
+from jaxbandits.numerics.solvers.linalg import dot
+from jaxbandits.numerics.solvers.regions import Ellipsoid, Polyhedron, Region
+from jaxbandits.numerics.tracing.checks import Valid, require, require_finite, require_positive
+from jaxbandits.numerics.tracing.labels import Labels
+from jaxbandits.numerics.tracing.pytrees import (
+    Numeric,
+    lists_to_arrays,
+    namespace,
+    pytree,
+    real_array,
+)
 
 
 class ParameterSet(abc.ABC):

@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxbandits.goals.built_in import rounding_of
 from jaxbandits.models.own_rewards import OwnRewards, checked_rewards
-from jaxbandits.numerics.labels import Labels
-from jaxbandits.numerics.pytrees import given_dtype, lists_to_arrays, unstack
+from jaxbandits.numerics.tracing.labels import Labels
+from jaxbandits.numerics.tracing.pytrees import given_dtype, lists_to_arrays, unstack
 
 
 class Stackable:
@@ -43,7 +43,7 @@ class Stackable:
         """How far rounding may have moved each of the `values`."""
         return rounding_of(self.values)
 
-    def rehearse_model(self) -> Any:
+    def trace_model(self) -> Any:
         """Calls whatever in the model, besides its family, may be a user's code."""
         return ()
 

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.goals.built_in import Tolerant
-from jaxbandits.models.alternatives import Point
-from jaxbandits.models.fit import Fit
-from jaxbandits.models.running_fit import RunningFit
+from jaxbandits.models.alternatives import ModelAt
+from jaxbandits.models.linear.fit import Fit
+from jaxbandits.models.linear.running_fit import RunningFit
 from jaxbandits.numerics.lanes import rarely
-from jaxbandits.numerics.pytrees import pytree
-from jaxbandits.numerics.sums import add_at
+from jaxbandits.numerics.special.sums import add_at
+from jaxbandits.numerics.tracing.pytrees import pytree
 
 
 @pytree
@@ -24,7 +24,7 @@ class Statistics:
     pulls: Array
     totals: Array
     # What rounding has dropped from `totals`, to add with the next reward. None if sums are exact.
-    lost: Array | None
+    rounding_carry: Array | None
     frame: Any  # whatever the model works out before the first pull
     tally: Any = dataclasses.field(default=None, kw_only=True)  # what else the model keeps up
     # Only within a block of the engine.
@@ -38,12 +38,14 @@ class Statistics:
     def add(self, arm: Array, reward: Array) -> Self:
         """Counts one reward."""
         pulled = jnp.arange(self.num_arms, dtype=jnp.int32) == arm
-        if self.lost is None:
-            totals, lost = self.totals + jnp.where(pulled, reward, 0), None
+        if self.rounding_carry is None:
+            totals, rounding_carry = self.totals + jnp.where(pulled, reward, 0), None
         else:
-            totals, lost = add_at(self.totals, self.lost, arm, reward)
+            totals, rounding_carry = add_at(self.totals, self.rounding_carry, arm, reward)
         pulls = self.pulls + pulled.astype(jnp.int32)
-        after = self.replace(time=self.time + 1, pulls=pulls, totals=totals, lost=lost)
+        after = self.replace(
+            time=self.time + 1, pulls=pulls, totals=totals, rounding_carry=rounding_carry
+        )
         if self.tally is not None:
             return after.replace(tally=self.problem.tally(self, after, arm, reward))
         if self.running is None:
@@ -90,7 +92,7 @@ class Statistics:
         """θ by least squares or by likelihood, (d,), or on independent arms `means`."""
         return self.problem.estimate(self)
 
-    def point(self, ridge: Array | None = None) -> tuple[Point, Array]:
+    def point(self, ridge: Array | None = None) -> tuple[ModelAt, Array]:
         """The model at its estimate, and the weights under which costs are evidence."""
         return self.problem.estimated_point(self, ridge)
 

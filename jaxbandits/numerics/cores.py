@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import jax
 
 from jaxbandits.numerics.lanes import ON_VMAP
-from jaxbandits.numerics.platforms import platform_of
+from jaxbandits.numerics.tracing.platforms import platform_of
 
 P = TypeVar("P")
 T = TypeVar("T")

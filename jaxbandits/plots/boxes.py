@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxbandits.plots.canvas import REFERENCE, axes_for, legend, literal, measure_label
 from jaxbandits.plots.series import field_of, is_sweep, require_ratios, split
-from jaxbandits.sweeps import outcomes
+from jaxbandits.sweeps.reports import outcomes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

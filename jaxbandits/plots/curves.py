@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxbandits.numerics.checks import require_choice
+from jaxbandits.numerics.tracing.checks import require_choice
 from jaxbandits.plots.canvas import REFERENCE, axes_for, legend, measure_label
 from jaxbandits.plots.series import field_of, is_sweep, split
 

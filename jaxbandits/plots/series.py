@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
-from jaxbandits.sweeps.outcomes import outcome, poolable, pooled_axes
+from jaxbandits.sweeps.reports.outcomes import outcome, poolable, pooled_axes
 
 if TYPE_CHECKING:
     from xarray import Dataset

@@ -6,8 +6,8 @@ import numpy as np
 
 from jaxbandits.plots.canvas import REFERENCE, axes_for, legend, literal, measure_label
 from jaxbandits.plots.series import free_axes, require_ratios, split
-from jaxbandits.sweeps import outcomes
-from jaxbandits.sweeps.grid import nearest
+from jaxbandits.sweeps.planning.grid import nearest
+from jaxbandits.sweeps.reports import outcomes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -16,9 +16,9 @@ from jaxbandits.goals import Goal, log_inverse
 from jaxbandits.goals.built_in import Tolerant
 from jaxbandits.models.checks import AnyProblem, checked_with_goal
 from jaxbandits.numerics import random
-from jaxbandits.numerics.checks import Valid, require, require_scalar, whole_number
-from jaxbandits.numerics.programs import Program
-from jaxbandits.numerics.pytrees import cast_numbers, float_dtype, is_traced, pytree
+from jaxbandits.numerics.tracing.checks import Valid, require, require_scalar, whole_number
+from jaxbandits.numerics.tracing.programs import Program
+from jaxbandits.numerics.tracing.pytrees import cast_numbers, float_dtype, is_traced, pytree
 from jaxbandits.rules.state import State
 from jaxbandits.stopping.defaults import checked_threshold
 
@@ -233,7 +233,7 @@ class SamplingRule:
         self.require_stack(())
         confidence = (threshold, log_inverse_delta) if self.uses_threshold else None
         state = State.empty(problem, goal, dtype, confidence, furthest or self.follows_furthest)
-        state = state.replace(ends=ends)
+        state = state.replace(phase_ends=ends)
         return state.replace(memory=self.start(state))
 
     @transition
@@ -305,9 +305,11 @@ def checked_problem(problem: Any, goal: Any) -> tuple[Any, Any, Any]:
         problem, goal, _ = checked_with_goal(problem, goal)
     if problem.batch_shape:
         raise ValueError("problem is a stack, but a state is for one run on one instance")
-    if (sharp := require_sharp(given, goal)) is not True:
+    if (precise_enough := require_sharp(given, goal)) is not True:
         # A state has no flag to clear, but NaN here reaches every estimate and all evidence.
         linear = getattr(problem, "linear", problem)
-        spoiled = dataclasses.replace(linear, noise_std=jnp.where(sharp, linear.noise_std, jnp.nan))
+        spoiled = dataclasses.replace(
+            linear, noise_std=jnp.where(precise_enough, linear.noise_std, jnp.nan)
+        )
         problem = spoiled if linear is problem else type(problem)(spoiled)
     return problem, goal, dtype

@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxbandits.allocation.paths import General, path_for
 from jaxbandits.models.statistics import Statistics
-from jaxbandits.numerics.pytrees import pytree
+from jaxbandits.numerics.tracing.pytrees import pytree
 
 
 @pytree
@@ -29,7 +29,7 @@ class State(Statistics):
     path: General
     confidence: Any  # the threshold and ln(1/δ), for rules that sample by them
     elimination: Any = dataclasses.field(default=None, kw_only=True)  # if that is how it stops
-    ends: Any = dataclasses.field(default=None, kw_only=True)  # of each phase, then of the budget
+    phase_ends: Any = dataclasses.field(default=None, kw_only=True)  # the last is the budget
 
     @classmethod
     def empty(cls, problem: Any, goal: Any, dtype: Any, confidence: Any, furthest: bool) -> Self:
@@ -47,7 +47,7 @@ class State(Statistics):
 
     @property
     def budget(self) -> Array | None:
-        return None if self.ends is None else self.ends[-1]
+        return None if self.phase_ends is None else self.phase_ends[-1]
 
     @property
     def threshold(self) -> Any:

@@ -11,9 +11,9 @@ from jax import Array
 from jaxbandits.allocation.paths import path_for
 from jaxbandits.allocation.precision import too_coarse
 from jaxbandits.goals import log_inverse
-from jaxbandits.numerics.checks import Valid, require, require_choice, require_scalar
-from jaxbandits.numerics.ownership import holds_users_code
-from jaxbandits.numerics.pytrees import cast_numbers, option, pytree, static
+from jaxbandits.numerics.tracing.checks import Valid, require, require_choice, require_scalar
+from jaxbandits.numerics.tracing.ownership import holds_users_code
+from jaxbandits.numerics.tracing.pytrees import cast_numbers, option, pytree, static
 from jaxbandits.rules.rule import (
     Assessment,
     SamplingRule,
@@ -111,8 +111,10 @@ class Strategy:
         if strategy.stopping != "glr" and state.confidence is not None:
             same = abs(level - state.log_inverse_delta) <= 1e-5 * level
             require(same, f"{strategy.rule.name} can decide only at the delta given to init")
-        decision, sharp = strategy._decide(state, level, jax.random.key(0) if key is None else key)
-        require(sharp, too_coarse(state.dtype))
+        decision, precise_enough = strategy._decide(
+            state, level, jax.random.key(0) if key is None else key
+        )
+        require(precise_enough, too_coarse(state.dtype))
         return decision
 
     @transition
@@ -121,11 +123,11 @@ class Strategy:
         level = self.level(state.pulls, log_inverse_delta, state.problem, state.goal)
         # In standard errors, rounding must be slight beside the margin that is needed or found.
         margin = jnp.sqrt(2 * jnp.fmax(evidence, jnp.maximum(log_inverse_delta, 1)))
-        sharp = ~(state.rounding() > 0.05 * margin)
-        evidence = jnp.where(sharp, evidence, jnp.nan)
+        precise_enough = ~(state.rounding() > 0.05 * margin)
+        evidence = jnp.where(precise_enough, evidence, jnp.nan)
         return Decision(
             evidence > level, state.path.public_answer(state.goal, answer), evidence, level
-        ), sharp
+        ), precise_enough
 
     # The methods below are for a strategy that `checked` has returned.
 

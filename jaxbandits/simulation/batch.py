@@ -13,14 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits.numerics.checks import Valid, require, require_scalar, whole_number
 from jaxbandits.numerics.cores import cores_for, on_cores
 from jaxbandits.numerics.lanes import on_cpu, one_at_a_time
-from jaxbandits.numerics.platforms import platform_of
-from jaxbandits.numerics.programs import Program
-from jaxbandits.numerics.pytrees import is_traced, pytree, static, under_trace
+from jaxbandits.numerics.tracing.checks import Valid, require, require_scalar, whole_number
+from jaxbandits.numerics.tracing.platforms import platform_of
+from jaxbandits.numerics.tracing.programs import Program
+from jaxbandits.numerics.tracing.pytrees import is_traced, pytree, static, under_trace
 from jaxbandits.simulation import engine
-from jaxbandits.simulation.play import Instance
+from jaxbandits.simulation.play import RunSetup
 
 T = TypeVar("T")
 
@@ -31,10 +31,10 @@ _PIECE_BYTES = 2**25
 
 
 @pytree
-class Batch:
+class RunRange:
     """Runs `first_run` to `first_run + runs − 1` on each instance, `width` at a time.
 
-    A `piece` makes only a stretch of them, and `runs` is then the room for its results, which
+    A `chunk` makes only a stretch of them, and `runs` is then the room for its results, which
     have one axis. So one program serves any number of runs.
     """
 
@@ -43,7 +43,7 @@ class Batch:
     first_run: Array
     runs: int = static()
     widths: tuple[int, int] = static()  # on CPU, and on other devices
-    piece: engine.Jobs | None = None
+    chunk: engine.Jobs | None = None
     varied: tuple[str, ...] = static(default=())  # what else of the task differs between instances
 
     @classmethod
@@ -69,11 +69,11 @@ class Batch:
     @property
     def shape(self) -> tuple[int, ...]:
         """The first axes of the results."""
-        return (self.runs,) if self.piece else (*self.instance_numbers.shape, self.runs)
+        return (self.runs,) if self.chunk else (*self.instance_numbers.shape, self.runs)
 
     @property
     def jobs(self) -> engine.Jobs:
-        return self.piece or engine.Jobs(self.runs, 0, math.prod(self.shape))
+        return self.chunk or engine.Jobs(self.runs, 0, math.prod(self.shape))
 
     def owners(self) -> Array:
         """The instance of each run, in a row."""
@@ -83,7 +83,7 @@ class Batch:
     def instances(self, task: Any) -> engine.Instances:
         """What the runs start from. The task has `instance(key)`, and `axes()` for a stack."""
 
-        def build(task: Any, key: Array, number: Array) -> Instance:
+        def build(task: Any, key: Array, number: Array) -> RunSetup:
             return task.instance(engine.instance_key((key[0], key[-1]), number))
 
         arguments = task, jax.random.key_data(self.key), self.instance_numbers
@@ -101,8 +101,8 @@ class Batch:
 
     def cut(self, room: int, first: int, count: int) -> Self:
         """The piece that makes `count` of this batch's runs."""
-        piece = engine.Jobs(*(np.int32(x) for x in (self.runs, first, count)))
-        return dataclasses.replace(self, runs=room, piece=piece)
+        chunk = engine.Jobs(*(np.int32(x) for x in (self.runs, first, count)))
+        return dataclasses.replace(self, runs=room, chunk=chunk)
 
 
 def room_for(task: Any, width: int) -> int:
@@ -110,7 +110,7 @@ def room_for(task: Any, width: int) -> int:
     return width * max(min(task.most_tiles, _PIECE_BYTES // (width * task.bytes_per_run)), 1)
 
 
-def in_pieces(program: Program, task: Any, batch: Batch, common: str) -> Any:
+def in_pieces(program: Program, task: Any, batch: RunRange, common: str) -> Any:
     """`program(task, batch)`, whose result has a value for each run in all fields but `common`.
 
     A concrete call is cut into pieces, which go to all cores and share one program.

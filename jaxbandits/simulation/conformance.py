@@ -10,10 +10,10 @@ from jax import Array
 from jaxbandits.allocation.precision import widening
 from jaxbandits.goals import Goal
 from jaxbandits.models.checks import AnyBandit, checked_bandit, checked_with_goal
-from jaxbandits.numerics.checks import whole_number
-from jaxbandits.numerics.fingerprints import fingerprint
-from jaxbandits.numerics.ownership import overridden
-from jaxbandits.numerics.pytrees import cast_numbers, float_dtype
+from jaxbandits.numerics.tracing.checks import whole_number
+from jaxbandits.numerics.tracing.fingerprints import fingerprint
+from jaxbandits.numerics.tracing.ownership import overridden
+from jaxbandits.numerics.tracing.pytrees import cast_numbers, float_dtype
 from jaxbandits.rules.rule import as_rule
 from jaxbandits.rules.strategy import Strategy
 from jaxbandits.simulation.play import keeps_the_facts, reward_from

@@ -28,11 +28,11 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbandits.numerics import random
-from jaxbandits.numerics.checks import whole_number
 from jaxbandits.numerics.lanes import over_lanes, select
 from jaxbandits.numerics.lanes.values import Lanes, is_lanes
-from jaxbandits.numerics.linalg import dot
-from jaxbandits.simulation.play import Block, Instance, changing_leaves, play_block
+from jaxbandits.numerics.solvers.linalg import dot
+from jaxbandits.numerics.tracing.checks import whole_number
+from jaxbandits.simulation.play import Block, RunSetup, changing_leaves, play_block
 
 # Raise it whenever a key, an instance and a run give other random numbers: stores record it.
 RANDOM_STREAMS = 2
@@ -76,11 +76,11 @@ class Instances(NamedTuple):
     """The instances of a simulation, and the steps of a tile of runs on them."""
 
     size: int
-    tree: Instance  # with `Lanes` where instances differ; the rest is shared by all lanes
+    tree: RunSetup  # with `Lanes` where instances differ; the rest is shared by all lanes
     changing: list[bool]
 
     @classmethod
-    def of(cls, build: Callable[..., Instance], arguments: Any, axes: Any) -> Self:
+    def of(cls, build: Callable[..., RunSetup], arguments: Any, axes: Any) -> Self:
         """From `build(*arguments)`, mapped over a stack by the `in_axes` given, if any."""
         if axes is None:
             tree = build(*arguments)
@@ -101,10 +101,10 @@ class Instances(NamedTuple):
         )
         return cls(size, tree, changing_leaves(first))
 
-    def load(self, indices: Array) -> tuple[Instance, _Run]:
+    def load(self, indices: Array) -> tuple[RunSetup, _Run]:
         """The instance of each lane, and a fresh run on it."""
 
-        def fresh(instance: Instance) -> _Run:
+        def fresh(instance: RunSetup) -> _Run:
             pairs = zip(jax.tree.leaves(instance.state), self.changing, strict=True)
             moving = [leaf for leaf, changes in pairs if changes]
             return _Run(instance.state.time, moving, instance.recorder.start())
@@ -116,10 +116,10 @@ class Instances(NamedTuple):
         )
         return tile, over_lanes(fresh, len(indices))(tile)
 
-    def advance(self, tile: Instance, numbers: Array, runs: _Run) -> tuple[_Run, Array, Block]:
+    def advance(self, tile: RunSetup, numbers: Array, runs: _Run) -> tuple[_Run, Array, Block]:
         """Each lane's run after one more block, whether it has finished, and the block."""
 
-        def one(instance: Instance, number: Array, run: _Run) -> tuple[_Run, Array, Block]:
+        def one(instance: RunSetup, number: Array, run: _Run) -> tuple[_Run, Array, Block]:
             moving, block = play_block(instance, number, run.time, run.moving, self.changing)
             record = instance.recorder.observe(run.record, block)
             time = run.time + len(block.times)
@@ -146,7 +146,7 @@ def simulate(instances: Instances, jobs: Jobs, room: int, first_run: Array, widt
     """The final record of each job, along a first axis of length `room`."""
     end = jobs.count
 
-    def load(job: Array) -> tuple[Instance, _Run]:
+    def load(job: Array) -> tuple[RunSetup, _Run]:
         return instances.load(jobs.at(job, instances.size)[0])
 
     def until_some_finish(carry: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -176,7 +176,7 @@ def simulate_in_step(
 ) -> Any:
     """`simulate` for runs of one length. Lanes share the time, and all that depends on it alone."""
 
-    def load(job: Array) -> tuple[Instance, _Run]:
+    def load(job: Array) -> tuple[RunSetup, _Run]:
         return instances.load(jobs.at(job, instances.size)[0])
 
     def whole_tile(number: Array, records: Any) -> Any:

@@ -12,20 +12,26 @@ from jaxbandits.allocation.precision import require_sharp, widening
 from jaxbandits.families.conformance import require_sound
 from jaxbandits.goals import Goal
 from jaxbandits.models.checks import AnyBandit, checked_with_goal
-from jaxbandits.numerics.ownership import overridden
-from jaxbandits.numerics.pytrees import cast_numbers, float_dtype, is_traced, pytree, unstack
+from jaxbandits.numerics.tracing.ownership import overridden
+from jaxbandits.numerics.tracing.pytrees import (
+    cast_numbers,
+    float_dtype,
+    is_traced,
+    pytree,
+    unstack,
+)
 from jaxbandits.rules.rule import SamplingRule, as_rule
 from jaxbandits.rules.state import State
 from jaxbandits.rules.strategy import Strategy
 from jaxbandits.simulation.batch import (
-    Batch,
+    RunRange,
     in_pieces,
     require_intact,
     simulation,
     warn_of_derivatives,
 )
 from jaxbandits.simulation.feedback import checked_batch_size, in_batches
-from jaxbandits.simulation.play import Block, Instance, rehearsal
+from jaxbandits.simulation.play import Block, RunSetup, traced_step
 from jaxbandits.simulation.regret import checked_times
 
 
@@ -123,7 +129,7 @@ class ExploreTask(NamedTuple):
     valid: Array
     ends: Any = None
     batch_size: Any = None
-    lost: Any = None  # the first state's
+    rounding_carry: Any = None  # the first state's
 
     @classmethod
     def checked(
@@ -146,8 +152,10 @@ class ExploreTask(NamedTuple):
         valid &= require_sound(bandit.problem.family, bandit.means)
         # Carrying rounding takes a quarter of a simple rule's time, and sums of 0 and 1 have none.
         exact = bandit.problem.family.is_binary and bandit.rewards is None and times[-1] <= 2**24
-        lost = None if exact else np.zeros(bandit.problem.num_arms, float_dtype(bandit))
-        return cls(rule, bandit, goal, times, valid, ends, checked_batch_size(batch), lost)
+        rounding_carry = None if exact else np.zeros(bandit.problem.num_arms, float_dtype(bandit))
+        return cls(
+            rule, bandit, goal, times, valid, ends, checked_batch_size(batch), rounding_carry
+        )
 
     @property
     def most_tiles(self) -> int:
@@ -164,8 +172,8 @@ class ExploreTask(NamedTuple):
         axes: list[Any] = [rule, 0, 0 if "goal" in varied else None, None, 0]
         return type(self)(*axes)
 
-    def instance(self, key: Any) -> Instance:
-        rule, bandit, goal, times, valid, ends, batch_size, lost = self
+    def instance(self, key: Any) -> RunSetup:
+        rule, bandit, goal, times, valid, ends, batch_size, rounding_carry = self
         problem, dtype = bandit.problem, bandit.means.dtype
         if batch_size is not None:
             # Only the budget cuts a batch short, so other times get the last answer before them.
@@ -176,15 +184,17 @@ class ExploreTask(NamedTuple):
         looks: Any = tuple(jnp.broadcast_to(x, (len(times), *x.shape)) for x in look)
         blank = _Answers(looks, jnp.zeros(problem.num_arms, jnp.int32), valid, jnp.array(False))
         recorder = _AnswerRecorder(goal, bandit.values, bandit.value_errors, times, blank)
-        state = rule.first_state(problem, goal, dtype, ends=ends).replace(lost=lost)
+        state = rule.first_state(problem, goal, dtype, ends=ends).replace(
+            rounding_carry=rounding_carry
+        )
         player = _Explorer(rule, answer)
-        instance = Instance(key, bandit.law, bandit.means, player, state, recorder, times)
+        instance = RunSetup(key, bandit.law, bandit.means, player, state, recorder, times)
         return in_batches(instance, batch_size)
 
-    def rehearse(self) -> Any:
+    def trace_users_code(self) -> Any:
         """Calls whatever in the task may be a user's code."""
         task = unstack(self, 0, self.axes()) if self.bandit.batch_shape else self
-        state, (after, ((answer, _), arm)) = rehearsal(task.instance(np.zeros((2, 2), np.uint32)))
+        state, (after, ((answer, _), arm)) = traced_step(task.instance(np.zeros((2, 2), np.uint32)))
         return state, after, arm, task.goal.simple_regret(task.bandit.values, answer)
 
 
@@ -222,7 +232,7 @@ def explore(
         1 - found.correct[:, -1].mean(), found.simple_regret[:, -1].mean()
     """
     task = ExploreTask.checked(algorithm, bandit, goal, budget, times, batch)
-    wanted, valid = Batch.checked(key, task, runs, first_run, tile_width)
+    wanted, valid = RunRange.checked(key, task, runs, first_run, tile_width)
     task = warn_of_derivatives(task._replace(valid=task.valid & valid), "explore")
     found = in_pieces(explorations, task, wanted, "times")
     if not is_traced(found):
@@ -231,7 +241,7 @@ def explore(
 
 
 @simulation
-def explorations(task: ExploreTask, batch: Batch) -> Exploration:
+def explorations(task: ExploreTask, batch: RunRange) -> Exploration:
     """`explore` on checked arguments."""
     (answer, correct, regret), pulls, intact, _ = batch.simulate(task, one_length=True)
     answer = answer_unless_invalid(jnp.expand_dims(intact, range(intact.ndim, answer.ndim)), answer)

@@ -12,13 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits.numerics.checks import whole_number
+from jaxbandits.numerics.tracing.checks import whole_number
 from jaxbandits.rules.rule import Assessment
 from jaxbandits.rules.state import State
-from jaxbandits.simulation.play import Instance
+from jaxbandits.simulation.play import RunSetup
 
 # What differs between the copy and the real state.
-_COPIED = ("pulls", "totals", "lost", "tally", "memory", "path")
+_COPIED = ("pulls", "totals", "rounding_carry", "tally", "memory", "path")
 
 
 class _Copy(NamedTuple):
@@ -101,14 +101,14 @@ def checked_batch_size(batch: Any) -> Any:
     return None if size == 1 else np.asarray(size, np.int32)
 
 
-def in_batches(instance: Instance, size: Array | None) -> Instance:
+def in_batches(instance: RunSetup, size: Array | None) -> RunSetup:
     if size is None:
         return instance
     state = _joined(instance.state, _Copy.of(instance.state))
     return instance._replace(player=_InBatches(instance.player, size), state=state)
 
 
-def stopping_in_batches(instance: Instance, size: Array | None, max_pulls: Array) -> Instance:
+def stopping_in_batches(instance: RunSetup, size: Array | None, max_pulls: Array) -> RunSetup:
     if size is None:
         return instance
     return in_batches(instance._replace(player=_AtEnds(instance.player, size, max_pulls)), size)

@@ -15,12 +15,12 @@ from jaxbandits.allocation.precision import require_sharp, widening
 from jaxbandits.families.conformance import require_sound
 from jaxbandits.goals import Goal, log_inverse
 from jaxbandits.models.checks import AnyBandit, checked_with_goal
-from jaxbandits.numerics.ownership import holds_users_code
-from jaxbandits.numerics.pytrees import float_dtype, namespace, pytree, static, unstack
+from jaxbandits.numerics.tracing.ownership import holds_users_code
+from jaxbandits.numerics.tracing.pytrees import float_dtype, namespace, pytree, static, unstack
 from jaxbandits.rules.strategy import Strategy, as_strategy
 from jaxbandits.simulation.batch import (
     MOST_PULLS,
-    Batch,
+    RunRange,
     checked_count,
     in_pieces,
     require_intact,
@@ -28,7 +28,7 @@ from jaxbandits.simulation.batch import (
     warn_of_derivatives,
 )
 from jaxbandits.simulation.feedback import checked_batch_size, stopping_in_batches
-from jaxbandits.simulation.play import Instance, rehearsal
+from jaxbandits.simulation.play import RunSetup, traced_step
 from jaxbandits.simulation.stopping import INVALID, STOPPED, Outcome, StoppingRecorder
 from jaxbandits.stopping.proofs import is_proven
 from jaxbandits.stopping.thresholds import level_of
@@ -113,12 +113,12 @@ class Task(NamedTuple):
         axes: list[Any] = [strategy, 0, 0 if "goal" in varied else None, None, None, 0]
         return type(self)(*axes)
 
-    def instance(self, key: Any) -> Instance:
+    def instance(self, key: Any) -> RunSetup:
         strategy, bandit, goal, level, max_pulls, valid, batch_size = self
         state = strategy.first_state(bandit.problem, goal, level.dtype, level)
         limits = level.reshape(-1), max_pulls, valid, state.path.blank_answer(state)
         recorder = StoppingRecorder(strategy, bandit.problem, goal, *limits)
-        instance = Instance(key, bandit.law, bandit.means, strategy, state, recorder)
+        instance = RunSetup(key, bandit.law, bandit.means, strategy, state, recorder)
         return stopping_in_batches(instance, batch_size, max_pulls)
 
     def judged(self, answer: Array, truth: Any = None) -> tuple[Array, Array]:
@@ -130,7 +130,7 @@ class Task(NamedTuple):
         answer = path_for(self.bandit.problem, self.goal).public_answer(self.goal, answer)
         return answer, self.goal.is_correct(values, answer, errors)
 
-    def rehearse(self) -> Any:
+    def trace_users_code(self) -> Any:
         """Calls whatever in the task may be a user's code."""
         task = unstack(self, 0, self.axes()) if self.bandit.batch_shape else self
         strategy, bandit, goal, levels = task[:4]
@@ -138,7 +138,7 @@ class Task(NamedTuple):
         results = [level_of(strategy.threshold)(pulls, level, bandit.problem, goal)]
         if holds_users_code(dataclasses.replace(strategy, threshold=None), bandit, goal):
             instance = task._replace(log_inverse_delta=level).instance(np.zeros((2, 2), np.uint32))
-            results += rehearsal(instance)
+            results += traced_step(instance)
         return results
 
 
@@ -191,7 +191,7 @@ def identify(
     task = Task.checked(algorithm, bandit, goal, delta, max_pulls, batch, **options)
     if not task.strategy.reads_delta:
         warnings.warn(_deaf_to_delta(task.strategy), stacklevel=3)
-    wanted, valid = Batch.checked(key, task, runs, first_run, tile_width)
+    wanted, valid = RunRange.checked(key, task, runs, first_run, tile_width)
     task = warn_of_derivatives(task._replace(valid=task.valid & valid), "identify")
     result = in_pieces(identification_runs, task, wanted, "proven")
     times = namespace(result).asarray(result.stopping_time)
@@ -200,7 +200,7 @@ def identify(
 
 
 @simulation
-def identification_runs(task: Task, batch: Batch) -> Runs:
+def identification_runs(task: Task, batch: RunRange) -> Runs:
     """`identify` on checked arguments."""
     strategy, bandit, goal, levels = task[:4]
     delta_axis = len(batch.shape)

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandits.numerics import random
-from jaxbandits.numerics.ownership import holds_users_code
-from jaxbandits.numerics.platforms import on_cpu
+from jaxbandits.numerics.tracing.ownership import holds_users_code
+from jaxbandits.numerics.tracing.platforms import on_cpu
 from jaxbandits.rules.state import State
 
 # Runs start on block boundaries, so work that a rule does every 32 pulls falls due in all lanes
@@ -61,7 +61,7 @@ class Recorder(Protocol):
     def finished(self, record: Any) -> Array: ...
 
 
-class Instance(NamedTuple):
+class RunSetup(NamedTuple):
     """All that the runs on one instance start from."""
 
     key: random.Words
@@ -78,7 +78,7 @@ def reward_from(law: Any, means: Array, arm: Array, noise: Any) -> Array:
     return law.of_arm(arm).reward(means[arm], noise)
 
 
-def _step(instance: Instance, state: State, key: Array, noise: Any) -> tuple[State, Any]:
+def _step(instance: RunSetup, state: State, key: Array, noise: Any) -> tuple[State, Any]:
     rule = instance.player.rule
     assessment = instance.player.assess(state, key)
     arm, chosen = rule.select(state, key)
@@ -99,13 +99,13 @@ def keeps_the_facts(before: State, after: State) -> Any:
     return jnp.array(same, bool).all()
 
 
-def rehearsal(instance: Instance) -> Any:
+def traced_step(instance: RunSetup) -> Any:
     """One step of a run, as a way to trace all the code that takes part in it."""
     words, noise = _draws(instance, jnp.uint32(0), instance.state.time)
     return instance.state, _step(instance, instance.state, random.as_key(words), noise)
 
 
-def _draws(instance: Instance, number: Array, times: Array) -> tuple[random.Words, Any]:
+def _draws(instance: RunSetup, number: Array, times: Array) -> tuple[random.Words, Any]:
     """The rule's keys and the noise of the rewards, at some times of one run."""
     (first, second), times = instance.key, times.astype(jnp.uint32)
     words = random.threefry((first[0], second[0]), number, times)
@@ -114,12 +114,12 @@ def _draws(instance: Instance, number: Array, times: Array) -> tuple[random.Word
     return (jnp.broadcast_to(first[1] + number, times.shape), second[1] + times), noise
 
 
-def changing_leaves(instance: Instance) -> list[bool]:
+def changing_leaves(instance: RunSetup) -> list[bool]:
     """Which leaves of the state a step changes. The others need no copy in each lane."""
 
-    def step(state: State, instance: Instance) -> State:
+    def step(state: State, instance: RunSetup) -> State:
         # The engine keeps the time itself.
-        return rehearsal(instance._replace(state=state))[1][0].replace(time=state.time)
+        return traced_step(instance._replace(state=state))[1][0].replace(time=state.time)
 
     program, after = jax.make_jaxpr(step, return_shape=True)(instance.state, instance)
     if len({jax.tree.structure(after), jax.tree.structure(instance.state)}) > 1:
@@ -129,7 +129,7 @@ def changing_leaves(instance: Instance) -> list[bool]:
 
 
 def play_block(
-    instance: Instance, number: Array, time: Array, moving: list[Array], changing: list[bool]
+    instance: RunSetup, number: Array, time: Array, moving: list[Array], changing: list[bool]
 ) -> tuple[list[Array], Block]:
     """The block of run `number` from `time`. `moving` holds the `changing` leaves of its state."""
     leaves, structure = jax.tree.flatten(instance.state)

@@ -10,8 +10,8 @@ from jax import Array
 from jaxbandits.allocation.precision import require_sharp, widening
 from jaxbandits.families.conformance import require_sound
 from jaxbandits.models.checks import AnyBandit, checked_bandit
-from jaxbandits.numerics.checks import require, whole_number
-from jaxbandits.numerics.pytrees import (
+from jaxbandits.numerics.tracing.checks import require, whole_number
+from jaxbandits.numerics.tracing.pytrees import (
     cast_numbers,
     float_dtype,
     is_traced,
@@ -24,14 +24,14 @@ from jaxbandits.rules.state import State
 from jaxbandits.rules.strategy import Strategy
 from jaxbandits.simulation.batch import (
     MOST_PULLS,
-    Batch,
+    RunRange,
     in_pieces,
     require_intact,
     simulation,
     warn_of_derivatives,
 )
 from jaxbandits.simulation.feedback import checked_batch_size, in_batches
-from jaxbandits.simulation.play import Block, Instance, rehearsal
+from jaxbandits.simulation.play import Block, RunSetup, traced_step
 
 _DEFAULT_TIMES = 100
 
@@ -136,18 +136,18 @@ class RegretTask(NamedTuple):
         axes: list[Any] = [0 if "strategy" in varied else self.rule.instance_axes(), 0, None, 0]
         return type(self)(*axes)
 
-    def instance(self, key: Any) -> Instance:
+    def instance(self, key: Any) -> RunSetup:
         rule, bandit, times, valid, batch_size = self
         means = bandit.means
         state = rule.first_state(bandit.problem, None, means.dtype)
         recorder = _RegretRecorder(means.max() - means, times, valid)
-        instance = Instance(key, bandit.law, means, _Policy(rule), state, recorder)
+        instance = RunSetup(key, bandit.law, means, _Policy(rule), state, recorder)
         return in_batches(instance, batch_size)
 
-    def rehearse(self) -> Any:
+    def trace_users_code(self) -> Any:
         """Calls whatever in the task may be a user's code."""
         task = unstack(self, 0, self.axes()) if self.bandit.batch_shape else self
-        return rehearsal(task.instance(np.zeros((2, 2), np.uint32)))
+        return traced_step(task.instance(np.zeros((2, 2), np.uint32)))
 
 
 @widening
@@ -184,7 +184,7 @@ def minimize_regret(
         curve.regret[:, -1].mean()
     """
     task = RegretTask.checked(algorithm, bandit, horizon, times, batch)
-    wanted, valid = Batch.checked(key, task, runs, first_run, tile_width)
+    wanted, valid = RunRange.checked(key, task, runs, first_run, tile_width)
     task = warn_of_derivatives(task._replace(valid=task.valid & valid), "minimize_regret")
     curves = in_pieces(regret_curves, task, wanted, "times")
     if not is_traced(curves):
@@ -193,7 +193,7 @@ def minimize_regret(
 
 
 @simulation
-def regret_curves(task: RegretTask, batch: Batch) -> RegretCurves:
+def regret_curves(task: RegretTask, batch: RunRange) -> RegretCurves:
     """`minimize_regret` on checked arguments."""
     regret, pulls, intact = batch.simulate(task, one_length=True)
     return RegretCurves(task.times, jnp.where(intact[..., None], regret, jnp.nan), pulls)

@@ -14,12 +14,12 @@ from jaxbandits.goals import Goal
 from jaxbandits.models.checks import AnyBandit
 from jaxbandits.models.statistics import Statistics
 from jaxbandits.numerics import random
-from jaxbandits.numerics.checks import require_scalar, whole_number
 from jaxbandits.numerics.lanes.values import is_lanes
-from jaxbandits.numerics.programs import Program
-from jaxbandits.numerics.pytrees import is_traced
+from jaxbandits.numerics.tracing.checks import require_scalar, whole_number
+from jaxbandits.numerics.tracing.programs import Program
+from jaxbandits.numerics.tracing.pytrees import is_traced
 from jaxbandits.rules.state import State
-from jaxbandits.simulation.batch import Batch, require_intact
+from jaxbandits.simulation.batch import RunRange, require_intact
 from jaxbandits.simulation.identification import Task
 from jaxbandits.simulation.play import BLOCK_LENGTH, Block, reward_from
 from jaxbandits.simulation.stopping import INVALID, RUNNING, STOPPED
@@ -89,7 +89,7 @@ def replay(
     require_scalar("delta", delta)
     options = {"threshold": threshold, "recommend": recommend, "stopping": stopping}
     task = Task.checked(algorithm, bandit, goal, delta, max_pulls, batch, **options)
-    wanted, _ = Batch.checked(key, task, 1, whole_number("run", run, least=0), tile_width)
+    wanted, _ = RunRange.checked(key, task, 1, whole_number("run", run, least=0), tile_width)
     if is_traced(task, wanted):
         raise ValueError("replay returns a trace as long as the run, so it cannot be traced")
     stack = task.bandit.batch_shape
@@ -134,14 +134,14 @@ def _first_lane(tree: Any) -> Any:
 
 
 @Program
-def _begin(task: Task, batch: Batch, index: Array) -> Any:
+def _begin(task: Task, batch: RunRange, index: Array) -> Any:
     tile, lanes = batch.instances(task).load(jnp.full(batch.width, index, jnp.int32))
     # A second state only counts rewards, from which the threshold and the intervals follow.
     return lanes, _first_lane(tile.state).replace(memory=None)
 
 
 @Program
-def _continue(task: Task, batch: Batch, index: Array, progress: Any) -> tuple[Any, Any]:
+def _continue(task: Task, batch: RunRange, index: Array, progress: Any) -> tuple[Any, Any]:
     """Some more blocks. Every lane of a whole tile plays the run, so it rounds as it did then."""
     instances, (lanes, counted) = batch.instances(task), progress
     tile, _ = instances.load(jnp.full(batch.width, index, jnp.int32))

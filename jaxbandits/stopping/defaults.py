@@ -4,8 +4,8 @@ from typing import Any
 
 import jax
 
-from jaxbandits.numerics.checks import Valid
-from jaxbandits.numerics.pytrees import cast_numbers
+from jaxbandits.numerics.tracing.checks import Valid
+from jaxbandits.numerics.tracing.pytrees import cast_numbers
 from jaxbandits.stopping.e_value import EValue, why_refused
 from jaxbandits.stopping.thresholds import KrichevskyTrofimov, Mixture, Threshold, UnionBound
 

@@ -12,10 +12,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.models.independent import Problem
-from jaxbandits.models.linear import LinearProblem
-from jaxbandits.numerics.linalg import dot, inverse_form, weighted_gram
-from jaxbandits.numerics.pytrees import pytree
+from jaxbandits.models.independent.bandit import Problem
+from jaxbandits.models.linear.bandit import LinearProblem
+from jaxbandits.numerics.solvers.linalg import dot, inverse_form, weighted_gram
+from jaxbandits.numerics.tracing.pytrees import pytree
 
 # On 0/1 rewards, the weight of the Krichevsky-Trofimov term, which saves runs with huge gaps.
 _JEFFREYS = 0.15

@@ -10,10 +10,10 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.allocation.paths import path_for
-from jaxbandits.models.linear import LinearProblem
-from jaxbandits.numerics.checks import Valid, require, require_finite, require_positive
-from jaxbandits.numerics.labels import Labels
-from jaxbandits.numerics.pytrees import (
+from jaxbandits.models.linear.bandit import LinearProblem
+from jaxbandits.numerics.tracing.checks import Valid, require, require_finite, require_positive
+from jaxbandits.numerics.tracing.labels import Labels
+from jaxbandits.numerics.tracing.pytrees import (
     Numeric,
     float_dtype,
     lists_to_arrays,

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.numerics import random
-from jaxbandits.numerics.pytrees import pytree, static
+from jaxbandits.numerics.tracing.pytrees import pytree, static
 from jaxbandits.stopping.e_value import EValue
 from jaxbandits.stopping.thresholds import evidence_under, level_of, ridge_of
 

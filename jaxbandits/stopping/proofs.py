@@ -6,8 +6,8 @@ A proof belongs to the package's own code, so no name, flag or subclass can clai
 from typing import Any
 
 from jaxbandits.families.conformance import can_vouch
-from jaxbandits.numerics.ownership import overridden
-from jaxbandits.numerics.pytrees import namespace
+from jaxbandits.numerics.tracing.ownership import overridden
+from jaxbandits.numerics.tracing.pytrees import namespace
 from jaxbandits.stopping.e_value import EValue
 from jaxbandits.stopping.thresholds import (
     KrichevskyTrofimov,

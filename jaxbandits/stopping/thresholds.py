@@ -9,9 +9,9 @@ from jax import Array
 
 from jaxbandits.allocation.explicit import lucb_constant
 from jaxbandits.allocation.paths import path_for
-from jaxbandits.models.linear import LinearProblem
-from jaxbandits.numerics.checks import Valid, require, require_number
-from jaxbandits.numerics.pytrees import Numeric, float_dtype, pytree, static
+from jaxbandits.models.linear.bandit import LinearProblem
+from jaxbandits.numerics.tracing.checks import Valid, require, require_number
+from jaxbandits.numerics.tracing.pytrees import Numeric, float_dtype, pytree, static
 
 
 class Threshold:

@@ -13,14 +13,14 @@ from jax import Array
 from jaxbandits.goals import Goal
 from jaxbandits.models.checks import AnyBandit
 from jaxbandits.simulation.engine import tile_width_for
-from jaxbandits.sweeps.cells import Cell, CheckedSweep
-from jaxbandits.sweeps.experiments import checked_experiment
-from jaxbandits.sweeps.layout import Chunk, Results
-from jaxbandits.sweeps.limits import require_disk, require_memory
-from jaxbandits.sweeps.manifest import DECISIVE, Manifest, require_no_mixing
-from jaxbandits.sweeps.schedule import backlogs_of, work_through
-from jaxbandits.sweeps.store import Store
-from jaxbandits.sweeps.workers import DaskPool, Done, LocalPool, Pool
+from jaxbandits.sweeps.planning.cells import Cell, CheckedSweep
+from jaxbandits.sweeps.planning.experiments import checked_experiment
+from jaxbandits.sweeps.planning.layout import Chunk, Results
+from jaxbandits.sweeps.planning.limits import require_disk, require_memory
+from jaxbandits.sweeps.running.schedule import backlogs_of, work_through
+from jaxbandits.sweeps.running.workers import DaskPool, Done, LocalPool, Pool
+from jaxbandits.sweeps.store.manifest import DECISIVE, Manifest, require_no_mixing
+from jaxbandits.sweeps.store.store import Store
 
 if TYPE_CHECKING:
     from xarray import Dataset

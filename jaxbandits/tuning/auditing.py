@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.goals import Goal
-from jaxbandits.numerics.binomial import failure_bound, trials_needed
-from jaxbandits.numerics.checks import require_choice, whole_number
-from jaxbandits.tuning.study import (
+from jaxbandits.numerics.random.binomial import failure_bound, trials_needed
+from jaxbandits.numerics.tracing.checks import require_choice, whole_number
+from jaxbandits.tuning.trials.instance_set import (
     Study,
     Tally,
     checked_share,

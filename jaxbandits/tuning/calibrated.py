@@ -7,10 +7,10 @@ from typing import Any, ClassVar, Self
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.numerics.checks import Valid, require_finite
-from jaxbandits.numerics.pytrees import Numeric, float_dtype, pytree, static
+from jaxbandits.numerics.tracing.checks import Valid, require_finite
+from jaxbandits.numerics.tracing.pytrees import Numeric, float_dtype, pytree, static
 from jaxbandits.stopping.thresholds import Threshold
-from jaxbandits.tuning.documents import from_data
+from jaxbandits.tuning.json_values import from_data
 
 
 @pytree

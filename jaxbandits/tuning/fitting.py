@@ -12,17 +12,23 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.goals import Goal
-from jaxbandits.numerics.checks import require, require_choice, require_number, whole_number
-from jaxbandits.numerics.programs import Program
+from jaxbandits.numerics.tracing.checks import require, require_choice, require_number, whole_number
+from jaxbandits.numerics.tracing.programs import Program
 from jaxbandits.simulation.identification import Task
 from jaxbandits.stopping.e_value import EValue
 from jaxbandits.tuning.calibrated import Calibrated
-from jaxbandits.tuning.calibration import Standard, calibrate
-from jaxbandits.tuning.descent import checked_optimizer, descend, settle
-from jaxbandits.tuning.documents import to_data
-from jaxbandits.tuning.levels import ignores_split, tabulate
-from jaxbandits.tuning.objectives import Candidates, Replayed, Simulated
-from jaxbandits.tuning.study import Study, Tally, checked_share, ignores_threshold, stream
+from jaxbandits.tuning.descent.calibration import Standard, calibrate
+from jaxbandits.tuning.descent.loop import checked_optimizer, descend, find_heights
+from jaxbandits.tuning.descent.objectives import Candidates, Replayed, Simulated
+from jaxbandits.tuning.json_values import to_data
+from jaxbandits.tuning.recorders.threshold_table import ignores_split, tabulate
+from jaxbandits.tuning.trials.instance_set import (
+    Study,
+    Tally,
+    checked_share,
+    ignores_threshold,
+    stream,
+)
 
 # Default runs on each instance: enough to expect so many errors, within these limits.
 _FITTING = {"errors": 100, "least": 1000, "most": 20_000}
@@ -178,7 +184,7 @@ def _learn(objective: Any, optimizer: Any, steps: int) -> tuple[Calibrated, np.n
     def settled(parameters: Any, guess: np.ndarray) -> tuple[float, Any, np.ndarray]:
         compiled = functools.partial(_scores, objective)
         scores = compiled if isinstance(objective, Replayed) else objective
-        heights, (log_times, _) = settle(functools.partial(scores, parameters), guess)
+        heights, (log_times, _) = find_heights(functools.partial(scores, parameters), guess)
         return float(log_times.mean()), parameters, heights
 
     first = objective.candidates

@@ -9,14 +9,14 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.goals import Goal
-from jaxbandits.numerics.checks import require_scalar, whole_number
-from jaxbandits.simulation.batch import Batch, require_intact, simulation
+from jaxbandits.numerics.tracing.checks import require_scalar, whole_number
+from jaxbandits.simulation.batch import RunRange, require_intact, simulation
 from jaxbandits.simulation.identification import Task
-from jaxbandits.simulation.play import Block, Instance, reward_from
+from jaxbandits.simulation.play import Block, RunSetup, reward_from
 from jaxbandits.simulation.stopping import CUT_OFF, INVALID, STOPPED, Outcome
-from jaxbandits.tuning.levels import heights
-from jaxbandits.tuning.proposals import Proposals
-from jaxbandits.tuning.study import Study, generator, stream
+from jaxbandits.tuning.rare.proposals import Proposals
+from jaxbandits.tuning.recorders.threshold_table import heights
+from jaxbandits.tuning.trials.instance_set import Study, generator, stream
 
 # The mixture: the truth, which bounds the weights; closest alternatives; and the estimates of
 # pilot runs that erred, which find the ways of erring that the sampling rule adds.
@@ -91,11 +91,11 @@ class _Draws(NamedTuple):
 def _estimate(key: Array, task: Task, each: int, tile_width: int | None) -> list[float]:
     proposals = Proposals.of(task)
     random = generator(stream(key, "pilot"))
-    batch, _ = Batch.checked(key, task, each * _SIZE, 0, tile_width)
+    batch, _ = RunRange.checked(key, task, each * _SIZE, 0, tile_width)
 
     def draw(mixture: np.ndarray, part: int) -> tuple[_Draws, np.ndarray]:
         numbers = np.arange(part * _SIZE, (part + 1) * _SIZE, dtype=np.uint32)
-        own = Batch(key, numbers, batch.first_run, each, batch.widths)
+        own = RunRange(key, numbers, batch.first_run, each, batch.widths)
         draws = jax.device_get(_draw(_TiltedTask(task, mixture), own))
         require_intact((draws.status != INVALID).all(), task.strategy.rule.name)
         pairs = zip(draws.pulls, draws.surpluses, strict=True)
@@ -174,14 +174,14 @@ class _TiltedTask(NamedTuple):
     def axes(self) -> Any:
         return _TiltedTask(None, 0)
 
-    def instance(self, key: Any) -> Instance:
+    def instance(self, key: Any) -> RunSetup:
         plain = self.task.instance(key)
         recorder = _SurplusRecorder(plain.recorder, self.means, plain.means)
         return plain._replace(means=self.means, recorder=recorder)
 
 
 @simulation
-def _draw(tilted: _TiltedTask, batch: Batch) -> _Draws:
+def _draw(tilted: _TiltedTask, batch: RunRange) -> _Draws:
     outcome, surpluses = batch.simulate(tilted)
     status, answer, pulls = (field[:, :, 0] for field in outcome)
     is_correct = jax.vmap(jax.vmap(lambda own: tilted.task.judged(own)[1]))

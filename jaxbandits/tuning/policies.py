@@ -10,13 +10,13 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxbandits.numerics.checks import require, require_number, whole_number
-from jaxbandits.numerics.pytrees import real_array
+from jaxbandits.numerics.tracing.checks import require, require_number, whole_number
+from jaxbandits.numerics.tracing.pytrees import real_array
 from jaxbandits.simulation.batch import require_intact
 from jaxbandits.simulation.regret import RegretTask, minimize_regret
-from jaxbandits.tuning.descent import checked_optimizer
-from jaxbandits.tuning.slopes import learn_constants, require_fields
-from jaxbandits.tuning.study import named_instances, require_concrete, stream
+from jaxbandits.tuning.descent.loop import checked_optimizer
+from jaxbandits.tuning.descent.perturbation import learn_constants, require_fields
+from jaxbandits.tuning.trials.instance_set import named_instances, require_concrete, stream
 
 
 class PolicyFit(NamedTuple):

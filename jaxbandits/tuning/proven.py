@@ -10,21 +10,21 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.goals import Goal
-from jaxbandits.numerics.checks import require_number, require_scalar, whole_number
-from jaxbandits.numerics.programs import Program
-from jaxbandits.simulation.batch import Batch, require_intact
+from jaxbandits.numerics.tracing.checks import require_number, require_scalar, whole_number
+from jaxbandits.numerics.tracing.programs import Program
+from jaxbandits.simulation.batch import RunRange, require_intact
 from jaxbandits.simulation.identification import Task, identification_runs
 from jaxbandits.simulation.stopping import INVALID
 from jaxbandits.stopping.e_value import EValue
-from jaxbandits.tuning.descent import (
+from jaxbandits.tuning.descent.loop import (
     checked_optimizer,
     first_state,
     improve,
     reached,
     require_no_divergence,
 )
-from jaxbandits.tuning.snapshots import Summaries, summaries
-from jaxbandits.tuning.study import Study, drawn_instances, stream
+from jaxbandits.tuning.recorders.snapshots import Summaries, summaries
+from jaxbandits.tuning.trials.instance_set import Study, drawn_instances, stream
 
 _TIMES = 40
 _DRAWN = 64
@@ -136,7 +136,7 @@ def fit_proven(
 
 def _stopping_times(key: Array, task: Task, runs: int, tile_width: int | None) -> np.ndarray:
     times = np.asarray(
-        identification_runs(task, Batch.checked(key, task, runs, 0, tile_width)[0]).stopping_time
+        identification_runs(task, RunRange.checked(key, task, runs, 0, tile_width)[0]).stopping_time
     )
     require_intact((times >= 0).all(), task.strategy.rule.name)
     return times
@@ -161,7 +161,7 @@ def _record(key: Array, task: Task, runs: int, tile_width: int | None) -> tuple[
     ends = _stopping_times(key, task, runs, tile_width).clip(1)
     first, last = np.maximum(np.quantile(ends, 0.1, axis=1) / 5, 1), ends.max(1)
     times = np.geomspace(first, last, _TIMES, axis=1).round().astype(np.int32)
-    found = summaries(task, times, Batch.checked(key, task, runs, 0, tile_width)[0])
+    found = summaries(task, times, RunRange.checked(key, task, runs, 0, tile_width)[0])
     require_intact((found.status != INVALID).all(), task.strategy.rule.name)
     return found, level
 

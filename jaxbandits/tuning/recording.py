@@ -11,19 +11,23 @@ from jax import Array
 
 from jaxbandits.goals import Goal, log_inverse
 from jaxbandits.models.checks import AnyBandit
-from jaxbandits.numerics.checks import require, require_scalar, whole_number
-from jaxbandits.numerics.programs import Program
-from jaxbandits.numerics.pytrees import pytree, static
+from jaxbandits.numerics.tracing.checks import require, require_scalar, whole_number
+from jaxbandits.numerics.tracing.programs import Program
+from jaxbandits.numerics.tracing.pytrees import pytree, static
 from jaxbandits.rules.strategy import as_strategy
-from jaxbandits.simulation.batch import Batch, require_intact
+from jaxbandits.simulation.batch import RunRange, require_intact
 from jaxbandits.simulation.identification import Task, identification_runs
 from jaxbandits.simulation.stopping import CUT_OFF, INVALID
 from jaxbandits.stopping.defaults import glr_threshold
 from jaxbandits.stopping.e_value import EValue
 from jaxbandits.stopping.thresholds import ridge_of
-from jaxbandits.tuning.ladder import Rungs, climb
-from jaxbandits.tuning.levels import falls_at_most, ignores_split, tabulate
-from jaxbandits.tuning.study import ignores_threshold, require_concrete, with_threshold
+from jaxbandits.tuning.recorders.evidence_records import RecordFilter, record_evidence
+from jaxbandits.tuning.recorders.threshold_table import falls_at_most, ignores_split, tabulate
+from jaxbandits.tuning.trials.instance_set import (
+    ignores_threshold,
+    require_concrete,
+    with_threshold,
+)
 
 # Unless asked for more, a recording keeps at most this many steps in all: 0.6 GB in float32.
 _MOST_STEPS = 2**26
@@ -59,17 +63,17 @@ class Recording:
 
     _steps: Steps
     _task: Task
-    _batch: Batch
+    _batch: RunRange
     _fall: Array
     _opens_evenly: Array
     _earliest: Array  # the first time at which any run had evidence
     _horizon: int = static()  # beyond the last time kept
 
     @classmethod
-    def of(cls, task: Task, rungs: Rungs, batch: Batch, *, grow: bool = False) -> Self:
+    def of(cls, task: Task, rungs: RecordFilter, batch: RunRange, *, grow: bool = False) -> Self:
         """With `grow`, the runs are made again with more room if any of them needs it."""
         instances = math.prod(task.bandit.batch_shape)
-        ladder = jax.device_get(climb(task, rungs, batch))
+        ladder = jax.device_get(record_evidence(task, rungs, batch))
         require_intact((ladder.outcome.status != INVALID).all(), task.strategy.rule.name)
         room = min(_power_of_two(ladder.found.max()), _MOST_STEPS // (instances * batch.runs))
         if grow and room > rungs.size:
@@ -183,10 +187,10 @@ def record(
     if as_strategy(algorithm, threshold=threshold).threshold is None:
         threshold = glr_threshold(task.bandit.problem)
         task = Task.checked(algorithm, bandit, goal, delta, max_pulls, threshold=threshold)
-    batch, _ = Batch.checked(key, task, runs, 0, tile_width)
+    batch, _ = RunRange.checked(key, task, runs, 0, tile_width)
     room = max(_MOST_STEPS // (batch.runs * math.prod(task.bandit.batch_shape)), 1)
     size = min(_FIRST_SIZE, room) if steps is None else whole_number("steps", steps)
-    rungs = Rungs.of(task, size, fall=fall)
+    rungs = RecordFilter.of(task, size, fall=fall)
     return Recording.of(task, rungs, batch, grow=steps is None)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.goals import Goal
-from jaxbandits.numerics.checks import (
+from jaxbandits.numerics.tracing.checks import (
     require_choice,
     require_finite,
     require_number,
@@ -20,23 +20,23 @@ from jaxbandits.numerics.checks import (
     require_scalar,
     whole_number,
 )
-from jaxbandits.numerics.pytrees import cast_numbers
+from jaxbandits.numerics.tracing.pytrees import cast_numbers
 from jaxbandits.rules.randomized import RandomizedRule
 from jaxbandits.rules.strategy import Strategy
 from jaxbandits.simulation.exploration import ExploreTask
 from jaxbandits.simulation.identification import Task
-from jaxbandits.tuning.aims import FewErrors, FewPulls
-from jaxbandits.tuning.arena import Arena
-from jaxbandits.tuning.descent import checked_optimizer
-from jaxbandits.tuning.scores import Measures, scored_gradients
-from jaxbandits.tuning.slopes import (
+from jaxbandits.tuning.descent.loop import checked_optimizer
+from jaxbandits.tuning.descent.perturbation import (
     fields_at,
     follow_slopes,
     learn_constants,
     require_fields,
     tunable_fields,
 )
-from jaxbandits.tuning.study import require_concrete, stream
+from jaxbandits.tuning.trials.instance_set import require_concrete, stream
+from jaxbandits.tuning.trials.losses import FewErrors, FewPulls
+from jaxbandits.tuning.trials.rule_trials import Arena
+from jaxbandits.tuning.trials.scores import Measures, scored_gradients
 
 # Adam's default rates: on weights, and on the logarithms of constants.
 _WEIGHT_RATE, _CONSTANT_RATE = 0.05, 0.4

@@ -8,12 +8,12 @@ from jax import Array
 
 from jaxbandits.goals import Goal
 from jaxbandits.models.checks import AnyBandit, checked_bandit, checked_with_goal
-from jaxbandits.numerics.checks import require, require_finite, require_scalar, whole_number
-from jaxbandits.numerics.pytrees import real_array, unstack
+from jaxbandits.numerics.tracing.checks import require, require_finite, require_scalar, whole_number
+from jaxbandits.numerics.tracing.pytrees import real_array, unstack
 from jaxbandits.stacking import stack
 from jaxbandits.tuning.auditing import Audit, audit_of
-from jaxbandits.tuning.parameters import Geometry
-from jaxbandits.tuning.study import Study, generator, stream
+from jaxbandits.tuning.rare.geometry import Geometry
+from jaxbandits.tuning.trials.instance_set import Study, generator, stream
 
 # How far beyond the boundary a wrong answer is put, as a share of the box's width.
 _JUST = 1e-4

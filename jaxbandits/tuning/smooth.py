@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandits.numerics.checks import require_number
-from jaxbandits.numerics.programs import Program
-from jaxbandits.numerics.pytrees import is_traced
+from jaxbandits.numerics.tracing.checks import require_number
+from jaxbandits.numerics.tracing.programs import Program
+from jaxbandits.numerics.tracing.pytrees import is_traced
 from jaxbandits.simulation.identification import Task
 from jaxbandits.stopping.e_value import EValue
-from jaxbandits.tuning.levels import tabulate
+from jaxbandits.tuning.recorders.threshold_table import tabulate
 from jaxbandits.tuning.recording import Recording, Steps
 
 

@@ -34,12 +34,12 @@ import numpy as np
 
 from jaxbandits.goals import log_inverse
 from jaxbandits.models.checks import checked_with_goal
-from jaxbandits.numerics.checks import require
-from jaxbandits.numerics.pytrees import float_dtype, unstack
+from jaxbandits.numerics.tracing.checks import require
+from jaxbandits.numerics.tracing.pytrees import float_dtype, unstack
 from jaxbandits.stopping.defaults import checked_threshold
 from jaxbandits.stopping.e_value import EValue
 from jaxbandits.tuning.calibrated import Calibrated
-from jaxbandits.tuning.documents import THRESHOLDS, from_data, to_data
+from jaxbandits.tuning.json_values import THRESHOLDS, from_data, to_data
 
 _FORMAT, _VERSION = "jaxbandits-threshold", 1
 _PROVEN_FORMAT = "jaxbandits-e-value"

@@ -8,9 +8,9 @@ from convex_programs import random_bandit
 
 import jaxbandits as jb
 from jaxbandits.allocation.paths.rivals import Rivals
-from jaxbandits.allocation.pursuit import Pursuit
-from jaxbandits.models.frame import Frame
-from jaxbandits.models.linear_alternatives import LinearPoint
+from jaxbandits.allocation.solving.running import RunningAllocation
+from jaxbandits.models.linear.alternatives import LinearPoint
+from jaxbandits.models.linear.frame import Frame
 from jaxbandits.reproductions import furthest_answer as reproduction
 
 GOAL = jb.Best(0.3, kind="multiplicative")
@@ -25,7 +25,9 @@ def pursue(problem, estimates):
         return pursuit.advance(Rivals().contest(point, GOAL)), None
 
     pursuit, _ = jax.lax.scan(
-        advance, Pursuit.start(len(frame.arms), len(frame.answers), estimates.dtype), estimates
+        advance,
+        RunningAllocation.start(len(frame.arms), len(frame.answers), estimates.dtype),
+        estimates,
     )
     return pursuit.answer, pursuit.weights
 

@@ -12,7 +12,7 @@ from exact_families import FAMILIES, name
 from tiers import long
 
 import jaxbandits as jb
-from jaxbandits.allocation.paths.swap_pursuit import SwapPursuit
+from jaxbandits.allocation.paths.swap_pursuit import RunningPairAllocation
 
 REFERENCE = json.loads((Path(__file__).parents[1] / "reference/allocations.json").read_text())
 # Most tests use five arms, to share compilations.
@@ -250,7 +250,7 @@ def test_pursuit_waits_at_a_tie_and_then_reaches_the_optimum(m, tolerance):
     inside, tied = np.isin(np.arange(len(means)), order[:m]), means.copy()
     tied[order[m]] = tied[order[m - 1]]
     step = jax.jit(lambda state, means: state.advance(family, means, 0.0, inside))
-    weights, state = step(SwapPursuit.start(len(means), m, np.float64), tied)
+    weights, state = step(RunningPairAllocation.start(len(means), m, np.float64), tied)
     np.testing.assert_array_equal(weights, (tied == tied[order[m]]) / 2)
     for _ in range(10 * m):
         weights, state = step(state, means)

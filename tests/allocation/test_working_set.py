@@ -12,8 +12,8 @@ import pytest
 
 import jaxbandits as jb
 from jaxbandits.allocation import stacks
-from jaxbandits.models.frame import Frame
-from jaxbandits.numerics import working_set
+from jaxbandits.models.linear.frame import Frame
+from jaxbandits.numerics.maximin import working_set
 
 GOAL = jb.Best(0.1)
 GRADIENT = {"method": "projected_gradient"}

@@ -10,10 +10,10 @@ from scipy import stats
 import jaxbandits as jb
 from jaxbandits.advice.model_checks import about_fit
 from jaxbandits.advice.summary import Summary
-from jaxbandits.cli import advise, allocate
-from jaxbandits.cli.bandits import bandit_from
 from jaxbandits.cli.checks.rows import OPTIONS, about_rows
-from jaxbandits.cli.experiments import experiment_from
+from jaxbandits.cli.commands import advise, allocate
+from jaxbandits.cli.options.model import bandit_from
+from jaxbandits.cli.options.results import experiment_from
 from jaxbandits.cli.reading.counts import Rows
 
 HEADER = "arm,trials,total\n"

@@ -10,8 +10,8 @@ from small_sweeps import THREE, chunks, fixed_budget, identification, uniform
 
 import jaxbandits as jb
 from jaxbandits.cli.main import main
-from jaxbandits.cli.study import read_study, sweep_arguments
-from jaxbandits.sweeps.description import describe
+from jaxbandits.cli.studies.study import read_study, sweep_arguments
+from jaxbandits.sweeps.identity.description import describe
 
 pytestmark = pytest.mark.shares("small sweeps")
 

@@ -7,7 +7,7 @@ import pytest
 from exact_families import FAMILIES, name
 
 import jaxbandits as jb
-from jaxbandits.families import swaps
+from jaxbandits.families.shared import swaps
 from jaxbandits.families.unknown_variance import Studentised
 
 

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import jaxbandits as jb
-from jaxbandits.numerics.pytrees import real_array
+from jaxbandits.numerics.tracing.pytrees import real_array
 
 ARMS = pd.DataFrame({"on": [False, True, False], "dose": [1, 1, 0.5]}, index=list("abc"))
 ROWS = [[0, 1], [1, 1], [0, 0.5]]

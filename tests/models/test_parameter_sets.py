@@ -12,8 +12,8 @@ from convex_programs import random_bandit
 
 import jaxbandits as jb
 from jaxbandits.allocation.paths.rivals import closest
-from jaxbandits.models.fit import Fit
-from jaxbandits.models.frame import Frame
+from jaxbandits.models.linear.fit import Fit
+from jaxbandits.models.linear.frame import Frame
 
 REFERENCE = json.loads((Path(__file__).parents[1] / "reference/allocations.json").read_text())
 GOAL = jb.Best(0.1)

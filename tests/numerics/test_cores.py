@@ -13,7 +13,7 @@ from compilation import counted
 import jaxbandits as jb
 from jaxbandits.numerics.cores import cores_for, on_cores
 from jaxbandits.numerics.lanes import ON_VMAP
-from jaxbandits.numerics.programs import Program
+from jaxbandits.numerics.tracing.programs import Program
 
 
 def test_threads_have_the_callers_settings_and_start_no_more(monkeypatch):

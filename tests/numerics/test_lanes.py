@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from jaxbandits.numerics.lanes import first_success, over_lanes, rarely, settle
+from jaxbandits.numerics.lanes import first_success, loop_until_settled, over_lanes, rarely
 from jaxbandits.numerics.lanes.values import Lanes, is_lanes
 
 WIDTH = 8
@@ -56,7 +56,7 @@ def control_flow(x, table, i):
     scanned = lax.scan(lambda c, row: ((c[0] + 1, c[1] * x[0] + row), c[1]), (0, table[0]), table)
     return (
         counted, scanned,
-        settle(lambda v: v.min() < 0, lambda v: v + (v < 0), x),
+        loop_until_settled(lambda v: v.min() < 0, lambda v: v + (v < 0), x),
         jax.vmap(doubled)(table * x[0]),
         lax.switch(i % 3, [jnp.sin, jnp.cos, lambda v: table[:, 0]], x),
         lax.cond(table[0, 0] > 0, lambda: x, lambda: -x),

@@ -7,7 +7,7 @@ import pytest
 
 from jaxbandits.numerics.lanes import over_lanes
 from jaxbandits.numerics.lanes.values import Lanes
-from jaxbandits.numerics.linalg import inverse_form, weighted_gram
+from jaxbandits.numerics.solvers.linalg import inverse_form, weighted_gram
 
 
 @pytest.mark.parametrize("size", [1, 2, 6, 13])

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import jaxbandits as jb
-from jaxbandits.numerics.platforms import compiling_for, for_each_platform, on_cpu
-from jaxbandits.numerics.programs import Program
+from jaxbandits.numerics.tracing.platforms import compiling_for, for_each_platform, on_cpu
+from jaxbandits.numerics.tracing.programs import Program
 
 
 def test_traced_code_is_chosen_by_the_device_that_it_is_lowered_for():

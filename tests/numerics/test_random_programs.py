@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from jaxbandits.numerics.lanes import over_lanes, rarely, settle
+from jaxbandits.numerics.lanes import loop_until_settled, over_lanes, rarely
 from jaxbandits.numerics.lanes.values import Lanes
 
 WIDTH = 5
@@ -49,7 +49,9 @@ OPERATIONS = [
     lambda a, b: lax.cond(a[0] > 0, lambda: jnp.sqrt(a[0]) * b, lambda: a),
     lambda a, b: rounded(a) * b,
     lambda a, b: root(a) + b,
-    lambda a, b: a + lax.stop_gradient(settle(lambda v: v.min() < 0, lambda v: v + (v < 0), b)),
+    lambda a, b: (
+        a + lax.stop_gradient(loop_until_settled(lambda v: v.min() < 0, lambda v: v + (v < 0), b))
+    ),
 ]
 NESTINGS = [
     lambda f, a, b: lax.switch(index(a), [f, lambda a, b: b, lambda a, b: a * b], a, b),

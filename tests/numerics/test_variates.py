@@ -10,10 +10,12 @@ import pytest
 from jax.extend.random import threefry_2x32
 from scipy import special, stats
 
-from jaxbandits.numerics import elementary, quantiles, random, variates
-from jaxbandits.numerics.gamma import beta, gamma
+from jaxbandits.numerics import random
 from jaxbandits.numerics.lanes import over_lanes
 from jaxbandits.numerics.lanes.values import Lanes
+from jaxbandits.numerics.random import quantiles, variates
+from jaxbandits.numerics.random.gamma import beta, gamma
+from jaxbandits.numerics.special import elementary
 
 SIZE = 100_000
 # A correct sampler fails one of these seeded tests for about one seed in ten thousand.

@@ -8,7 +8,7 @@ import jaxbandits as jb
 from jaxbandits.numerics import random
 from jaxbandits.numerics.lanes import over_lanes
 from jaxbandits.numerics.lanes.values import Lanes
-from jaxbandits.numerics.random import as_key
+from jaxbandits.numerics.random.bits import as_key
 from jaxbandits.simulation.play import reward_from
 from jaxbandits.simulation.regret import checked_times
 

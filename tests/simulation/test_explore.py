@@ -111,13 +111,13 @@ def test_answers_at_every_step_as_a_gpu_finds_them_are_the_same(monkeypatch):
 
 
 def test_sums_of_ones_carry_their_rounding_once_it_can_arise(float32):
-    def lost(budget):
+    def rounding_carry(budget):
         coins = jb.Bandit(jb.Bernoulli(), [1, 0])
-        return ExploreTask.checked(jb.Uniform(), coins, jb.Best(), budget, None).lost
+        return ExploreTask.checked(jb.Uniform(), coins, jb.Best(), budget, None).rounding_carry
 
     last_exact = 2**24
     assert np.float32(last_exact) + 1 == np.float32(last_exact) == np.float32(last_exact - 1) + 1
-    assert lost(last_exact) is None and lost(last_exact + 1) is not None
+    assert rounding_carry(last_exact) is None and rounding_carry(last_exact + 1) is not None
 
 
 @jb.pytree

@@ -4,7 +4,7 @@ import pytest
 from numpy_rules import gaussian_calibration as scipy_calibration
 
 import jaxbandits as jb
-from jaxbandits.families.calibration import exponential_calibration, gaussian_calibration
+from jaxbandits.families.shared.calibration import exponential_calibration, gaussian_calibration
 from jaxbandits.stopping.proofs import is_proven
 from jaxbandits.thresholds import KrichevskyTrofimov, LogLog, Mixture, SelfNormalized, UnionBound
 

@@ -9,7 +9,7 @@ from scipy import optimize
 from small_sweeps import THREE, chunks, identification, regret
 
 import jaxbandits as jb
-from jaxbandits.sweeps import oracle
+from jaxbandits.sweeps.planning import oracle
 
 pytestmark = pytest.mark.shares("small sweeps")
 

@@ -10,7 +10,7 @@ import optax
 import pytest
 
 import jaxbandits as jb
-from jaxbandits.sweeps.description import describe, differences
+from jaxbandits.sweeps.identity.description import describe, differences
 
 HEAD = "import functools, jax, optax, numpy as np, jax.numpy as jnp, jaxbandits as jb\n"
 RULE = """

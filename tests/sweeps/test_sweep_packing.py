@@ -11,8 +11,8 @@ from small_sweeps import chunks, identification, regret, stored_runs
 from xarray.testing import assert_equal, assert_identical
 
 import jaxbandits as jb
-from jaxbandits.sweeps import experiments
-from jaxbandits.sweeps.description import describe, digest
+from jaxbandits.sweeps.identity.description import describe, digest
+from jaxbandits.sweeps.planning import experiments
 
 pytestmark = [pytest.mark.slow, pytest.mark.as_users, pytest.mark.usefixtures("float32")]
 

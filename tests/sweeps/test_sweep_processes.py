@@ -13,7 +13,7 @@ from small_sweeps import add_slowly, chunks, regret, stored_runs
 from xarray.testing import assert_equal, assert_identical
 
 import jaxbandits as jb
-from jaxbandits.sweeps.store import Store
+from jaxbandits.sweeps.store.store import Store
 
 # The other processes compile as users do, and must get the same last bits as this one.
 pytestmark = [
@@ -34,10 +34,10 @@ algorithms.UCB.type = "UCB1"
 instances.three = {{ family = "Gaussian", means = [1, 0, 0.3] }}
 """
 COMMAND = """
-import runpy, signal, small_sweeps, jaxbandits.sweeps.store
+import runpy, signal, small_sweeps, jaxbandits.sweeps.store.store
 # A shell makes background jobs ignore Ctrl-C, and children inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-jaxbandits.sweeps.store.Store.add = small_sweeps.add_slowly
+jaxbandits.sweeps.store.store.Store.add = small_sweeps.add_slowly
 runpy.run_module("jaxbandits", run_name="__main__")
 """
 PRELUDE = "import jax; jax.config.update('jax_enable_x64', True); from small_sweeps import *\n"
@@ -95,7 +95,7 @@ def test_the_command_resumes_after_kills_and_ctrl_c(tmp_path, environment, expec
 @pytest.mark.long
 def test_every_device_is_used_unless_one_is_chosen(tmp_path, environment, expected):
     script = f"""
-from jaxbandits.sweeps import experiments
+from jaxbandits.sweeps.planning import experiments
 used, simulate = set(), experiments.regret_curves
 def watched(*arguments, **named):
     result = simulate(*arguments, **named)
@@ -168,7 +168,7 @@ def test_a_cluster_survives_the_loss_of_a_worker(client, tmp_path, expected, mon
 
 def test_a_sweep_gives_up_once_every_worker_has_gone(client, tmp_path, monkeypatch, request):
     request.addfinalizer(lambda: (client.cluster.scale(2), client.wait_for_workers(2)))
-    monkeypatch.setattr("jaxbandits.sweeps.workers._MOST_DESERTED_SECONDS", 0.1)
+    monkeypatch.setattr("jaxbandits.sweeps.running.workers._MOST_DESERTED_SECONDS", 0.1)
 
     def add_and_dismiss(*arguments, add=Store.add):
         add(*arguments)

@@ -10,7 +10,8 @@ import pytest
 from small_sweeps import regret
 
 import jaxbandits as jb
-from jaxbandits.sweeps import experiments, workers
+from jaxbandits.sweeps.planning import experiments
+from jaxbandits.sweeps.running import workers
 
 
 @pytest.mark.parametrize(("quota", "threads"), [(None, 8), (0.5, 1), (2.5, 3), (64, 8)])

@@ -15,8 +15,8 @@ from small_sweeps import THREE, chunks, contents, identification, regret, stored
 from xarray.testing import assert_equal, assert_identical
 
 import jaxbandits as jb
-from jaxbandits.sweeps import workers
-from jaxbandits.sweeps.store import Store
+from jaxbandits.sweeps.running import workers
+from jaxbandits.sweeps.store.store import Store
 
 pytestmark = pytest.mark.shares("small sweeps")
 
@@ -223,8 +223,8 @@ def test_a_lock_that_stays_taken_is_reported_and_given_up(tmp_path, monkeypatch,
 
     if not has_flock:
         monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", missing)
-    monkeypatch.setattr("jaxbandits.sweeps.store._QUIET_SECONDS", 0.01)
-    monkeypatch.setattr("jaxbandits.sweeps.store._MOST_SECONDS", 0.1)
+    monkeypatch.setattr("jaxbandits.sweeps.store.store._QUIET_SECONDS", 0.01)
+    monkeypatch.setattr("jaxbandits.sweeps.store.store._MOST_SECONDS", 0.1)
     with (
         filelock.FileLock(tmp_path / "jaxbandits.lock"),
         pytest.warns(UserWarning, match="waiting for the store's lock"),

@@ -9,7 +9,7 @@ import xarray
 from small_sweeps import THREE, TWO, identification, regret, uniform
 
 import jaxbandits as jb
-from jaxbandits.sweeps.cells import Stream
+from jaxbandits.sweeps.planning.cells import Stream
 
 pytestmark = pytest.mark.shares("small sweeps")
 

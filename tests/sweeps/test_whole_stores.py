@@ -11,7 +11,8 @@ from small_sweeps import THREE, chunks, identification, regret, uniform
 from xarray.testing import assert_equal
 
 import jaxbandits as jb
-from jaxbandits.sweeps import description, store, traces
+from jaxbandits.sweeps.identity import code_digests, description
+from jaxbandits.sweeps.store import store
 
 pytestmark = pytest.mark.shares("small sweeps")
 
@@ -100,8 +101,8 @@ def test_code_is_known_by_its_text_once_python_and_jax_are_both_upgraded(tmp_pat
     # Other bytecode, and traces that cannot be compared.
     monkeypatch.setattr(description, "_nested", lambda code: [code, code])
     monkeypatch.setattr(jax, "__version__", "99.0")
-    monkeypatch.setattr(traces, "sys", type(sys)("sys"))
-    traces.sys.version_info = 3, 99
+    monkeypatch.setattr(code_digests, "sys", type(sys)("sys"))
+    code_digests.sys.version_info = 3, 99
     np.testing.assert_array_equal(study(first_pulls()).stopping_time, data.stopping_time)
     with pytest.raises(ValueError, match="or a value that it reads, has changed"):
         study(other_pulls())

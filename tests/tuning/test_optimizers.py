@@ -4,8 +4,8 @@ import numpy as np
 import optax
 import pytest
 
-from jaxbandits.tuning.descent import checked_optimizer
-from jaxbandits.tuning.slopes import follow_slopes
+from jaxbandits.tuning.descent.loop import checked_optimizer
+from jaxbandits.tuning.descent.perturbation import follow_slopes
 
 
 def path_under(optimizer, steps=60):

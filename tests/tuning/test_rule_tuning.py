@@ -14,9 +14,9 @@ from tiers import long
 import jaxbandits as jb
 from jaxbandits.rules.randomized import drawn_arm
 from jaxbandits.tuning import RandomizedRule, tune_rule
-from jaxbandits.tuning.arena import Arena
 from jaxbandits.tuning.sampling import _aim
-from jaxbandits.tuning.scores import scored_gradients
+from jaxbandits.tuning.trials.rule_trials import Arena
+from jaxbandits.tuning.trials.scores import scored_gradients
 
 KEY, FRESH, GOAL = jax.random.key(0), jax.random.key(1), jb.Best(0.3)
 # One instance takes about five times as long as the other, and the arms' costs differ.

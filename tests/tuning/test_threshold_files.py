@@ -10,7 +10,7 @@ from random_walks import Network, as_function, network
 
 import jaxbandits as jb
 from jaxbandits.tuning import load_threshold, save_threshold
-from jaxbandits.tuning.documents import from_data, to_data
+from jaxbandits.tuning.json_values import from_data, to_data
 
 REFERENCE = Path(__file__).parents[1] / "reference"
 LOGLOG, NETWORK = (REFERENCE / f"threshold-format-1-{name}.json" for name in ("loglog", "network"))

@@ -15,8 +15,8 @@ from jaxbandits.reproductions import threshold_tuning
 from jaxbandits.stopping.proofs import is_proven
 from jaxbandits.thresholds import LogLog, Mixture, UnionBound
 from jaxbandits.tuning import audit, fit_threshold, load_threshold, save_threshold
-from jaxbandits.tuning.calibration import Standard, calibrate
-from jaxbandits.tuning.study import Study
+from jaxbandits.tuning.descent.calibration import Standard, calibrate
+from jaxbandits.tuning.trials.instance_set import Study
 
 KEY, GOAL, RULE, GAPS = jax.random.key(0), jb.Best(0.3), jb.Uniform(), [0.31, 0.6]
 MANY, DELTAS = against_a_known_arm(GAPS), [0.05, 0.2]
@@ -89,13 +89,13 @@ def test_other_deltas_move_the_threshold_by_their_logarithm():
 @pytest.mark.as_users
 @pytest.mark.slow
 def test_fitting_calibration_and_audit_share_no_runs(monkeypatch):
-    keys, simulate = [], jb.simulation.batch.Batch.checked
+    keys, simulate = [], jb.simulation.batch.RunRange.checked
 
     def noted(key, *arguments):
         keys.append(tuple(jax.random.key_data(key).tolist()))
         return simulate(key, *arguments)
 
-    monkeypatch.setattr(jb.simulation.batch.Batch, "checked", noted)
+    monkeypatch.setattr(jb.simulation.batch.RunRange, "checked", noted)
     fit = fit_threshold(KEY, STEEP, RULE, MANY, GOAL, delta=DELTAS, steps=0)
     before = set(keys)
     assert len(before) >= 1 + len(DELTAS) * len(GAPS)

@@ -8,17 +8,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.allocation import search
-from jaxbandits.allocation.contest import Contest
-from jaxbandits.allocation.pursuit import Pursuit
-from jaxbandits.allocation.search import Request, Solution
-from jaxbandits.goals.conformance import rehearse_goal
-from jaxbandits.models.alternatives import Point
+from jaxbandits.allocation.solving import search
+from jaxbandits.allocation.solving.answers import CandidateAnswers
+from jaxbandits.allocation.solving.running import RunningAllocation
+from jaxbandits.allocation.solving.search import Request, Solution
+from jaxbandits.goals.conformance import trace_goal
+from jaxbandits.models.alternatives import ModelAt
 from jaxbandits.models.costs import pull_shares
 from jaxbandits.models.statistics import Statistics
-from jaxbandits.numerics.ownership import holds_users_code
-from jaxbandits.numerics.programs import Program
-from jaxbandits.numerics.pytrees import pytree
+from jaxbandits.numerics.tracing.ownership import holds_users_code
+from jaxbandits.numerics.tracing.programs import Program
+from jaxbandits.numerics.tracing.pytrees import pytree
 
 # A piece counts as binding up to this many times the least cost.
 _BINDING = 1.05
@@ -29,7 +29,7 @@ _JUST_PAST = 1.001
 class General:
     """All is unchecked and for one instance. In a run, it also keeps what its steps remember."""
 
-    furthest: Pursuit | None = None
+    furthest: RunningAllocation | None = None
 
     # The answers that the GLR rule can test, the default first.
     recommendations: ClassVar[tuple[str, ...]] = ("instant_furthest", "greedy", "furthest")
@@ -44,8 +44,8 @@ class General:
     def serves(problem: Any, goal: Any) -> bool:
         return True
 
-    def contest(self, point: Point, goal: Any, answer: Array | None = None) -> Contest:
-        return Contest.of(point, goal, answer)
+    def contest(self, point: ModelAt, goal: Any, answer: Array | None = None) -> CandidateAnswers:
+        return CandidateAnswers.of(point, goal, answer)
 
     def union(self, problem: Any, goal: Any) -> tuple[int, int]:
         """Every error is a large deviation in one of so many sets, of so many arms each."""
@@ -53,12 +53,12 @@ class General:
             return 1, problem.num_arms
         return goal.error_sets(problem.num_arms)
 
-    def races(self, bandit: Any, goal: Any) -> tuple[Any, Any, Any]:
+    def closest_margins(self, bandit: Any, goal: Any) -> tuple[Any, Any, Any]:
         """The natural answer's margins, the sizes rounded in each, and their noise in one pull.
 
         Unlike the other steps it takes stacks, and an override keeps concrete input on the host.
         """
-        return _races(bandit, goal)
+        return _closest_margins(bandit, goal)
 
     # Allocations.
 
@@ -96,9 +96,9 @@ class General:
         divergence, move = contest.against(contest.answer()).closest(weights)
         return jnp.where(jnp.isinf(divergence), jnp.nan, point.moved(move)), divergence
 
-    def best_suited(self, bandit: Any, goal: Any, weights: Array) -> Array:
+    def furthest_answer(self, bandit: Any, goal: Any, weights: Array) -> Array:
         """The correct answer whose closest alternative is furthest under these weights."""
-        return self.contest(bandit.point(goal), goal).suited(weights)[0]
+        return self.contest(bandit.point(goal), goal).furthest_under(weights)[0]
 
     # Runs. An answer may have a form of its own in them.
 
@@ -106,7 +106,7 @@ class General:
         if not furthest:
             return self
         count = self.contest(state.point()[0], state.goal).num_functions
-        return type(self)(Pursuit.start(state.num_arms, count, state.dtype))
+        return type(self)(RunningAllocation.start(state.num_arms, count, state.dtype))
 
     def after_pull(self, state: Statistics, arm: Array) -> Self:
         if self.furthest is None:
@@ -125,7 +125,7 @@ class General:
         point, weights = state.point(ridge)
         contest = self.contest(point, state.goal)
         if recommend == "instant_furthest":
-            answer, costs = contest.suited(weights)
+            answer, costs = contest.furthest_under(weights)
         else:
             index = self.furthest.answer if recommend == "furthest" else None  # type: ignore[union-attr]
             costs = contest.costs(answer := contest.answer(index), weights)
@@ -167,13 +167,13 @@ class General:
         return kept, (kept == answer).all() & state.goal.exists(kept, state.problem.num_values)
 
 
-def rehearse(bandit: Any, goal: Any, *_: Any) -> Any:
+def trace_users_code(bandit: Any, goal: Any, *_: Any) -> Any:
     """Calls whatever may be a user's code."""
     family, means = bandit.problem.family, jnp.asarray(bandit.means)
-    found: Any = rehearse_goal(
+    found: Any = trace_goal(
         goal, jnp.asarray(bandit.values).reshape(-1, bandit.problem.num_values)[0]
     )
-    found += (bandit.rehearse_model(),)
+    found += (bandit.trace_model(),)
     if holds_users_code(family):
         found += (
             family.divergence(means, means + 1),
@@ -184,13 +184,13 @@ def rehearse(bandit: Any, goal: Any, *_: Any) -> Any:
     return found
 
 
-@functools.partial(Program, rehearse=rehearse)
-def _races(bandit: Any, goal: Any) -> tuple[Array, Array, Array]:
-    def races(bandit: Any) -> tuple[Array, Array, Array]:
+@functools.partial(Program, trace_users_code=trace_users_code)
+def _closest_margins(bandit: Any, goal: Any) -> tuple[Array, Array, Array]:
+    def closest_margins(bandit: Any) -> tuple[Array, Array, Array]:
         rows, margins, _ = goal.pieces(bandit.values, jnp.asarray(goal.answer(bandit.values)))
         # A piece is as far away as its widest margin.
         widest = margins.argmax(1, keepdims=True)
         rows = jnp.take_along_axis(rows, widest[..., None], 1)[:, 0]
         return margins.max(1), *bandit.noise_along(rows)
 
-    return (jax.vmap(races) if bandit.batch_shape else races)(bandit)
+    return (jax.vmap(closest_margins) if bandit.batch_shape else closest_margins)(bandit)

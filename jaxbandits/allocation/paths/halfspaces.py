@@ -11,9 +11,9 @@ from jax import Array
 from jax.lax import optimization_barrier as barrier
 
 from jaxbandits.goals import Best
-from jaxbandits.models.fit import Fit
-from jaxbandits.numerics.lanes import settle
-from jaxbandits.numerics.linalg import dot
+from jaxbandits.models.linear.fit import Fit
+from jaxbandits.numerics.lanes import loop_until_settled
+from jaxbandits.numerics.solvers.linalg import dot
 
 # Up to this many terms, comparing every pair of answers beats a loop over the candidates.
 _ALL_PAIRS_TERMS = 300
@@ -100,4 +100,6 @@ def search_answers(
         return *best, ceilings.max(), ceilings
 
     start = *first, ceilings.max(), ceilings
-    return settle(lambda carry: carry[2] > jnp.maximum(carry[1], 0), try_highest, start)[:2]
+    return loop_until_settled(
+        lambda carry: carry[2] > jnp.maximum(carry[1], 0), try_highest, start
+    )[:2]

@@ -8,21 +8,21 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.allocation import search
-from jaxbandits.allocation.contest import Contest
 from jaxbandits.allocation.paths.general import General
-from jaxbandits.allocation.search import Request, Solution
+from jaxbandits.allocation.solving import search
+from jaxbandits.allocation.solving.answers import CandidateAnswers
+from jaxbandits.allocation.solving.search import Request, Solution
 from jaxbandits.goals import AboveLevel
 from jaxbandits.goals.built_in import Mask
 from jaxbandits.models.alternatives import Alternatives
-from jaxbandits.models.arm_alternatives import ArmPoint
-from jaxbandits.numerics.programs import Program
-from jaxbandits.numerics.pytrees import pytree, static
+from jaxbandits.models.independent.alternatives import ArmPoint
+from jaxbandits.numerics.tracing.programs import Program
+from jaxbandits.numerics.tracing.pytrees import pytree, static
 
 
 @pytree
-class MaskContest(Contest):
-    def furthest_under(self, weights: Array, natural: tuple[Array, Array]) -> tuple[Array, Array]:
+class MaskCandidates(CandidateAnswers):
+    def search_under(self, weights: Array, natural: tuple[Array, Array]) -> tuple[Array, Array]:
         answer, costs = natural
         others = self.costs(~answer, weights)
         own, other = (x.reshape(len(answer), -1).min(1) for x in (costs, others))
@@ -33,7 +33,7 @@ class MaskContest(Contest):
 
 
 @pytree
-class _BoundedContest(MaskContest):
+class _BoundedCandidates(MaskCandidates):
     """It also bounds the masks that are not candidates, so that a miss shows in the gap.
 
     Each of the last entries fixes the most doubtful flags, and ignores the other doubtful ones.
@@ -47,8 +47,8 @@ class _BoundedContest(MaskContest):
         point, goal = jax.lax.stop_gradient((plain.point, plain.goal))
         choices, varied = goal.choices(point.values)
         even = jnp.ones(point.num_arms, point.values.dtype)
-        suited, _ = MaskContest.of(point, goal).suited(even)
-        answers = jnp.concatenate([plain.answers, suited[None], choices])
+        furthest, _ = MaskCandidates.of(point, goal).furthest_under(even)
+        answers = jnp.concatenate([plain.answers, furthest[None], choices])
         ignored = goal.doubtful(point.values) & ~varied & ~jnp.asarray(complete)
         return cls(plain.point, plain.goal, answers, plain.first, ignored, len(plain.answers) + 1)
 
@@ -76,8 +76,8 @@ class Masks(General):
     def serves(problem: Any, goal: Any) -> bool:
         return isinstance(goal, Mask)
 
-    def contest(self, point: Any, goal: Any, answer: Array | None = None) -> Contest:
-        return MaskContest.of(point, goal, answer)
+    def contest(self, point: Any, goal: Any, answer: Array | None = None) -> CandidateAnswers:
+        return MaskCandidates.of(point, goal, answer)
 
     def solve(self, bandit: Any, goal: Any, request: Request) -> Solution:
         contest = self.contest(point := bandit.point(goal), goal, request.answer)
@@ -85,12 +85,12 @@ class Masks(General):
         plain = (goal.is_two_sided and point.is_symmetric) or goal.lists_all(len(point.values))
         if request.answer is None and not plain:
             # Against one control, arms that are alike are furthest when flagged by rank.
-            contest = _BoundedContest.around(contest, goal.is_two_sided & point.arms_are_alike)
+            contest = _BoundedCandidates.around(contest, goal.is_two_sided & point.arms_are_alike)
         return search.solve(contest, request)
 
 
 @pytree
-class LevelContest(MaskContest):
+class LevelCandidates(MaskCandidates):
     point: ArmPoint
     goal: AboveLevel
 
@@ -126,10 +126,10 @@ class Levels(Masks):
     def serves(problem: Any, goal: Any) -> bool:
         return isinstance(goal, AboveLevel) and problem.has_independent_arms
 
-    def contest(self, point: Any, goal: Any, answer: Array | None = None) -> LevelContest:
-        return LevelContest.of(point, goal, answer)
+    def contest(self, point: Any, goal: Any, answer: Array | None = None) -> LevelCandidates:
+        return LevelCandidates.of(point, goal, answer)
 
-    def races(self, bandit: Any, goal: Any) -> tuple[Any, Any, Any]:
+    def closest_margins(self, bandit: Any, goal: Any) -> tuple[Any, Any, Any]:
         margins = abs(bandit.values - goal.level) + goal.epsilon
         return margins, *_noise_of_each(bandit)
 
@@ -138,7 +138,7 @@ class Levels(Masks):
         point, answer = bandit.point(goal), request.answer
         if answer is None:
             fixed = self.contest(*jax.lax.stop_gradient((point, goal)))
-            answer, _ = fixed.suited(jnp.ones_like(point.values))
+            answer, _ = fixed.furthest_under(jnp.ones_like(point.values))
         divergences = self.contest(point, goal, answer).divergences(answer)
         hopeless, certain = (divergences == 0).any(), jnp.isinf(divergences).all()
         pulls = 1 / jnp.where(hopeless | certain, 1, divergences)

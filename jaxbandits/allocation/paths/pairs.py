@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.families import Family
-from jaxbandits.families.swaps import Side, Swap, swap
-from jaxbandits.models.independent import Bandit
-from jaxbandits.numerics.pytrees import pytree
+from jaxbandits.families.shared.swaps import Side, Swap, swap
+from jaxbandits.models.independent.bandit import Bandit
+from jaxbandits.numerics.tracing.pytrees import pytree
 
 
 @pytree

@@ -6,24 +6,24 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.allocation.contest import Contest
 from jaxbandits.allocation.paths import halfspaces
 from jaxbandits.allocation.paths.general import General
+from jaxbandits.allocation.solving.answers import CandidateAnswers
 from jaxbandits.goals import Best, Pieces
-from jaxbandits.models.fit import Fit
-from jaxbandits.models.linear import LinearProblem
-from jaxbandits.models.linear_alternatives import LinearAlternatives, LinearPoint
+from jaxbandits.models.linear.alternatives import LinearAlternatives, LinearPoint
+from jaxbandits.models.linear.bandit import LinearProblem
+from jaxbandits.models.linear.fit import Fit
 from jaxbandits.models.statistics import Statistics
-from jaxbandits.numerics.linalg import dot
-from jaxbandits.numerics.platforms import on_cpu
-from jaxbandits.numerics.pytrees import namespace, pytree
+from jaxbandits.numerics.solvers.linalg import dot
+from jaxbandits.numerics.tracing.platforms import on_cpu
+from jaxbandits.numerics.tracing.pytrees import namespace, pytree
 
 # Below this, factoring V at each step is as quick as rank-one updates, and compiles sooner.
 _RUNNING_DIMENSION = 13
 
 
 @pytree
-class RivalContest(Contest):
+class RivalCandidates(CandidateAnswers):
     point: LinearPoint
     goal: Best
 
@@ -62,10 +62,12 @@ class RivalContest(Contest):
     def costs(self, answer: Array, weights: Array) -> Array:
         return self.against(answer).project(weights).costs
 
-    def suited(self, weights: Array) -> tuple[Array, Array]:
+    def furthest_under(self, weights: Array) -> tuple[Array, Array]:
         """One loop serves every ε, and so compiles the costs once."""
         return (
-            self.furthest_under(weights, None) if len(self.answers) > 1 else super().suited(weights)
+            self.search_under(weights, None)
+            if len(self.answers) > 1
+            else super().furthest_under(weights)
         )
 
     def against(self, answer: Array) -> LinearAlternatives:
@@ -90,14 +92,14 @@ class Rivals(General):
     def serves(problem: Any, goal: Any) -> bool:
         return isinstance(problem, LinearProblem) and isinstance(goal, Best) and not goal.lowest
 
-    def contest(self, point: Any, goal: Any, answer: Array | None = None) -> RivalContest:
+    def contest(self, point: Any, goal: Any, answer: Array | None = None) -> RivalCandidates:
         answers = goal.candidates(point.answers[:, 0]) if answer is None else answer[None]
-        return RivalContest(point, goal, answers, answers[0])
+        return RivalCandidates(point, goal, answers, answers[0])
 
     def shares_cores(self, problem: Any) -> bool:
         return problem.parameter_set is None
 
-    def races(self, bandit: Any, goal: Any) -> tuple[Any, Any, Any]:
+    def closest_margins(self, bandit: Any, goal: Any) -> tuple[Any, Any, Any]:
         xp, answers, theta = namespace(bandit, goal), bandit.answers, bandit.theta[..., None]
         best = xp.take_along_axis(answers, dot(answers, theta).argmax(-2, keepdims=True), -2)
         copies = (answers == best).all(-1, keepdims=True)

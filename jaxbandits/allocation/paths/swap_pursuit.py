@@ -12,8 +12,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.families import Family
-from jaxbandits.families.swaps import Side, swap
-from jaxbandits.numerics.pytrees import choose
+from jaxbandits.families.shared.swaps import Side, swap
+from jaxbandits.numerics.tracing.pytrees import choose
 
 # The smallest weight carried, relative to the largest. It bounds how long recovery can take.
 _LEAST = 1e-8
@@ -23,7 +23,7 @@ _STRIDE = 2.0
 _IDLE = 0.1
 
 
-class SwapPursuit(NamedTuple):
+class RunningPairAllocation(NamedTuple):
     """What one round hands to the next.
 
     Attributes:
@@ -43,7 +43,7 @@ class SwapPursuit(NamedTuple):
 
     def advance(
         self, family: Family, means: Array, epsilon: Array, inside: Array
-    ) -> tuple[Array, "SwapPursuit"]:
+    ) -> tuple[Array, "RunningPairAllocation"]:
         """One step toward the optimal weights (K,) for the answer whose arms are `inside`.
 
         The answer must be correct at `means`, such as the m best arms with ties broken in any way.
@@ -64,8 +64,8 @@ class SwapPursuit(NamedTuple):
 
 
 def _step_for_one_arm(
-    pursuit: SwapPursuit, family: Family, means: Array, epsilon: Array, inside: Array
-) -> tuple[Array, SwapPursuit]:
+    pursuit: RunningPairAllocation, family: Family, means: Array, epsilon: Array, inside: Array
+) -> tuple[Array, RunningPairAllocation]:
     """Newton's step in log weights on: all costs are equal, and Σ d(μ_a, x) / d(μ_b, y) = 1.
 
     Each term of that sum is taken to grow as the square of w_b / w_a, as it does for Gaussians.
@@ -83,12 +83,12 @@ def _step_for_one_arm(
     level = ((pulls * logs).sum() - terms.sum() * jnp.log(terms.sum() / weight) / 2) / pulls.sum()
     moves = jnp.where(inside, 0, jnp.clip((level - logs) / slopes, -_STRIDE, _STRIDE))
     weights = _normalised(weights * jnp.exp(moves))
-    return weights, SwapPursuit(weights, None)
+    return weights, RunningPairAllocation(weights, None)
 
 
 def _step_for_several(
-    pursuit: SwapPursuit, family: Family, means: Array, epsilon: Array, inside: Array
-) -> tuple[Array, SwapPursuit]:
+    pursuit: RunningPairAllocation, family: Family, means: Array, epsilon: Array, inside: Array
+) -> tuple[Array, RunningPairAllocation]:
     """Raises the multipliers of the cheap pairs, then moves each weight toward what they ask."""
     weights, mixture = pursuit
     assert mixture is not None
@@ -109,7 +109,7 @@ def _step_for_several(
     wanted = jnp.maximum(by_arm(slope_a, slope_b), _LEAST**2)
     resistance = by_arm(slope_a * slope_b, slope_a * slope_b) / wanted
     weights = _normalised(weights * jnp.exp(jnp.log(wanted / weights) / (1 + resistance)))
-    return jnp.where(places, weights[:, None], 0).sum(0), SwapPursuit(weights, mixture)
+    return jnp.where(places, weights[:, None], 0).sum(0), RunningPairAllocation(weights, mixture)
 
 
 def _places(means: Array, inside: Array) -> Array:

@@ -13,11 +13,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.allocation.paths.pairs import Pairs, others
-from jaxbandits.allocation.search import Request, Solution
-from jaxbandits.families.swaps import Side, swap
-from jaxbandits.models.independent import Bandit
-from jaxbandits.numerics.pair_maximin import PairSolution, differentiable, maximize_pairs
-from jaxbandits.numerics.pytrees import choose
+from jaxbandits.allocation.solving.search import Request, Solution
+from jaxbandits.families.shared.swaps import Side, swap
+from jaxbandits.models.independent.bandit import Bandit
+from jaxbandits.numerics.maximin.pairs import PairSolution, differentiable, maximize_pairs
+from jaxbandits.numerics.tracing.pytrees import choose
 
 
 def solve(bandit: Bandit, goal: Any, request: Request) -> Solution:

@@ -10,19 +10,19 @@ from jax import Array
 from jaxbandits.allocation.paths import swap_solver
 from jaxbandits.allocation.paths.general import General
 from jaxbandits.allocation.paths.leaders import Leaders
-from jaxbandits.allocation.paths.swap_pursuit import SwapPursuit
-from jaxbandits.allocation.pursuit import Pursuit
-from jaxbandits.allocation.search import Request, Solution
-from jaxbandits.families.swaps import Side, Swap, swap
+from jaxbandits.allocation.paths.swap_pursuit import RunningPairAllocation
+from jaxbandits.allocation.solving.running import RunningAllocation
+from jaxbandits.allocation.solving.search import Request, Solution
+from jaxbandits.families.shared.swaps import Side, Swap, swap
 from jaxbandits.goals import Best, TopM
 from jaxbandits.goals.top_m import members
 from jaxbandits.models.costs import pull_shares
-from jaxbandits.models.independent import Problem
+from jaxbandits.models.independent.bandit import Problem
 from jaxbandits.models.statistics import Statistics
 from jaxbandits.numerics import random
-from jaxbandits.numerics.lanes import settle
-from jaxbandits.numerics.ownership import holds_users_code
-from jaxbandits.numerics.pytrees import choose, namespace, pytree
+from jaxbandits.numerics.lanes import loop_until_settled
+from jaxbandits.numerics.tracing.ownership import holds_users_code
+from jaxbandits.numerics.tracing.pytrees import choose, namespace, pytree
 
 # Keeps the choice of an answer among ties apart from the sampling rule's, which shares the key.
 _ANSWER_SALT = 7
@@ -75,7 +75,9 @@ def _furthest(state: Statistics, first: tuple[Array, Array], rival: Array) -> tu
 
     ceilings = jnp.where(arms == greedy, 0, jnp.inf).astype(state.dtype)
     start = jnp.int32(0), *first, ceilings.max(), ceilings
-    return settle(lambda c: (c[0] < 2) | (c[3] > jnp.maximum(c[2], 0)), advance, start)[1:3]
+    return loop_until_settled(lambda c: (c[0] < 2) | (c[3] > jnp.maximum(c[2], 0)), advance, start)[
+        1:3
+    ]
 
 
 def _is_of_swaps(problem: Any, goal: Any) -> bool:
@@ -92,7 +94,7 @@ class BestArm(General):
     def serves(problem: Any, goal: Any) -> bool:
         return isinstance(goal, Best) and _is_of_swaps(problem, goal)
 
-    def races(self, bandit: Any, goal: Any) -> tuple[Any, Any, Any]:
+    def closest_margins(self, bandit: Any, goal: Any) -> tuple[Any, Any, Any]:
         """Only the narrowest."""
         means, variances, m = bandit.means, bandit.family.variance(bandit.means), goal.size
         xp = namespace(means, variances, goal)
@@ -110,7 +112,7 @@ class BestArm(General):
     def closest(self, bandit: Any, goal: Any, answer: Array, weights: Array) -> tuple[Array, Array]:
         return swap_solver.closest(bandit, goal, answer, weights)
 
-    def best_suited(self, bandit: Any, goal: Any, weights: Array) -> Array:
+    def furthest_answer(self, bandit: Any, goal: Any, weights: Array) -> Array:
         if goal.size == 1:
             return self._shaped(swap_solver.furthest_arm_under(bandit, goal.epsilon, weights))
         return swap_solver.top_arms(bandit.means, goal.size)
@@ -147,10 +149,12 @@ class BestArm(General):
         inside = (leaders.reshape(-1, 1) == jnp.arange(state.num_arms, dtype=jnp.int32)).any(0)
         return jnp.where(inside, jnp.inf, swaps_against(state, leaders).cost).reshape(-1)
 
-    def start_following(self, state: Statistics) -> SwapPursuit | Pursuit:
+    def start_following(self, state: Statistics) -> RunningPairAllocation | RunningAllocation:
         if state.problem.costs is not None:
-            return Pursuit.start(state.num_arms, state.goal.size * state.num_arms, state.dtype)
-        return SwapPursuit.start(state.num_arms, state.goal.size, state.dtype)
+            return RunningAllocation.start(
+                state.num_arms, state.goal.size * state.num_arms, state.dtype
+            )
+        return RunningPairAllocation.start(state.num_arms, state.goal.size, state.dtype)
 
     def optimal_weights(self, state: Statistics, memory: Any, key: Array) -> tuple[Array, Any]:
         family, costs = state.problem.family, state.problem.costs

@@ -11,10 +11,10 @@ from jaxbandits.goals import Goal, Pieces
 from jaxbandits.models.alternatives import Projection, nearest
 from jaxbandits.models.general.model import Model, is_feasible, local_minima, slack_of
 from jaxbandits.models.general.search import Found, Objective, inner, least, starts_around
-from jaxbandits.numerics.cutting_planes import cut_down
-from jaxbandits.numerics.linalg import dot, inverse_form
-from jaxbandits.numerics.maximin import Expansion
-from jaxbandits.numerics.pytrees import pytree
+from jaxbandits.numerics.maximin.cutting_planes import cut_down
+from jaxbandits.numerics.maximin.functions import Expansion
+from jaxbandits.numerics.solvers.linalg import dot, inverse_form
+from jaxbandits.numerics.tracing.pytrees import pytree
 
 # At so many points, a row with no slope is taken to be constant.
 _PROBES = 6

@@ -15,13 +15,13 @@ from jaxbandits.models.costs import checked_costs
 from jaxbandits.models.general.alternatives import ModelPoint, Observed
 from jaxbandits.models.general.model import Model
 from jaxbandits.models.general.search import Objective, starts_around
-from jaxbandits.models.linear import LinearBandit
+from jaxbandits.models.linear.bandit import LinearBandit
 from jaxbandits.models.stacks import Stackable
-from jaxbandits.numerics.checks import Valid, require, require_finite
-from jaxbandits.numerics.linalg import row_span
-from jaxbandits.numerics.ownership import overridden
-from jaxbandits.numerics.programs import Program
-from jaxbandits.numerics.pytrees import (
+from jaxbandits.numerics.solvers.linalg import row_span
+from jaxbandits.numerics.tracing.checks import Valid, require, require_finite
+from jaxbandits.numerics.tracing.ownership import overridden
+from jaxbandits.numerics.tracing.programs import Program
+from jaxbandits.numerics.tracing.pytrees import (
     Numeric,
     cast_numbers,
     choose,
@@ -213,7 +213,7 @@ class ModelBandit(Stackable):
         _, spreads = LinearBandit(arms / deviations[:, None], theta, answers).noise_along(rows)
         return (abs(rows) * abs(self.values)).max(-1), spreads
 
-    def rehearse_model(self) -> Any:
+    def trace_model(self) -> Any:
         def steps(model: Model, theta: Array) -> Any:
             means, values, own = model.means(theta), model.values(theta), overridden(model)
             fit = "estimate" in own and model.estimate(means, means, theta)
@@ -237,7 +237,7 @@ def _require_model(model: Any) -> None:
         raise ValueError(f"a Model does not serve {family.as_told().in_words}")
 
 
-@functools.partial(Program, rehearse=ModelBandit.rehearse_model, small=True)
+@functools.partial(Program, trace_users_code=ModelBandit.trace_model, small=True)
 def _survey(bandit: ModelBandit) -> tuple[Array, ...]:
     def survey(model: Model, theta: Array) -> tuple[Array, ...]:
         def both(theta: Array) -> Array:

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.models.general.search import Found, Objective, least, starts_around
-from jaxbandits.numerics.ownership import overridden
-from jaxbandits.numerics.pytrees import lists_to_arrays
+from jaxbandits.numerics.tracing.ownership import overridden
+from jaxbandits.numerics.tracing.pytrees import lists_to_arrays
 
 # The searches for a piece: in an allocation, and at each pull of a run.
 _STARTS, _ROUGH_STARTS = 20, 6

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits.numerics.linalg import inverse_form
-from jaxbandits.numerics.pytrees import choose
+from jaxbandits.numerics.solvers.linalg import inverse_form
+from jaxbandits.numerics.tracing.pytrees import choose
 
 # The first penalty, over the one that would close half of the distance to a linear constraint.
 _PENALTY = 30.0
@@ -188,17 +188,17 @@ def _descend(
     def step(at: _Iterate) -> _Iterate:
         trial, after, pending, units = attempt(at)
         means, before = objective.model.means(at.theta), merit(at, at.theta)
-        blur = objective.rounding(at.theta)
+        rounding = objective.rounding(at.theta)
         strain = inner(objective.weights, abs(objective.strains(means) * means))
         noise = 8 * eps * (abs(before) + strain)
-        noise += inner(forces(at, objective.excess(at.theta)), blur)
+        noise += inner(forces(at, objective.excess(at.theta)), rounding)
         better = (pending < jnp.inf) & (after <= before + noise) & (after < jnp.inf)
         theta = jnp.where(better, trial, at.theta)
 
         multipliers = forces(at, objective.excess(theta))
         change = ((multipliers - at.multipliers) ** 2 / at.penalties).sum() / 2
         floor = tolerance * abs(before) + noise**2 / (abs(before) + noise + tiny)
-        floor += inner(at.penalties, blur**2) + tolerance**2 * 1e-4
+        floor += inner(at.penalties, rounding**2) + tolerance**2 * 1e-4
         settled = better & (pending <= 0.05 * change + floor)
         slow = settled & (change > jnp.maximum(at.last_change / 10, 100 * floor))
         return _Iterate(

@@ -8,9 +8,9 @@ from typing import Any
 import jax
 from jax.custom_derivatives import SymbolicZero
 
-from jaxbandits.numerics.checks import TooLarge
 from jaxbandits.numerics.lanes.interpreter import interpret
 from jaxbandits.numerics.lanes.values import Lanes, is_lanes, spread, unwrap
+from jaxbandits.numerics.tracing.checks import TooLarge
 
 # Each thread has its own value, which is part of jit's cache key.
 ON_VMAP = jax.make_user_context(False)

@@ -22,7 +22,7 @@ from jax.extend.core import JaxprEqn, Literal, primitives
 from jaxbandits.numerics.lanes.attempts import FAILED, share_attempts
 from jaxbandits.numerics.lanes.rules import apply
 from jaxbandits.numerics.lanes.values import Lanes, is_lanes, spread, unwrap
-from jaxbandits.numerics.platforms import for_each_platform, on_cpu
+from jaxbandits.numerics.tracing.platforms import for_each_platform, on_cpu
 
 _CALLED_PROGRAM = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
 _RARE, _SETTLES = "needed_by_few_lanes", "harmless_once_settled"
@@ -235,7 +235,9 @@ def rarely(needed: Array, compute: Callable[[], Any], otherwise: Any) -> Any:
     return lax.cond(needed, lambda: _marked(compute, _RARE)(), lambda: otherwise)
 
 
-def settle(unsettled: Callable[[Any], Array], step: Callable[[Any], Any], start: Any) -> Any:
+def loop_until_settled(
+    unsettled: Callable[[Any], Array], step: Callable[[Any], Any], start: Any
+) -> Any:
     """A `while_loop` whose steps, once it has settled, leave the wanted results as they are.
 
     Lanes that are done then need no shielding from the steps that the others take.

@@ -25,7 +25,7 @@ from jaxbandits.numerics.lanes.values import (
     stored,
     unwrap,
 )
-from jaxbandits.numerics.platforms import on_cpu
+from jaxbandits.numerics.tracing.platforms import on_cpu
 
 # A product with a shared matrix goes to the matrix routines from this many terms in each sum.
 _MATRIX_PRODUCT_TERMS = 5

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxbandits.numerics.checks import require_room
-from jaxbandits.numerics.platforms import on_cpu, platform_of
+from jaxbandits.numerics.tracing.checks import require_room
+from jaxbandits.numerics.tracing.platforms import on_cpu, platform_of
 
 # The longest axis that is written out. Longer ones cost more to compile than they save.
 UNROLL = 16

@@ -10,11 +10,11 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.allocation.minimax_designs import g_design, require_design_fits
-from jaxbandits.models.frame import Frame
-from jaxbandits.models.linear import LinearProblem
-from jaxbandits.numerics.apportionment import support, thinned
-from jaxbandits.numerics.checks import Valid
-from jaxbandits.numerics.pytrees import pytree
+from jaxbandits.models.linear.bandit import LinearProblem
+from jaxbandits.models.linear.frame import Frame
+from jaxbandits.numerics.solvers.apportionment import support, thinned
+from jaxbandits.numerics.tracing.checks import Valid
+from jaxbandits.numerics.tracing.pytrees import pytree
 from jaxbandits.rules.budget.phases import Phase, Phased, since
 from jaxbandits.rules.budget.sequential_halving import halves
 from jaxbandits.rules.state import State

@@ -9,11 +9,11 @@ from jax import Array
 
 from jaxbandits.goals import Best
 from jaxbandits.goals.built_in import ranks_of
-from jaxbandits.models.independent import Problem
-from jaxbandits.models.linear import LinearProblem
-from jaxbandits.models.logistic import LogisticProblem
+from jaxbandits.models.independent.bandit import Problem
+from jaxbandits.models.linear.bandit import LinearProblem
+from jaxbandits.models.logistic.bandit import LogisticProblem
 from jaxbandits.numerics import random
-from jaxbandits.numerics.checks import Valid, require
+from jaxbandits.numerics.tracing.checks import Valid, require
 from jaxbandits.rules.rule import SamplingRule, transition
 from jaxbandits.rules.state import State
 
@@ -70,7 +70,7 @@ class Phased(SamplingRule):
         return arm, state.replace(memory=phase)
 
     def observe(self, state: State, arm: Array, reward: Array) -> Phase:
-        phase, ends = state.memory, state.ends[:-1]
+        phase, ends = state.memory, state.phase_ends[:-1]
 
         def following() -> Phase:
             # A phase of no pulls ends together with the one before it.

@@ -5,7 +5,7 @@ from typing import Any
 
 from jax import Array
 
-from jaxbandits.numerics.pytrees import pytree
+from jaxbandits.numerics.tracing.pytrees import pytree
 from jaxbandits.rules.budget.phases import Phase, Phased, since
 from jaxbandits.rules.state import State
 

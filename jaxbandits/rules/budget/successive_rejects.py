@@ -4,7 +4,7 @@ import math
 from fractions import Fraction
 from typing import Any
 
-from jaxbandits.numerics.pytrees import pytree
+from jaxbandits.numerics.tracing.pytrees import pytree
 from jaxbandits.rules.budget.phases import Phased
 
 

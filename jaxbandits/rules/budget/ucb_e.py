@@ -6,10 +6,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.goals import Best
-from jaxbandits.models.independent import Problem
+from jaxbandits.models.independent.bandit import Problem
 from jaxbandits.numerics import random
-from jaxbandits.numerics.checks import Valid, require_number
-from jaxbandits.numerics.pytrees import Numeric, pytree
+from jaxbandits.numerics.tracing.checks import Valid, require_number
+from jaxbandits.numerics.tracing.pytrees import Numeric, pytree
 from jaxbandits.rules.budget.phases import require_goal_is
 from jaxbandits.rules.rule import SamplingRule, transition
 from jaxbandits.rules.state import State

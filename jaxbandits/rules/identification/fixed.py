@@ -7,9 +7,9 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.numerics import random
-from jaxbandits.numerics.checks import Valid, require, require_positive
-from jaxbandits.numerics.labels import Labels
-from jaxbandits.numerics.pytrees import Numeric, lists_to_arrays, pytree, real_array
+from jaxbandits.numerics.tracing.checks import Valid, require, require_positive
+from jaxbandits.numerics.tracing.labels import Labels
+from jaxbandits.numerics.tracing.pytrees import Numeric, lists_to_arrays, pytree, real_array
 from jaxbandits.rules.parts.tracking import Tracker
 from jaxbandits.rules.rule import SamplingRule, transition
 from jaxbandits.rules.state import State

@@ -6,8 +6,8 @@ from jax import Array
 
 from jaxbandits.models.costs import per_cost, spending_shares
 from jaxbandits.numerics import random
-from jaxbandits.numerics.matrix_games import safest_mix
-from jaxbandits.numerics.pytrees import pytree
+from jaxbandits.numerics.solvers.matrix_games import safest_mix
+from jaxbandits.numerics.tracing.pytrees import pytree
 from jaxbandits.rules.parts.costs import piece_costs
 from jaxbandits.rules.rule import SamplingRule, transition
 from jaxbandits.rules.state import State

@@ -6,10 +6,10 @@ from jax import Array
 
 from jaxbandits.allocation.paths.rivals import closest
 from jaxbandits.goals import Best
-from jaxbandits.models.fit import Fit
-from jaxbandits.models.linear import LinearProblem
-from jaxbandits.numerics.linalg import dot
-from jaxbandits.numerics.pytrees import pytree
+from jaxbandits.models.linear.bandit import LinearProblem
+from jaxbandits.models.linear.fit import Fit
+from jaxbandits.numerics.solvers.linalg import dot
+from jaxbandits.numerics.tracing.pytrees import pytree
 from jaxbandits.rules.parts.game import Game
 from jaxbandits.rules.rule import SamplingRule, transition
 from jaxbandits.rules.state import State

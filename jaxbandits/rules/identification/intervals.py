@@ -13,10 +13,10 @@ from jax import Array
 
 from jaxbandits.allocation.paths.leaders import Leaders
 from jaxbandits.goals import Best, TopM
-from jaxbandits.models.independent import Problem
+from jaxbandits.models.independent.bandit import Problem
 from jaxbandits.numerics import random
-from jaxbandits.numerics.checks import Valid
-from jaxbandits.numerics.pytrees import pytree
+from jaxbandits.numerics.tracing.checks import Valid
+from jaxbandits.numerics.tracing.pytrees import pytree
 from jaxbandits.rules.rule import Assessment, SamplingRule, require_light_tails, transition
 from jaxbandits.rules.state import State
 

@@ -7,11 +7,11 @@ from jax import Array
 
 from jaxbandits.allocation.paths.rivals import closest, instant_furthest
 from jaxbandits.models.costs import per_cost, pull_shares
-from jaxbandits.models.fit import Fit
-from jaxbandits.models.linear import LinearProblem
-from jaxbandits.numerics.checks import Valid, require_choice, require_number
-from jaxbandits.numerics.linalg import short_dot
-from jaxbandits.numerics.pytrees import Numeric, option, pytree, static
+from jaxbandits.models.linear.bandit import LinearProblem
+from jaxbandits.models.linear.fit import Fit
+from jaxbandits.numerics.solvers.linalg import short_dot
+from jaxbandits.numerics.tracing.checks import Valid, require_choice, require_number
+from jaxbandits.numerics.tracing.pytrees import Numeric, option, pytree, static
 from jaxbandits.rules.parts.game import Game
 from jaxbandits.rules.rule import SamplingRule, transition
 from jaxbandits.rules.state import State
@@ -89,7 +89,11 @@ class LeBAI(SamplingRule):
             target = instant_furthest(fit, goal)[0] if followed is None else followed
             return fit.parameter - closest(fit.under(weights), goal, target)[1]
         contest = state.path.contest(state.point()[0], goal)
-        target = contest.suited(state.counts)[0] if followed is None else contest.answer(followed)
+        target = (
+            contest.furthest_under(state.counts)[0]
+            if followed is None
+            else contest.answer(followed)
+        )
         return contest.against(target).closest(weights)[1]
 
     def _bonuses(self, state: State, fit: Fit) -> Array:

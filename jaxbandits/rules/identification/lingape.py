@@ -8,11 +8,11 @@ from jax import Array
 
 from jaxbandits.allocation.arguments import answer_form
 from jaxbandits.models.costs import per_cost
-from jaxbandits.models.fit import Fit, confidence_widths
-from jaxbandits.models.linear import LinearProblem
+from jaxbandits.models.linear.bandit import LinearProblem
+from jaxbandits.models.linear.fit import Fit, confidence_widths
 from jaxbandits.numerics import random
-from jaxbandits.numerics.checks import Valid
-from jaxbandits.numerics.pytrees import pytree
+from jaxbandits.numerics.tracing.checks import Valid
+from jaxbandits.numerics.tracing.pytrees import pytree
 from jaxbandits.rules.rule import Assessment, SamplingRule, transition
 from jaxbandits.rules.state import State
 from jaxbandits.stopping.thresholds import ridge_of

@@ -9,12 +9,12 @@ from jax import Array
 
 from jaxbandits.allocation.minimax_designs import require_design_fits, xy_design
 from jaxbandits.goals import Best
-from jaxbandits.models.linear import LinearProblem
+from jaxbandits.models.linear.bandit import LinearProblem
 from jaxbandits.numerics import random
-from jaxbandits.numerics.apportionment import apportion, support
-from jaxbandits.numerics.checks import Valid
 from jaxbandits.numerics.lanes import rarely
-from jaxbandits.numerics.pytrees import pytree
+from jaxbandits.numerics.solvers.apportionment import apportion, support
+from jaxbandits.numerics.tracing.checks import Valid
+from jaxbandits.numerics.tracing.pytrees import pytree
 from jaxbandits.rules.parts.survivors import Survivors
 from jaxbandits.rules.rule import Assessment, SamplingRule, transition
 from jaxbandits.rules.state import State

@@ -11,9 +11,9 @@ from jaxbandits.allocation.paths import path_for
 from jaxbandits.allocation.paths.swaps import swaps_against
 from jaxbandits.models.costs import per_cost
 from jaxbandits.numerics import random
-from jaxbandits.numerics.checks import Valid, require, require_choice, require_number
 from jaxbandits.numerics.lanes import first_success
-from jaxbandits.numerics.pytrees import Numeric, is_traced, option, pytree, static
+from jaxbandits.numerics.tracing.checks import Valid, require, require_choice, require_number
+from jaxbandits.numerics.tracing.pytrees import Numeric, is_traced, option, pytree, static
 from jaxbandits.rules.parts.costs import piece_costs
 from jaxbandits.rules.parts.tracking import force_exploration
 from jaxbandits.rules.rule import SamplingRule, transition

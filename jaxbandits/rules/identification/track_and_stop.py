@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.numerics import random
-from jaxbandits.numerics.checks import Valid, require_choice
-from jaxbandits.numerics.pytrees import pytree, static
+from jaxbandits.numerics.tracing.checks import Valid, require_choice
+from jaxbandits.numerics.tracing.pytrees import pytree, static
 from jaxbandits.rules.parts.tracking import Tracker, behind, force_exploration
 from jaxbandits.rules.rule import SamplingRule, transition
 from jaxbandits.rules.state import State

@@ -12,11 +12,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.goals import Best
-from jaxbandits.models.fit import Fit
-from jaxbandits.models.linear import LinearProblem
+from jaxbandits.models.linear.bandit import LinearProblem
+from jaxbandits.models.linear.fit import Fit
 from jaxbandits.numerics import random
-from jaxbandits.numerics.checks import Valid, require_room
-from jaxbandits.numerics.pytrees import pytree
+from jaxbandits.numerics.tracing.checks import Valid, require_room
+from jaxbandits.numerics.tracing.pytrees import pytree
 from jaxbandits.rules.parts.survivors import Survivors, differences, pair_norms
 from jaxbandits.rules.rule import Assessment, SamplingRule, transition
 from jaxbandits.rules.state import State

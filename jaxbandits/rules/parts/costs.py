@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.allocation.arguments import checked_answer
-from jaxbandits.numerics.checks import require_positive
-from jaxbandits.numerics.pytrees import Numeric
+from jaxbandits.numerics.tracing.checks import require_positive
+from jaxbandits.numerics.tracing.pytrees import Numeric
 from jaxbandits.rules.state import State
 
 
@@ -46,7 +46,7 @@ def piece_costs(state: State, *, answer: Numeric = None, weights: Numeric = None
     weights = evident if weights is None else _weights(state, weights)
     contest = state.path.contest(point, state.goal, None if answer is None else jnp.asarray(answer))
     # With one answer the costs that this finds are not read, and so are not computed.
-    answer, _ = contest.suited(weights)
+    answer, _ = contest.furthest_under(weights)
     costs, gradients = contest.costs_and_slopes(answer, weights)
     gradients = jnp.where(jnp.isinf(costs)[:, None], 0, gradients)
     return PieceCosts(jnp.where(valid, costs, jnp.nan), gradients, answer)

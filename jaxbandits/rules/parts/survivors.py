@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.models.fit import Fit, confidence_widths
+from jaxbandits.models.linear.fit import Fit, confidence_widths
 from jaxbandits.rules.rule import Assessment
 from jaxbandits.rules.state import State
 

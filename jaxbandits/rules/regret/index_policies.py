@@ -8,12 +8,12 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.models.independent import Problem
+from jaxbandits.models.independent.bandit import Problem
 from jaxbandits.numerics import random
-from jaxbandits.numerics.checks import Valid, require_number
 from jaxbandits.numerics.lanes import rarely
-from jaxbandits.numerics.ownership import holds_users_code
-from jaxbandits.numerics.pytrees import Numeric, pytree
+from jaxbandits.numerics.tracing.checks import Valid, require_number
+from jaxbandits.numerics.tracing.ownership import holds_users_code
+from jaxbandits.numerics.tracing.pytrees import Numeric, pytree
 from jaxbandits.rules.rule import SamplingRule, require_light_tails, transition
 from jaxbandits.rules.state import State
 

@@ -5,11 +5,11 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.models.linear import LinearProblem
+from jaxbandits.models.linear.bandit import LinearProblem
 from jaxbandits.numerics import random
-from jaxbandits.numerics.checks import Valid, require_number
-from jaxbandits.numerics.linalg import dot
-from jaxbandits.numerics.pytrees import Numeric, option, pytree
+from jaxbandits.numerics.solvers.linalg import dot
+from jaxbandits.numerics.tracing.checks import Valid, require_number
+from jaxbandits.numerics.tracing.pytrees import Numeric, option, pytree
 from jaxbandits.rules.rule import SamplingRule, transition
 from jaxbandits.rules.state import State
 from jaxbandits.stopping.thresholds import SelfNormalized

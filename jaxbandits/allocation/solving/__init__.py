@@ -1,0 +1,1 @@
+"""The furthest answer and its weights, solved once or followed through a run."""

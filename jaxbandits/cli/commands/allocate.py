@@ -1,0 +1,158 @@
+"""Find the cheapest way to share out pulls, and how many are needed."""
+
+import argparse
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxbandits.allocation.paths import path_for
+from jaxbandits.allocation.times import optimal_allocation
+from jaxbandits.cli.options.goal import add_goal_options, model_facts, model_in_words
+from jaxbandits.cli.options.model import NamedBandit, add_bandit_options
+from jaxbandits.cli.options.model_variants import add_options, any_bandit_from, any_goal_from
+from jaxbandits.cli.text import cell, facts, printable, table
+from jaxbandits.goals import AllGood, Goal
+from jaxbandits.goals.built_in import Mask
+from jaxbandits.numerics.maximin.solve import METHODS, default_tolerance
+
+_MOST_ARMS_SHOWN = 40
+# Past these sizes a solve would take many minutes, or more memory than a laptop has.
+_MOST_LINEAR_ROWS = 100_000
+_MOST_ROWS_AT_ONCE = 1_000
+_MOST_FEATURES = 40  # with these a working set is about as large as that
+_MOST_PAIRS = 1_000_000
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    sources = add_bandit_options(parser)
+    add_goal_options(parser)
+    add_options(parser, sources)
+    parser.add_argument(
+        "--logistic", action="store_true", help="--arms give logits of a 0/1 reward"
+    )
+    parser.add_argument("--floor", type=float, help="the least share of the pulls for each arm")
+    parser.add_argument(
+        "--method", choices=METHODS, help="the solver (default: whichever suits the size)"
+    )
+
+
+def run(arguments: argparse.Namespace) -> tuple[Any, str]:
+    named = any_bandit_from(arguments)
+    goal = _goal(arguments, named)
+    with jax.enable_x64(True):
+        options = {"method": arguments.method, "floor": arguments.floor}
+        best = jax.device_get(optimal_allocation(named.bandit, goal, **options))
+    # Where a quicker answer may have been missed, the weights still serve.
+    if not (best.converged or (best.gap > default_tolerance(np.float64) and best.time >= 0)):
+        raise ValueError(
+            f"the solver stopped at a gap of {best.gap:.1g}; are the numbers of very unlike sizes?"
+        )
+    answer = np.flatnonzero(best.answer) if best.answer.dtype == bool else best.answer
+    chosen = [named.answer_names[index] for index in np.ravel(answer)]
+    needed, costs = float(best.time) * abs(math.log(arguments.delta)), named.bandit.costs
+    result = {
+        "model": model_in_words(named.bandit.problem),
+        "features": named.features,
+        "answer": chosen if np.ndim(best.answer) else chosen[0],
+        "answer_index": answer,
+        "time": float(best.time),
+        "delta": arguments.delta,
+        "pulls": needed if costs is None else needed / float(best.weights @ costs),
+        **({} if costs is None else {"cost": needed}),
+        "gap": float(best.gap),
+        "arms": named.arm_names,
+        "weights": best.weights,
+        "notes": [
+            *named.notes,
+            *_notes(float(best.time), goal, costs is not None, bool(best.converged)),
+        ],
+    }
+    return result, _describe(result, chosen)
+
+
+def _goal(arguments: argparse.Namespace, named: NamedBandit) -> Goal:
+    count = len(named.arm_names)
+    if arguments.arms is not None:
+        _require_linear_fits(named, arguments.method)
+    goal, top = any_goal_from(arguments, named.answer_names), arguments.top
+    problem = named.bandit.problem
+    if problem.costs is not None or not path_for(problem, goal).is_classic:
+        rows = max(count, len(named.answer_names))
+        if rows > _MOST_ROWS_AT_ONCE or (top or 1) * rows > 10 * _MOST_ROWS_AT_ONCE:
+            raise ValueError(
+                f"{rows:,} arms or answers are over the limit for this goal and model, which is "
+                f"{min(_MOST_ROWS_AT_ONCE, 10 * _MOST_ROWS_AT_ONCE // (top or 1)):,}"
+            )
+    if top is not None and top * (count - top) > _MOST_PAIRS:
+        raise ValueError(
+            f"--top {top} of {count:,} arms is over the limit of {_MOST_PAIRS:,} pairs"
+        )
+    by_gradient = arguments.arms is None and arguments.method == "projected_gradient"
+    if by_gradient and (top or 1) * count > _MOST_ROWS_AT_ONCE:
+        raise ValueError(
+            f"--method projected_gradient on {count:,} independent arms is over the limit of "
+            f"{_MOST_ROWS_AT_ONCE // (top or 1):,}; leave it out"
+        )
+    return goal
+
+
+def _require_linear_fits(named: NamedBandit, method: str | None) -> None:
+    """Newton steps work on all the rows, or on as many as so many features can need."""
+    rows = max(len(named.arm_names), len(named.answer_names))
+    size = np.shape(named.bandit.problem.arms)[1]
+    most, reason = _MOST_LINEAR_ROWS, ""
+    if method == "newton":
+        most, reason = _MOST_ROWS_AT_ONCE, " for --method newton"
+    elif size > _MOST_FEATURES:
+        most, reason = _MOST_ROWS_AT_ONCE, f" for more than {_MOST_FEATURES} features"
+    if rows > most:
+        raise ValueError(f"{rows:,} arms or answers are over the limit of {most:,}{reason}")
+
+
+def _notes(time: float, goal: Goal, has_costs: bool, exact: bool) -> list[str]:
+    if math.isinf(time):
+        tie = (
+            "A value is on the bar" if isinstance(goal, Mask) else "The answer is tied with a rival"
+        )
+        remedy = "--slack" if isinstance(goal, AllGood) else "--epsilon"
+        return [f"{tie}, so no number of pulls will do. Give {remedy}."]
+    if time == 0:
+        return ["The answer cannot be wrong, so it needs no pulls."]
+    notes = ["Pulls are T ln(1/delta), the limit for small delta. Real stopping rules need more."]
+    if has_costs:
+        notes[0] = notes[0].replace("Pulls are", "With costs, the spending is")
+    if not exact:
+        notes.append(
+            "T is only an upper bound: these weights achieve it, and others may do better."
+        )
+    return notes
+
+
+def _describe(result: dict[str, Any], chosen: list[str]) -> str:
+    weights, pulls, notes = result["weights"], result["pulls"], result["notes"]
+    headline = {
+        **model_facts(result),
+        "answer": ", ".join(map(printable, chosen)) or "none",
+        "characteristic time T": cell(result["time"]),
+        f"pulls for delta = {result['delta']:g}": cell(np.ceil(pulls)),
+    }
+    if "cost" in result:
+        headline["their cost"] = cell(result["cost"])
+    parts = [facts(headline)]
+    if 0 < pulls < math.inf:
+        shown = np.arange(len(weights))
+        if len(weights) > _MOST_ARMS_SHOWN:
+            shown = np.argsort(-weights, kind="stable")[:_MOST_ARMS_SHOWN]
+            notes = [f"These are the largest of {len(weights):,} weights; --json has all.", *notes]
+        rows = [
+            {
+                "arm": printable(result["arms"][arm]),
+                "weight": round(float(weights[arm]), 6),
+                "pulls": np.round(weights[arm] * pulls),
+            }
+            for arm in shown
+        ]
+        parts.append(table(rows))
+    return "\n\n".join([*parts, "\n".join(notes)])

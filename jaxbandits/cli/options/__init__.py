@@ -1,0 +1,1 @@
+"""From options to goals, models and results."""

@@ -1,0 +1,158 @@
+"""The goals and models that the commands take beyond the best arms of a plain bandit."""
+
+import argparse
+import dataclasses
+import re
+from typing import Any
+
+import numpy as np
+
+from jaxbandits.cli.checks.sums import refuse_sums
+from jaxbandits.cli.options.by_arm import each_from, numbers_from, place_of
+from jaxbandits.cli.options.goal import goal_from
+from jaxbandits.cli.options.model import NamedBandit, bandit_from, numbered
+from jaxbandits.cli.reading.cells import NUMBER
+from jaxbandits.cli.reading.counts import Rows
+from jaxbandits.cli.reading.matrices import Matrix, matrix_in, matrix_sheet
+from jaxbandits.cli.reading.source import source_from
+from jaxbandits.families import Gaussian
+from jaxbandits.goals import AboveLevel, AllGood, BeatsControl, Goal
+from jaxbandits.models.independent.ratings import RatingsBandit
+from jaxbandits.models.logistic.bandit import LogisticBandit
+
+
+def add_options(parser: argparse.ArgumentParser, sources: Any) -> None:
+    """`sources` is the group of options of which one gives the bandit."""
+    sources.add_argument(
+        "--ratings",
+        metavar="FILE",
+        help="counts or shares: a row for each arm, and a column for every possible rating",
+    )
+    parser.add_argument("--scale", nargs="+", help="each column's rating (default: its header)")
+    parser.add_argument(
+        "--unknown-variance", action="store_true", help="the deviations must be estimated"
+    )
+    parser.add_argument(
+        "--costs", nargs="+", help="of a pull of each arm: in the arms' order, or as NAME=COST"
+    )
+    parser.add_argument("--lowest", action="store_true", help="the smallest values are the best")
+    parser.add_argument(
+        "--above",
+        type=float,
+        metavar="LEVEL",
+        help="find all above this level, or with --lowest below",
+    )
+    parser.add_argument("--all-good", action="store_true", help="find all within epsilon")
+    parser.add_argument("--slack", type=float, help="how much more --all-good may let in")
+    parser.add_argument("--control", metavar="NAME", help="find all that beat this one")
+    parser.add_argument(
+        "--margin",
+        type=float,
+        help="by how much they must beat --control; -0.05 with --kind multiplicative is 5%% worse",
+    )
+
+
+def any_bandit_from(arguments: argparse.Namespace) -> NamedBandit:
+    if arguments.scale is not None and arguments.ratings is None:
+        raise ValueError("--scale goes with --ratings")
+    if arguments.ratings is not None:
+        names, scale, counts = read_ratings(arguments, shares=True)
+        bandit: Any = RatingsBandit(scale, counts / counts.sum(1, keepdims=True))
+        named = NamedBandit(bandit, names, names)
+    else:
+        named = bandit_from(arguments)
+    arguments.marks.settle()
+    bandit = named.bandit
+    if _is_given(arguments, "logistic"):
+        refuse(arguments, "--logistic", "means", "std", "family")
+        bandit = LogisticBandit(bandit.arms, bandit.theta, bandit.answers)
+    if arguments.unknown_variance:
+        if not isinstance(getattr(bandit, "family", None), Gaussian):
+            raise ValueError("--unknown-variance needs Gaussian --means, with their true --std")
+        bandit = dataclasses.replace(bandit, family=Gaussian(bandit.family.std, known=False))
+    if arguments.costs is not None:
+        bandit = dataclasses.replace(bandit, costs=each_from(arguments, "costs", named.arm_names))
+    return named._replace(bandit=bandit)
+
+
+def any_goal_from(arguments: argparse.Namespace, names: list[str]) -> Goal:
+    for option, needed in ("slack", "all_good"), ("margin", "control"), ("pairwise", "top"):
+        if _is_given(arguments, option) and not _is_given(arguments, needed):
+            raise ValueError(f"--{option} goes with --{needed.replace('_', '-')}")
+    best: Any = goal_from(arguments, len(names))
+    if arguments.all_good:
+        refuse(arguments, "--all-good", "top", "lowest", "above", "control")
+        return AllGood(arguments.epsilon, arguments.kind, arguments.slack or 0.0)
+    if arguments.above is None and arguments.control is None:
+        return dataclasses.replace(best, lowest=arguments.lowest)
+    option = "--control" if arguments.above is None else "--above"
+    refuse(arguments, option, "top")
+    if arguments.above is not None:
+        if best.multiplicative:
+            raise ValueError("--above takes only an additive epsilon")
+        refuse(arguments, option, "control")
+        return AboveLevel(arguments.above, arguments.epsilon, lowest=arguments.lowest)
+    control = place_of("--control", arguments.control, names)
+    return BeatsControl(
+        control,
+        arguments.margin or 0.0,
+        arguments.epsilon,
+        lowest=arguments.lowest,
+        kind=arguments.kind,
+    )
+
+
+def _is_given(arguments: argparse.Namespace, name: str) -> bool:
+    return (value := getattr(arguments, name, None)) is not None and value is not False
+
+
+def refuse(arguments: argparse.Namespace, option: str, *others: str) -> None:
+    for other in others:
+        if _is_given(arguments, other):
+            raise ValueError(f"{option} does not go with --{other.replace('_', '-')}")
+
+
+def read_ratings(
+    arguments: argparse.Namespace, *, shares: bool
+) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """The arms, the scale in increasing order, and the counts, or if allowed the `shares`."""
+    others = "std", "family", "theta", "answers", "logistic", "arms", "unknown_variance"
+    refuse(arguments, "--ratings", *others, "reward_column", "column_per_arm", "file_per_arm")
+    refuse(arguments, "--ratings", "where", "rows", "unit_column", "period_column")
+    sheet = matrix_sheet(source_from(arguments, arguments.ratings), arguments.arm_column)
+    if arguments.arm_column != "arm":
+        sheet.column(arguments.arm_column)
+    table = matrix_in(sheet, arguments.arm_column, counts=not shares)
+    scale, counts = _scale(arguments, table), table.values
+    names = table.row_names or numbered(len(counts))
+    for name, row in zip(names, counts, strict=True):
+        if row.min() < 0 or (shares and not row.any()):
+            table.source.refuse(f"the counts of arm {name!r} must be at least 0, and not all 0")
+        if not shares and row.sum() >= 2**53:
+            table.source.refuse(f"the counts of arm {name!r} add up to a number that is too large")
+    if not (arguments.no_sums or (counts % 1).any()):
+        # Weighted so unevenly, two rows of counts seldom agree unless they are the same.
+        totals = counts @ np.arange(1, len(scale) + 1) ** 3
+        refuse_sums([sheet.at(0)], Rows(np.arange(len(names)), counts.sum(1), totals), 0)
+    order = np.argsort(scale)
+    return names, scale[order], counts[:, order]
+
+
+def _scale(arguments: argparse.Namespace, table: Matrix) -> np.ndarray:
+    """The rating of each column."""
+    headers, (first, *_) = table.column_names, table.values
+    if arguments.scale is None:
+        if not headers or not all(re.fullmatch(NUMBER, x) and "," not in x for x in headers):
+            table.source.refuse(
+                "needs a header of the word 'arm' and then each column's rating, such as "
+                "arm,1,2,3,4,5; give --arm-column for another word, "
+                "and --scale for other headers or none"
+            )
+        return np.array(headers, float)
+    if len(scale := numbers_from(arguments, "scale")) != len(first):
+        table.source.refuse(f"has {len(first)} columns of numbers, but --scale has {len(scale)}")
+    if headers is None and np.array_equal(np.sort(first), np.sort(scale)):
+        table.source.refuse(
+            "its first row may be the scale or counts; head a column of names 'arm'"
+        )
+    return scale

@@ -1,0 +1,1 @@
+"""Arms that say nothing about each other."""

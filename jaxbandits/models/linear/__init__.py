@@ -1,0 +1,1 @@
+"""Means that are linear in θ, with Gaussian noise."""

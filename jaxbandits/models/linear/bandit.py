@@ -1,0 +1,284 @@
+"""Linear bandits: pulling arm a gives <θ, a> plus Gaussian noise."""
+
+import dataclasses
+from typing import Any, ClassVar, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbandits.families import Gaussian
+from jaxbandits.goals import Best, Goal
+from jaxbandits.goals.built_in import rounding_of
+from jaxbandits.models.costs import checked_costs
+from jaxbandits.models.linear.alternatives import LinearPoint
+from jaxbandits.models.linear.frame import Frame
+from jaxbandits.models.parameter_sets import ParameterSet
+from jaxbandits.models.stacks import Stackable
+from jaxbandits.numerics.solvers.linalg import dot, row_span
+from jaxbandits.numerics.tracing.checks import (
+    Valid,
+    require,
+    require_finite,
+    require_one_reading,
+    require_positive,
+)
+from jaxbandits.numerics.tracing.labels import Labels
+from jaxbandits.numerics.tracing.pytrees import (
+    Numeric,
+    is_traced,
+    lists_to_arrays,
+    namespace,
+    option,
+    pytree,
+    real_array,
+    with_fields,
+)
+
+FEATURE_AXES = {"arms": ("arm", "feature"), "answers": ("answer", "feature")}
+
+
+@pytree
+class LinearProblem:
+    """All of a `LinearBandit` but θ: what an algorithm is allowed to know."""
+
+    arms: Numeric
+    answers: Numeric = None
+    noise_std: Numeric = 1.0
+    parameter_set: ParameterSet | None = None
+    costs: Numeric = option(None)
+
+    has_independent_arms = False
+    _axes: ClassVar = FEATURE_AXES
+
+    def __post_init__(self) -> None:
+        Labels().settle(self)
+        lists_to_arrays(self, "arms", "answers", "noise_std", "costs")
+        if self.answers is None:
+            object.__setattr__(self, "answers", self.arms)
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return np.shape(self.arms)[:-2]
+
+    @property
+    def num_arms(self) -> int:
+        return np.shape(self.arms)[-2]
+
+    @property
+    def family(self) -> Gaussian:
+        return Gaussian(self.noise_std)
+
+    @property
+    def noise_differs(self) -> bool:
+        return np.ndim(self.noise_std) > len(self.batch_shape)
+
+    @property
+    def noise_unit(self) -> Any:
+        """The deviation of every arm's noise, once `evened`."""
+        return 1.0 if self.noise_differs else self.noise_std
+
+    def evened(self, amounts: Array) -> Array:
+        """Features (..., K, d) or rewards (..., K), over each arm's own noise if that differs."""
+        if not self.noise_differs:
+            return amounts
+        return amounts / (
+            self.noise_std[..., None] if amounts.ndim == self.arms.ndim else self.noise_std
+        )
+
+    def checked(self, dtype: Any) -> tuple[Self, Valid]:
+        arms = real_array("arms", self.arms, dtype)
+        if arms.ndim not in (2, 3) or 0 in arms.shape:
+            raise ValueError(f"arms must have shape (K, d), one row an arm; got {arms.shape}")
+        batch, size = arms.shape[:-2], arms.shape[-1]
+        answers = real_array("answers", self.answers, dtype)
+        rows = answers.shape[-2] if answers.ndim == arms.ndim else 0
+        if rows == 0 or answers.shape != (*batch, rows, size):
+            raise ValueError(
+                f"answers must have one row an answer and {size} columns, like arms of shape "
+                f"{arms.shape}; got {answers.shape}"
+            )
+        noise_std = real_array("noise_std", self.noise_std, dtype)
+        by_arm = arms.shape[:-1]
+        if noise_std.shape not in ((), batch, by_arm):
+            raise ValueError(
+                f"noise_std must be one number an instance, or one an arm with shape {by_arm}; "
+                f"got {noise_std.shape}"
+            )
+        noise_std = namespace(noise_std).broadcast_to(noise_std, noise_std.shape or batch)
+        costs, affordable = checked_costs(self.costs, dtype, by_arm)
+        valid = (
+            affordable
+            & require_finite("arms", arms, batch_ndim=len(batch))
+            & require_finite("answers", answers, batch_ndim=len(batch))
+            & require_positive("noise_std", noise_std, batch_ndim=len(batch))
+        )
+        parameter_set = self.parameter_set
+        if parameter_set is not None:
+            if not isinstance(parameter_set, ParameterSet):
+                raise TypeError(
+                    f"parameter_set must be None, a Box, Polytope or Ball; got {parameter_set!r}"
+                )
+            parameter_set, set_valid = parameter_set.checked(dtype, batch, size)
+            valid &= set_valid
+        return type(self)(arms, answers, noise_std, parameter_set, costs=costs), valid
+
+    def check_goal(self, goal: Goal) -> Valid:
+        """Requires that enough pulls could settle the goal."""
+        if not is_traced(self) and np.array_equal(self.answers, self.arms):
+            return True
+        compared = goal.centred(self.answers)
+        message = "answers must lie in the span of the arms for this goal"
+        if compared is not self.answers:
+            message = "answers differ in a direction that no arm measures"
+        return require(
+            row_span(self.arms).contains(
+                compared, abs(self.answers) + abs(self.answers - compared)
+            ),
+            message + ", so the arms cannot tell them apart",
+            batch_ndim=len(self.batch_shape),
+        )
+
+    @property
+    def num_values(self) -> int:
+        return np.shape(self.answers)[-2]
+
+    @property
+    def step_size(self) -> int:
+        """About how many numbers one pull works on."""
+        return max(self.num_arms, self.num_values) * self.arms.shape[-1]
+
+    def frame(self, goal: Goal | None) -> Frame:
+        return Frame.of(self, goal or Best())
+
+    def estimate(self, statistics: Any) -> Array:
+        return dot(statistics.frame.basis, statistics.fit().parameter)
+
+    def expected_rewards(self, statistics: Any) -> Array:
+        return dot(statistics.frame.arms, statistics.fit().parameter) * self.noise_std
+
+    def estimated_point(self, statistics: Any, ridge: Any) -> tuple[LinearPoint, Array]:
+        fit = statistics.fit(ridge)
+        return LinearPoint.in_frame(fit.frame, fit.parameter), fit.weights
+
+    def start_tally(self, frame: Frame, dtype: Any) -> None:
+        return None
+
+    def squared_norms(self, frame: Frame, vectors: Array, weights: Array) -> Array:
+        coordinates = frame.coordinates(vectors)
+        return (
+            frame.design(weights).squared_norms(coordinates, abs(coordinates).max(0))
+            / self.noise_unit**2
+        )
+
+    def may_matter(self, means: Array, distances: Array) -> bool:
+        """An error in any mean reaches every estimate."""
+        return True
+
+
+@pytree
+class LinearBandit(Stackable):
+    """Pulling arm a gives <θ, a> plus Gaussian noise, and answer z is worth <θ, z>.
+
+    Attributes:
+        arms: The features of what can be pulled, (K, d).
+        theta: The true parameter, (d,).
+        answers: The features of what can be recommended, (Z, d). None means the arms.
+        noise_std: The standard deviation of the noise, known to the algorithms: one number, or one
+            for each arm. For a stack, (instances, 1), (1, K) or (instances, K); or
+            (instances,), unless there are as many as arms.
+        parameter_set: A `Box`, `Polytope` or `Ball` known to hold θ. None means all of R^d.
+        costs, rewards: As in `Bandit`.
+    """
+
+    arms: Numeric
+    theta: Numeric
+    answers: Numeric = None
+    noise_std: Numeric = 1.0
+    parameter_set: ParameterSet | None = None
+    costs: Numeric = option(None)
+    rewards: Any = option(None)
+
+    _axes: ClassVar = FEATURE_AXES | {
+        "theta": ("instance", "feature"),
+        "noise_std": ("instance", "arm"),
+    }
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        shape, noise = np.shape(self.arms)[:-1], self.noise_std
+        require_one_reading("noise_std", noise, shape)
+        if len(shape) == 2 and np.shape(noise) == (shape[0], 1) != shape:
+            object.__setattr__(self, "noise_std", noise[:, 0])
+        elif len(shape) == 2 and np.shape(noise) == (1, shape[1]):
+            object.__setattr__(self, "noise_std", namespace(noise).broadcast_to(noise, shape))
+
+    @property
+    def problem(self) -> LinearProblem:
+        """All of the bandit but θ."""
+        known = self.arms, self.answers, self.noise_std, self.parameter_set
+        return LinearProblem(*known, costs=self.costs)
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return self.problem.batch_shape
+
+    @property
+    def means(self) -> Array:
+        """The mean reward of each arm, (K,)."""
+        return dot(self.arms, self.theta[..., None])[..., 0]
+
+    @property
+    def values(self) -> Array:
+        """The worth of each answer, (Z,)."""
+        return dot(self.problem.answers, self.theta[..., None])[..., 0]
+
+    @property
+    def value_errors(self) -> Array:
+        return dot(abs(self.problem.answers), rounding_of(self.theta)[..., None])[..., 0]
+
+    def checked(self, dtype: Any) -> tuple[Self, Valid]:
+        problem, valid = self.problem.checked(dtype)
+        batch_ndim = len(problem.batch_shape)
+        theta = real_array("theta", self.theta, dtype)
+        expected = (*problem.batch_shape, problem.arms.shape[-1])
+        if theta.shape != expected:
+            raise ValueError(
+                f"theta must have shape {expected} to match arms of shape {problem.arms.shape}, "
+                f"got {theta.shape}"
+            )
+        valid &= require_finite("theta", theta, batch_ndim=batch_ndim)
+        if problem.parameter_set is not None:
+            inside = problem.parameter_set.contains(theta)
+            valid &= require(inside, "theta lies outside parameter_set", batch_ndim=batch_ndim)
+        fields = {field.name: getattr(problem, field.name) for field in dataclasses.fields(problem)}
+        return with_fields(self, theta=theta, **fields), valid
+
+    def point(self, goal: Goal) -> LinearPoint:
+        frame, theta = self.problem.frame(goal), jnp.asarray(self.theta)
+        answers = jnp.asarray(self.problem.answers)
+        return LinearPoint(frame, dot(frame.inverse_basis, theta), answers, theta, frame.basis)
+
+    def noise_along(self, rows: Array) -> tuple[Array, Array]:
+        """For sums of values (P, Z): the size of what is rounded, and the noise of one pull."""
+        return self.noise_toward(dot(rows, self.answers), dot(abs(rows), abs(self.answers)))
+
+    def noise_toward(self, directions: Any, magnitudes: Any) -> tuple[Any, Any]:
+        """The same for directions (..., P, d), made from features of these `magnitudes`."""
+        xp, theta, problem = namespace(self, directions), abs(self.theta[..., None]), self.problem
+        span = row_span(arms := problem.evened(self.arms))
+        whitened = xp.where(span.spanned[..., None, :], dot(directions, span.basis), 0)
+        lengths = xp.sqrt((whitened**2).sum(-1))
+        rewards = dot(abs(arms), theta).max(-2) * lengths
+        sizes = xp.where(lengths > 0, xp.maximum(dot(magnitudes, theta)[..., 0] / 2, rewards), 0)
+        return sizes, xp.expand_dims(problem.noise_unit, -1) * lengths * problem.num_arms**0.5
+
+    def as_linear(self) -> tuple[Any, Any, Any]:
+        """The parameter, and the features that give the means and the values from it."""
+        return self.theta, self.arms, self.answers
+
+    def with_parameter(self, parameter: Array) -> Self:
+        return with_fields(self, theta=parameter.astype(self.theta.dtype))
+
+    def for_regret(self) -> Self:
+        return with_fields(self, answers=self.arms)

@@ -1,0 +1,1 @@
+"""Chances whose logits are linear in θ."""

@@ -1,0 +1,1 @@
+"""Maximising the least of several concave functions over the simplex."""

@@ -1,0 +1,80 @@
+"""Kelley's cutting planes, for a maximum at a kink, where no one tangent plane can certify it.
+
+Every tangent plane that was ever seen bounds the maximum from above. So this asks neither that the
+functions be smooth, nor that each keep its place from one call to the next.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandits.numerics.maximin.dense import newton_ascent
+from jaxbandits.numerics.maximin.functions import Bracket, Concave, Expansion
+from jaxbandits.numerics.solvers.linalg import dot
+
+_MOST_STEPS = 200
+_NEW_PLANES, _PLANES_PER_WEIGHT, _MOST_PLANES = 4, 16, 256
+
+
+class _Planes(NamedTuple):
+    slopes: Array
+    counted: Array
+
+    def expand(self, weights: Array) -> Expansion:
+        flat = jnp.zeros((len(weights),) * 2, weights.dtype)
+        return Expansion(dot(self.slopes, weights), self.slopes, lambda _: flat)
+
+
+class _Search(NamedTuple):
+    bracket: Bracket
+    planes: _Planes
+    model: Bracket  # of the maximin of the planes
+    at_best: _Planes  # all the functions at the bracket's weights
+    steps: Array
+
+
+def cut_down(functions: Concave, start: Bracket, aim: Array, cutoff: Array) -> Bracket:
+    """Tightens `start` to a relative `aim`, unless the maximum proves at most `cutoff`."""
+    size, counted, dtype = len(start.weights), functions.counted, aim.dtype
+    room, fresh = min(_PLANES_PER_WEIGHT * size, _MOST_PLANES), min(_NEW_PLANES, len(counted))
+
+    def step(search: _Search) -> _Search:
+        bracket, planes, model = search[:3]
+        # Halfway to the best so far, since the planes' own maximum jumps from corner to corner.
+        weights = jnp.where(search.steps > 0, (model.weights + bracket.weights) / 2, start.weights)
+        local = functions.expand(weights)
+        values = jnp.where(counted, local.values, jnp.inf)
+        # A function found by a local search can be too high, which a later plane then shows.
+        seen = jnp.where(counted, dot(local.slopes, bracket.weights), jnp.inf).min()
+        bracket = bracket._replace(lower=jnp.fmin(bracket.lower, seen))
+        better = (values.min() > bracket.lower) | (search.steps == 0)
+        slack = jnp.where(planes.counted, dot(planes.slopes, model.weights), jnp.inf)
+        old, new = jax.lax.top_k(slack, fresh)[1], jax.lax.top_k(-values, fresh)[1]
+        planes = _Planes(
+            planes.slopes.at[old].set(local.slopes[new]), planes.counted.at[old].set(counted[new])
+        )
+        model = newton_ascent(planes, Bracket.unknown(size, room, dtype), aim / 4, 0 * cutoff)  # type: ignore[arg-type]
+        bracket = bracket._replace(
+            lower=jnp.where(better, values.min(), bracket.lower),
+            upper=jnp.fmin(bracket.upper, model.upper),
+            weights=jnp.where(better, weights, bracket.weights),
+        )
+        at_best = _Planes(jnp.where(better, local.slopes, search.at_best.slopes), counted)
+        return _Search(bracket, planes, model, at_best, search.steps + 1)
+
+    def unfinished(search: _Search) -> Array:
+        return (search.steps < _MOST_STEPS) & search.bracket.is_open(aim, cutoff)
+
+    blank = _Planes(jnp.ones((room, size), dtype), jnp.zeros(room, bool))
+    at_start = _Planes(jnp.ones((len(counted), size), dtype), counted)
+    first = _Search(start, blank, Bracket.unknown(size, room, dtype), at_start, jnp.int32(0))
+    bracket, planes, model, at_best, steps = jax.lax.while_loop(unfinished, step, first)
+
+    # For the derivatives, each plane's share goes to the function that it is now most like.
+    weighted = at_best.slopes * bracket.weights[None]
+    apart = (weighted * at_best.slopes).sum(1)[None] - 2 * dot(planes.slopes, weighted.T)
+    owners = jnp.where(counted[None], apart, jnp.inf).argmin(1)
+    mixture = jnp.zeros_like(start.mixture).at[owners].add(model.mixture)
+    return bracket._replace(mixture=jnp.where(steps > 0, mixture, start.mixture))

@@ -1,0 +1,150 @@
+"""Solving a maximin problem, and differentiating its solution without the iterations."""
+
+import functools
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandits.numerics.maximin.dense import newton_ascent
+from jaxbandits.numerics.maximin.functions import Bracket, Concave, envelope
+from jaxbandits.numerics.maximin.projected_gradient import gradient_ascent
+from jaxbandits.numerics.maximin.working_set import (
+    WorkingSet,
+    dimension_of,
+    finish,
+    room,
+    violations,
+)
+from jaxbandits.numerics.solvers.linalg import dot
+from jaxbandits.numerics.tracing.pytrees import choose
+
+# None chooses by size.
+Method = Literal["projected_gradient", "newton"] | None
+METHODS = "projected_gradient", "newton"
+
+_MOST_GRADIENT_STEPS = 20_000
+# With fewer weights a Newton step is so cheap that gradient steps only add to the compilation.
+_LEAST_SIZE_FOR_GRADIENT_START = 64
+# Gradient steps have found what matters by this gap, or after so many.
+_ROUGH_GAP, _ROUGH_STEPS = 0.03, 40
+# Second derivatives are right to about 1% while no share and its slack are closer than this ratio.
+_CLEAR = 0.01
+
+
+def default_tolerance(dtype: Any, *, polish: bool = True) -> float:
+    return 1e-6 if polish and jnp.finfo(dtype).bits == 64 else 1e-3
+
+
+def aim_within(tolerance: Array | float, dtype: Any, *, polish: bool = True) -> Array:
+    """The gap to solve to. Newton's last digits are cheap, and the derivatives need them."""
+    margin = 2 if not polish else 100 if jnp.finfo(dtype).bits == 64 else 10
+    return jnp.asarray(tolerance / margin, dtype)
+
+
+def is_large(size: int, count: int, dimension: int | None) -> bool:
+    """Whether a working set beats Newton steps on all `size` weights and `count` functions."""
+    _, places = room(size, dimension)
+    part = min(size, places) ** 2 * (min(size, places) + min(count, places))
+    return size >= _LEAST_SIZE_FOR_GRADIENT_START and size**2 * (size + count) > 12 * part
+
+
+def _in_parts(functions: Concave, size: int, method: Method) -> bool:
+    if method is None:
+        return is_large(size, len(functions.counted), dimension_of(functions))
+    return method == "projected_gradient"
+
+
+def maximize(
+    functions: Concave,
+    start: Array,
+    aim: Array,
+    cutoff: Array,
+    *,
+    method: Method = None,
+    polish: bool = True,
+) -> Bracket:
+    """Brackets the maximum to a relative `aim`, or shows it below `cutoff`, from some weights."""
+    size = len(start)
+    bracket = Bracket.unknown(size, len(functions.counted), aim.dtype)._replace(weights=start)
+    if not polish:
+        return gradient_ascent(functions, bracket, aim, cutoff, _MOST_GRADIENT_STEPS)
+    if _in_parts(functions, size, method):
+        rough = jnp.maximum(aim, _ROUGH_GAP)
+        bracket = gradient_ascent(functions, bracket, rough, cutoff, _ROUGH_STEPS)
+        return finish(functions, bracket, aim, cutoff)
+    if size >= _LEAST_SIZE_FOR_GRADIENT_START:
+        bracket = gradient_ascent(functions, bracket, aim, cutoff, size // 8)
+    return newton_ascent(functions, bracket, aim, cutoff)
+
+
+def unless_settled(settled: Array, functions: Concave) -> Concave:
+    """Cuts off the derivatives of a problem that needed no solving, which would be NaN."""
+    return choose(settled, jax.lax.stop_gradient(functions), functions)
+
+
+def differentiable(
+    functions: Concave, found: Bracket, method: Method = None
+) -> tuple[Array, Array]:
+    """The maximum and the weights in `found`, with derivatives of any order in `functions`.
+
+    With the level fixed at the maximum, the weights n minimise Σ n subject to h(n) ≥ level, and
+    the mixture holds the multipliers. Their optimality conditions give the derivatives.
+    """
+    in_parts = _in_parts(functions, len(found.weights), method)
+    (weights, _), (optimum, mixture) = _stationary(in_parts, functions, found)
+    total = 1 - envelope(_priced, functions, (optimum, mixture / found.lower))
+    return found.lower / total, weights / weights.sum()
+
+
+def _priced(functions: Concave, optimum: tuple[Array, Array]) -> Array:
+    weights, multipliers = optimum
+    return dot(multipliers, functions.expand(weights).values)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _stationary(in_parts: bool, functions: Concave, found: Bracket) -> tuple[Any, Any]:
+    """The weights and the mixture, twice. The second have NaN for derivatives that are in doubt."""
+    return ((found.weights, found.mixture),) * 2
+
+
+@_stationary.defjvp
+def _stationary_jvp(in_parts: bool, primals: Any, tangents: Any) -> Any:
+    functions, found = primals
+    points = _stationary(in_parts, functions, found)
+    weights, mixture = point = points[0]
+
+    def conditions(functions: Concave) -> tuple[Array, Array]:
+        local = functions.expand(weights)
+        return local.prices(mixture) / found.lower, local.values / found.lower
+
+    (prices, values), changes = jax.jvp(conditions, (functions,), tangents[:1])
+    members = WorkingSet(None, None, weights, len(mixture))
+    if in_parts:
+        members = WorkingSet.around(functions, point, violations(point, prices, values))
+    levels, change = (jnp.concatenate(members.pull_back(*x)) for x in ((prices, values), changes))
+    weights, mixture = members.gather(*point)
+    # Functions that are left out, such as copies, keep their share and so still add curvature.
+    local = members._replace(functions=None).restrict(functions).expand(weights)
+    slopes = members.among_functions(local.slopes) / found.lower
+    curvature = local.curvature(point[1]) / found.lower
+    size = len(weights)
+    # An unused weight has a price below 1, and a function that does not bind a value above 1.
+    # Against their tiny weight or multiplier, that slack is what holds each in place.
+    unused, excess = jnp.maximum(1 - levels[:size], 0), jnp.maximum(levels[size:] - 1, 0)
+    shares = jnp.concatenate([weights, mixture / (1 + excess)])
+    scales = jax.lax.stop_gradient(jnp.sqrt(shares))
+    both = jnp.concatenate([weights, mixture])
+    holds = jnp.concatenate([unused, -excess]) * (scales**2 / jnp.where(both > 0, both, 1))
+    matrix = jnp.block([[curvature, -slopes.T], [-slopes, jnp.zeros_like(dot(slopes, slopes.T))]])
+    matrix = scales[:, None] * matrix * scales[None, :] + jnp.diag(holds)
+    # Where the solution is not unique the matrix is singular, and the least move is taken.
+    noise = max(1e-7, 100 * float(jnp.finfo(matrix.dtype).eps))
+    move = scales * dot(jnp.linalg.pinv(matrix, rtol=noise, hermitian=True), scales * change)
+    # A member whose share is near its slack may be in or out, and the curvature differs.
+    slacks = jnp.concatenate([unused, excess])
+    in_doubt = jnp.minimum(both, slacks) > _CLEAR * jnp.maximum(both, slacks)
+    moves = members.scatter(move[:size], move[size:])
+    trust = jnp.where(in_doubt.any(), jnp.nan, 1).astype(move.dtype)
+    return points, (moves, tuple(trust * part for part in moves))

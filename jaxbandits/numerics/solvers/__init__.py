@@ -1,0 +1,1 @@
+"""Small linear algebra, roots and convex programs."""

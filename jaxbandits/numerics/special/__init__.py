@@ -1,0 +1,1 @@
+"""Elementary and special functions that stay accurate in float32."""

@@ -1,0 +1,1 @@
+"""Pytrees, checks and compiled programs: what lets code be traced."""

@@ -1,0 +1,1 @@
+"""What makes two sweeps the same question."""

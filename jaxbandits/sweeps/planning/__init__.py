@@ -1,0 +1,1 @@
+"""From a sweep's arguments to checked cells."""

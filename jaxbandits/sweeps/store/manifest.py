@@ -1,0 +1,170 @@
+"""What a store says about itself, and whether a call may read or extend it."""
+
+import itertools
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+
+from jaxbandits.sweeps.identity import code_digests
+from jaxbandits.sweeps.identity.code_digests import Programs
+from jaxbandits.sweeps.identity.description import as_json, differences, digest, without_code
+from jaxbandits.sweeps.planning.cells import CheckedSweep
+from jaxbandits.sweeps.planning.layout import Layout
+from jaxbandits.sweeps.store.joining import joined
+
+NEWEST_FORMAT = 4
+# Results differ unless these agree. So must the tile width, which is each instance's own.
+DECISIVE = ("jax_version", "device", "random_streams")
+
+
+class Manifest(NamedTuple):
+    configuration: dict[str, Any]  # the settings, and every algorithm and instance ever asked for
+    layout: Layout  # what `load` gives
+    made_with: dict[str, list[Any]]
+    tile_widths: dict[str, list[int]]
+    gathered: list[str] | None = None  # digests of the layout and the files of the gathered copy
+    programs: Programs | None = None
+    sources: Programs | None = None
+
+    @classmethod
+    def of(
+        cls, study: CheckedSweep, made_with: Mapping[str, Any], tile_widths: Mapping[str, Any]
+    ) -> "Manifest":
+        versions = _united({}, {name: made_with[name] for name in DECISIVE})
+        widths = _united({}, tile_widths)
+        code = study.programs or None, study.sources or None
+        return cls(study.configuration, study.layout, versions, widths, None, *code)
+
+    @classmethod
+    def read(cls, text: bytes, path: Path) -> "Manifest":
+        try:
+            content = json.loads(text)
+            version, checksum = content["format"], content.pop("checksum", None)
+        except (ValueError, TypeError, KeyError):
+            version = checksum = content = None
+        if isinstance(version, int) and version > NEWEST_FORMAT:
+            raise ValueError(f"{path.parent} has format {version}; upgrade jaxbandits to open it")
+        if checksum != digest(content):
+            raise ValueError(
+                f"{path} is damaged. Delete it and repeat the call, which will find its chunks"
+            )
+        content["layout"] = Layout(**content["layout"])
+        return cls._make(content.get(name) for name in cls._fields)
+
+    def to_bytes(self) -> bytes:
+        content = {"format": self.layout.format, **self._asdict(), "layout": self.layout.as_data()}
+        content["checksum"] = digest(content, depth=3)
+        # The rest keeps the order of its keys, which is that of the grid's axes.
+        configuration = as_json(content.pop("configuration"), depth=2)
+        return f'{json.dumps(content)[:-1]}, "configuration": {configuration}}}'.encode()
+
+    def require_same_configuration(self, call: "Manifest", folder: Path) -> None:
+        stored, given = self.configuration, call.configuration
+        if (
+            self.layout.delta
+            and call.layout.delta
+            and bool(self.layout.tests) != bool(call.layout.tests)
+        ):
+            raise ValueError(f"another release has just made the store {folder}; repeat the call")
+        found = [differences(stored["settings"], given["settings"])] + [
+            differences(stored[group][name], description, f"{group}[{name!r}]")
+            for group in ("algorithms", "instances")
+            for name, description in given[group].items()
+            if name in stored[group]
+        ]
+        changed = [
+            f"the code of algorithms[{name!r}], or a value that it reads, has changed"
+            for name in call.programs or ()
+            if code_digests.agree(self.programs, call.programs, name) is False
+            and stored["algorithms"].get(name) == given["algorithms"][name]
+        ]
+        found.append(iter(changed))
+        if first := list(itertools.islice(itertools.chain(*found), 4)):
+            unsure = self._is_foreign and not self.sources and "the code of" in first[0]
+            raise ValueError(
+                f"the store {folder} was made with another configuration: {'; '.join(first)}. "
+                "Name what the store has, use another store, or give a changed algorithm or "
+                "instance another name"
+                + ". If only Python has changed, give allow_mixed=True (--allow-mixed)"
+                * unsure
+            )
+
+    @property
+    def _is_foreign(self) -> bool:
+        return jax.__version__ not in self.made_with.get("jax_version", ())
+
+    def recall(
+        self, configuration: dict[str, Any], programs: Programs, sources: Programs, *, trust: bool
+    ) -> dict[str, Any]:
+        """The descriptions, but the store's own for code that is worded anew and computes alike.
+
+        With `trust`, so is code that a store from another JAX has no means to compare.
+        """
+
+        def known(group: str, name: str, given: Any) -> Any:
+            stored = self.configuration[group]
+            stored = stored if group == "settings" else stored.get(name)
+            entry = f"{group} {name}"
+            if entry not in sources or without_code(stored) != without_code(given):
+                return given
+            alike = (
+                code_digests.agree(self.programs, programs, name) if group == "algorithms" else None
+            )
+            alike = (
+                code_digests.read_alike(self.sources, sources, entry) if alike is None else alike
+            )
+            return stored if alike or (alike is None and trust and self._is_foreign) else given
+
+        return {"settings": known("settings", "", configuration["settings"])} | {
+            group: {name: known(group, name, x) for name, x in configuration[group].items()}
+            for group in ("instances", "algorithms")
+        }
+
+    def mismatches(self, other: "Manifest") -> list[str]:
+        """What the other would compute with, and this store was not made with."""
+        pairs = {name: (self.made_with.get(name), new) for name, new in other.made_with.items()}
+        pairs |= {
+            f"tile_width of {name!r}": (self.tile_widths.get(name), new)
+            for name, new in other.tile_widths.items()
+        }
+        return [
+            f"{name} is {' or '.join(map(str, old))} so far but {new[0]} here"
+            for name, (old, new) in pairs.items()
+            if old and not set(new) <= set(old)
+        ]
+
+    def merged(self, other: "Manifest") -> "Manifest":
+        """With all that the other adds. Asking for only a part of a study does not shrink it."""
+        configuration = {
+            group: entries | other.configuration[group]
+            for group, entries in self.configuration.items()
+        }
+        return Manifest(
+            configuration,
+            joined(self.layout, other.layout),
+            _united(self.made_with, other.made_with),
+            _united(self.tile_widths, other.tile_widths),
+            self.gathered,
+            code_digests.united(self.programs, other.programs),
+            code_digests.united(self.sources, other.sources),
+        )
+
+    def configuration_of_layout(self) -> dict[str, Any]:
+        names = {"algorithms": self.layout.algorithms, "instances": self.layout.variant_names}
+        chosen = {x: {name: self.configuration[x][name] for name in names[x]} for x in names}
+        return self.configuration | chosen
+
+
+def _united(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, list[Any]]:
+    return {name: sorted({*old.get(name, ()), *new.get(name, ())}) for name in (*old, *new)}
+
+
+def require_no_mixing(mismatches: list[str]) -> None:
+    if mismatches:
+        raise ValueError(
+            f"new runs would not be made like the others: {'; '.join(mismatches[:4])}. "
+            "To add them all the same, give allow_mixed=True (--allow-mixed)"
+        )

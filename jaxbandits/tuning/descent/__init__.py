@@ -1,0 +1,1 @@
+"""Descent on a threshold or a rule."""

@@ -1,0 +1,1 @@
+"""Instances on which errors are common."""

@@ -1,0 +1,1 @@
+"""The instances that a candidate is tried on, and how it is scored."""

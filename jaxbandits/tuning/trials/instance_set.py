@@ -1,0 +1,205 @@
+"""The instances that a threshold is tried on, and the count of what happens on each."""
+
+import dataclasses
+import math
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxbandits.models.checks import checked_bandit
+from jaxbandits.numerics.tracing.checks import require, require_scalar
+from jaxbandits.numerics.tracing.pytrees import given_dtype, is_traced, unstack
+from jaxbandits.simulation.batch import RunRange, checked_key, require_intact
+from jaxbandits.simulation.identification import Task, identification_runs
+from jaxbandits.stopping.defaults import checked_threshold
+
+# The runs, and the counts of pulls, that one call to the engine may hold. They bound its memory.
+_MOST_RUNS, _MOST_COUNTS = 2**15, 2**22
+
+
+def stream(key: Any, *labels: Any) -> Array:
+    """A key for one purpose. Keys with different labels give disjoint random streams."""
+    key = checked_key(key)
+    for label in labels:
+        key = jax.random.fold_in(key, np.uint32(zlib.crc32(f"tuning {label}".encode())))
+    return key
+
+
+def generator(key: Array) -> np.random.Generator:
+    """Random numbers for the choices made in Python."""
+    return np.random.default_rng(np.asarray(jax.random.bits(key, (4,), np.uint32)))
+
+
+def named_instances(bandit: Any) -> dict[str, Any]:
+    """Bandits or stacks by name. One that comes without a name gets the empty one."""
+    if not isinstance(bandit, Mapping):
+        return {"": bandit}
+    if not bandit or not all(isinstance(name, str) for name in bandit):
+        raise ValueError('a dict of instances must map names to bandits, such as {"hard": bandit}')
+    return dict(bandit)
+
+
+def drawn_instances(key: Array, draw: Callable[[Array], Any], count: int) -> Any:
+    """A stack of `count` instances, from a function that gives one or a stack for each key."""
+    parts: list[Any] = []
+    while (missing := count - sum(map(len, parts))) > 0:
+        drawn = draw(jax.random.fold_in(key, len(parts)))
+        parts.append(as_stack(checked_bandit(drawn, given_dtype(drawn))[0])[:missing])
+    try:
+        return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+    except ValueError:
+        raise ValueError("the function must draw bandits of one kind and size") from None
+
+
+def as_stack(bandit: Any) -> Any:
+    return bandit if bandit.batch_shape else jax.tree.map(lambda x: np.asarray(x)[None], bandit)
+
+
+def require_concrete(*arguments: Any) -> None:
+    if is_traced(arguments):
+        raise ValueError("this function steers its simulations from Python; call it outside jit")
+
+
+def checked_share(name: str, value: Any, *, or_zero: bool = False) -> float:
+    require_scalar(name, value)
+    message = f"{name} must be {'at least' if or_zero else 'above'} 0 and below 1"
+    require((value >= 0 if or_zero else value > 0) & (value < 1), message, got=value)
+    return float(value)
+
+
+def with_threshold(task: Task, threshold: Any) -> Task:
+    strategy, dtype = task.strategy, task.log_inverse_delta.dtype
+    threshold, valid = checked_threshold(
+        threshold, strategy.use, task.bandit.problem, dtype, task.goal
+    )
+    strategy = dataclasses.replace(strategy, threshold=threshold)
+    return task._replace(strategy=strategy, valid=task.valid & valid)
+
+
+def ignores_threshold(task: Task) -> bool:
+    """Whether the pulls and the evidence are the same whatever the threshold."""
+    return task.strategy.stopping == "glr" and not task.strategy.rule.uses_threshold
+
+
+class Tally(NamedTuple):
+    """Sums over the runs, as (instance, delta)."""
+
+    errors: np.ndarray
+    cut_off: np.ndarray
+    pulls: np.ndarray
+    squared_pulls: np.ndarray
+
+    @classmethod
+    def joined(cls, tallies: list[Self], axis: int) -> Self:
+        return cls(*np.concatenate(tallies, axis + 1))
+
+    @property
+    def failures(self) -> np.ndarray:
+        """A run that was cut off might have gone on to err, so bounds count it as an error."""
+        return self.errors + self.cut_off
+
+
+def tally_of_stack(key: Array, task: Task, tile_width: int | None) -> Tally:
+    """One run on each instance of a stack, counted as if on one."""
+    task = task._replace(log_inverse_delta=task.log_inverse_delta.reshape(-1))
+    result = identification_runs(task, RunRange.checked(key, task, 1, 0, tile_width)[0])
+    return Tally(*_sums(task, result, np.s_[:, 0])[:, None])
+
+
+def _sums(task: Task, result: Any, part: Any) -> np.ndarray:
+    fields = result.stopping_time, result.stopped, result.correct
+    time, stopped, correct = (np.asarray(field)[part] for field in fields)
+    require_intact((time >= 0).all(), task.strategy.rule.name)
+    time = time.astype(np.float64)
+    return np.array([field.sum(0) for field in (stopped & ~correct, ~stopped, time, time**2)])
+
+
+def _tally(key: Array, task: Task, runs: int, tile_width: int | None) -> Tally:
+    """For one instance. The room for results is fixed, so one program serves any study."""
+    task = task._replace(log_inverse_delta=task.log_inverse_delta.reshape(-1))
+    deltas = len(task.log_inverse_delta)
+    room = min(math.ceil(_MOST_COUNTS / (deltas * task.bandit.problem.num_arms)), _MOST_RUNS)
+    sums = np.zeros((len(Tally._fields), deltas))
+    for first in range(0, runs, room):
+        wanted = min(room, runs - first)
+        batch, _ = RunRange.checked(key, task, room, first, tile_width)
+        result = identification_runs(task, batch.cut(room, 0, wanted))
+        sums += _sums(task, result, np.s_[:wanted])
+    return Tally(*sums[:, None])
+
+
+@dataclasses.dataclass(frozen=True)
+class Study:
+    """One algorithm and goal on a bandit, a stack, or a dict of either. All of it is checked."""
+
+    tasks: dict[str, Task]
+    deltas: np.ndarray  # (deltas,), in float64
+    shape: tuple[int, ...]  # of a result: ([instance,] [delta])
+    tile_width: int | None
+
+    @classmethod
+    def checked(
+        cls,
+        threshold: Any,
+        algorithm: Any,
+        bandit: Any,
+        goal: Any,
+        delta: Any,
+        max_pulls: Any,
+        tile_width: int | None,
+    ) -> Self:
+        require_concrete(threshold, algorithm, bandit, goal, delta, max_pulls)
+        tasks = {}
+        for name, own in named_instances(bandit).items():
+            try:
+                task = Task.checked(algorithm, own, goal, delta, max_pulls, threshold=threshold)
+            except ValueError as error:
+                raise ValueError(f"on {name!r}: {error}" if name else str(error)) from None
+            tasks[name] = task
+        count = sum(math.prod(task.bandit.batch_shape) for task in tasks.values())
+        instances = (count,) if isinstance(bandit, Mapping) else task.bandit.batch_shape
+        deltas = np.asarray(delta, np.float64)
+        return cls(tasks, deltas.reshape(-1), (*instances, *deltas.shape), tile_width)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The name of each instance; a member of a stack adds its index."""
+        return tuple(
+            name + "".join(f"[{number}]" for number in index)
+            for name, task in self.tasks.items()
+            for index in np.ndindex(task.bandit.batch_shape)
+        )
+
+    @property
+    def first(self) -> Task:
+        return next(iter(self.tasks.values()))
+
+    def under(self, threshold: Any, log_inverse_delta: Any = None) -> Self:
+        """The study with another threshold, and with other values of ln(1/δ) if they are given."""
+        tasks = {name: with_threshold(task, threshold) for name, task in self.tasks.items()}
+        if log_inverse_delta is not None:
+            for name, task in tasks.items():
+                levels: Any = np.asarray(log_inverse_delta, task.log_inverse_delta.dtype)
+                tasks[name] = task._replace(log_inverse_delta=levels)
+        return dataclasses.replace(self, tasks=tasks)
+
+    def stacked(self) -> Self:
+        """With each single instance as a stack of one."""
+        tasks = {
+            name: task._replace(bandit=as_stack(task.bandit), valid=task.valid.reshape(-1))
+            for name, task in self.tasks.items()
+        }
+        return dataclasses.replace(self, tasks=tasks)
+
+    def each(self, key: Array) -> Iterator[tuple[Array, Task]]:
+        """Each instance on its own, with a key that depends on its name and index."""
+        for name, task in self.tasks.items():
+            for number, index in enumerate(np.ndindex(task.bandit.batch_shape)):
+                yield stream(key, name, number), unstack(task, index, task.axes())
+
+    def tally(self, key: Array, runs: int) -> Tally:
+        return Tally.joined([_tally(*own, runs, self.tile_width) for own in self.each(key)], 0)
