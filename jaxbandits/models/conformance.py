@@ -8,14 +8,15 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.models.checks import checked_bandit
-from jaxbandits.models.general.bandit import ModelBandit
+from jaxbandits.models.general.bandit import FAR_RESTARTS, ModelBandit
 from jaxbandits.models.general.model import Model, is_feasible
-from jaxbandits.models.general.search import Objective, starts_around
+from jaxbandits.models.general.search import Objective
+from jaxbandits.models.general.starts import starts_anywhere, starts_around
 from jaxbandits.numerics.tracing.programs import Program
 from jaxbandits.numerics.tracing.pytrees import Numeric
 
 _PROMISES = (
-    "estimate must recover the means from zeros, or from some start near them",
+    "estimate must recover the means from some start that a run tries; rescale θ",
     "closest must give a θ that meets its rows",
     "closest must give the least cost, but a θ that meets its rows costs less",
 )
@@ -55,7 +56,8 @@ def _promises(bandit: ModelBandit) -> tuple[Array, ...]:
         means, values = model.means(theta), model.values(theta)
         weights = jnp.linspace(1, 2, len(means), dtype=theta.dtype)
         free = Objective(model, means, weights, values[None], values[:1])
-        fits = jax.vmap(lambda x: model.estimate(means, weights, x))(starts_around(0 * theta, 10))
+        starts = starts_anywhere(theta, FAR_RESTARTS)
+        fits = jax.vmap(lambda x: model.estimate(means, weights, x))(starts)
 
         def kept_toward(other: Array) -> tuple[Array, Array]:
             """For a piece that holds `other`, and not θ."""
@@ -68,7 +70,7 @@ def _promises(bandit: ModelBandit) -> tuple[Array, ...]:
             least = free.cost(found) <= 1.001 * free.cost(other) + 1e-6
             return is_feasible(objective, theta, found) | skipped, least | skipped
 
-        others = theta + (starts_around(theta, 8)[2:] - theta) / 4
+        others = theta + (starts_around(model, theta, 8)[2:] - theta) / 4
         return jax.vmap(free.cost)(fits).min() < 1e-4, *jax.vmap(kept_toward)(others)
 
     return bandit._each(promises)

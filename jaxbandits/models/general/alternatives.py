@@ -10,14 +10,15 @@ from jax import Array
 from jaxbandits.goals import Goal, Pieces
 from jaxbandits.models.alternatives import Projection, nearest
 from jaxbandits.models.general.model import Model, is_feasible, local_minima, slack_of
-from jaxbandits.models.general.search import Found, Objective, inner, least, starts_around
+from jaxbandits.models.general.search import Found, Objective, inner, least
+from jaxbandits.models.general.starts import starts_anywhere, starts_around
 from jaxbandits.numerics.maximin.cutting_planes import cut_down
 from jaxbandits.numerics.maximin.functions import Expansion
 from jaxbandits.numerics.solvers.linalg import dot, inverse_form
 from jaxbandits.numerics.tracing.pytrees import pytree
 
 # At so many points, a row with no slope is taken to be constant.
-_PROBES = 6
+_NEAR_PROBES, _FAR_PROBES = 4, 28
 # A piece has so many functions, for the local minima within this factor of its least.
 _MOST_TIES, _NEAR_TIE = 3, 1.1
 
@@ -62,7 +63,8 @@ class ModelPoint:
     def alternatives(self, goal: Goal, answer: Array) -> Any:
         pieces = goal.pieces(self.values, answer)
         model, theta, rows = jax.lax.stop_gradient((self.model, self.theta, pieces.rows))
-        slopes = jnp.nan_to_num(jax.vmap(jax.jacfwd(model.values))(starts_around(theta, _PROBES)))
+        probes = starts_around(model, theta, _NEAR_PROBES), starts_anywhere(theta, _FAR_PROBES)
+        slopes = jnp.nan_to_num(jax.vmap(jax.jacfwd(model.values))(jnp.concatenate(probes)))
         slopes = jnp.concatenate(slopes, 1).T[None, None]
         rounding = 8 * jnp.finfo(theta.dtype).eps * inner(abs(rows[:, :, None]), abs(slopes))
         varies = (abs(inner(rows[:, :, None], slopes)) > rounding).any(-1)
@@ -122,7 +124,8 @@ class RunAlternatives(_OfPoint):
         observed: Any = self.point.observed
         fitted = model.means(theta)
         # Under the pulls a cost is the log likelihood given up, which the residuals take part in.
-        targets = jnp.where((weights == observed.pulls).all(), observed.means, fitted)
+        is_evidence = (weights == observed.pulls).all()
+        targets = jnp.where(is_evidence, observed.means, fitted)
 
         def solve(objective: Objective) -> tuple[Array, Array, Array]:
             found = local_minima(objective, theta, rough=True)
@@ -135,7 +138,11 @@ class RunAlternatives(_OfPoint):
         # Searches stop by their gain in nats, so shares of pulls must not look like small counts.
         scale = jnp.where(total > 0, total, 1)
         costs, slopes, thetas = self.point.objectives(self.pieces, targets, weights / scale)(solve)
-        return self._projection(jnp.where(total > 0, costs * total, 0), slopes, thetas)
+        # A fit that chance cannot excuse has missed the truth, and is no evidence for its answer.
+        misfit = Objective(model, *observed, theta, theta).cost(theta)
+        credible = ~(misfit > len(weights) / 2 + 2 * len(weights) ** 0.5 + 3)
+        costs *= jnp.where(credible | ~is_evidence, total, 0)
+        return self._projection(jnp.where(total > 0, costs, 0), slopes, thetas)
 
     def expand(self, weights: Array) -> Expansion:
         costs, slopes, _ = self.project(weights)
@@ -199,7 +206,7 @@ class ModelAlternatives(_OfPoint):
             return dot(spread * jnp.repeat(mixture, responses.shape[-1])[None], spread.T)
 
         return Expansion(
-            costs - jnp.minimum(doubts, jax.lax.stop_gradient(costs) / 2), slopes, curvature
+            costs - jnp.minimum(doubts, 0.999 * jax.lax.stop_gradient(costs)), slopes, curvature
         )
 
     def _solved(self, weights: Array) -> tuple[Array, ...]:

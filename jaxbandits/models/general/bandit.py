@@ -14,7 +14,8 @@ from jaxbandits.goals import Goal
 from jaxbandits.models.costs import checked_costs
 from jaxbandits.models.general.alternatives import ModelPoint, Observed
 from jaxbandits.models.general.model import Model
-from jaxbandits.models.general.search import Objective, starts_around
+from jaxbandits.models.general.search import Objective
+from jaxbandits.models.general.starts import starts_anywhere, starts_around
 from jaxbandits.models.linear.bandit import LinearBandit
 from jaxbandits.models.stacks import Stackable
 from jaxbandits.numerics.solvers.linalg import row_span
@@ -34,8 +35,8 @@ from jaxbandits.numerics.tracing.pytrees import (
     with_fields,
 )
 
-# The points around the estimate from which a run tries to fit again, one at each pull.
-_RESTARTS = 16
+# The points from which a run tries to fit again, one at each pull: near its estimate, and anywhere.
+_NEAR_RESTARTS, FAR_RESTARTS = 16, 256
 
 
 @pytree
@@ -87,9 +88,10 @@ class ModelProblem:
     def tally(self, before: Any, after: Any, arm: Array, reward: Array) -> Array:
         """The fit goes on from the last. Fresh starts free one that early rewards led astray."""
         last, (means, pulls) = before.tally, self._observed(after)
-        turn = after.time % _RESTARTS
-        centre = jnp.where(turn % 2 == 0, last, 0)
-        starts = jnp.stack([last, starts_around(centre, _RESTARTS // 2 + 2)[2 + turn // 2]])
+        turn, is_near = after.time // 2, after.time % 2 == 0
+        near = starts_around(self.model, last, _NEAR_RESTARTS)[turn % _NEAR_RESTARTS]
+        far = starts_anywhere(last, FAR_RESTARTS)[turn % FAR_RESTARTS]
+        starts = jnp.stack([last, jnp.where(is_near, near, far)])
         fits = jax.vmap(lambda start: self.model.estimate(means, pulls, start))(starts)
         costs = jax.vmap(Objective(self.model, means, pulls, last, last).cost)(fits)
         fresh = costs[1] < costs[0] - 1e-3
@@ -187,6 +189,7 @@ class ModelBandit(Stackable):
             raise ValueError(f"theta must have shape (d,) or (instances, d); got {theta.shape}")
         _require_model(self.model)
         problem, valid = with_fields(self, theta=theta).problem.checked(dtype)
+        _require_length(self.model, theta.shape[-1], np.ndim(self._origin) > 1)
         changes = {"model": problem.model, "costs": problem.costs, "_origin": problem.origin}
         bandit = with_fields(self, theta=theta, **changes)
         name, rank = type(self.model).__name__, theta.ndim - 1
@@ -195,7 +198,7 @@ class ModelBandit(Stackable):
         valid &= sound & require_finite("theta", theta, batch_ndim=rank)
         valid &= family.check_means(f"{name}.means(theta)", means, batch_ndim=rank)
         valid &= require_finite(f"{name}.values(theta)", values, batch_ndim=rank)
-        message = f"{name} must have finite first and second derivatives at theta"
+        message = f"{name} must have finite first and second derivatives; is a log taken of 0?"
         valid &= require(smooth, message, batch_ndim=rank)
         message = f"no arm measures an entry of theta: {name}.means must depend on each"
         valid &= require(measured, message, got=theta, batch_ndim=rank)
@@ -237,6 +240,21 @@ def _require_model(model: Any) -> None:
         raise ValueError(f"a Model does not serve {family.as_told().in_words}")
 
 
+def _require_length(model: Model, length: int, stacked: bool) -> None:
+    """JAX reads the last entry of θ in place of any that are missing, where NumPy objects."""
+
+    def read(model: Model) -> None:
+        try:
+            model.means(np.ones(length)), model.values(np.ones(length))
+        except IndexError as error:
+            raise ValueError(f"theta is too short for {type(model).__name__}: {error}") from None
+        except Exception:  # it needs a JAX array, as for `.at`
+            return
+
+    with np.errstate(all="ignore"):
+        jax.eval_shape(jax.vmap(read) if stacked and jax.tree.leaves(model) else read, model)
+
+
 @functools.partial(Program, trace_users_code=ModelBandit.trace_model, small=True)
 def _survey(bandit: ModelBandit) -> tuple[Array, ...]:
     def survey(model: Model, theta: Array) -> tuple[Array, ...]:
@@ -245,7 +263,7 @@ def _survey(bandit: ModelBandit) -> tuple[Array, ...]:
 
         count = len(model.means(theta))
         # A slope can vanish at θ by chance, as that in a curve's shape does where it is flat.
-        slopes = jax.vmap(jax.jacfwd(both))(starts_around(theta, 12))
+        slopes = jax.vmap(jax.jacfwd(both))(starts_around(model, theta, 12))
         smooth = jnp.isfinite(slopes[0]).all() & jnp.isfinite(jax.hessian(both)(theta)).all()
         usable = jnp.isfinite(slopes).all((1, 2))
         arms, answers = jnp.split(jnp.where(usable[:, None, None], slopes, 0), [count], 1)

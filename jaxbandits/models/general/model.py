@@ -7,19 +7,21 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.models.general.search import Found, Objective, least, starts_around
+from jaxbandits.models.general.search import Found, Objective, least
+from jaxbandits.models.general.starts import starts_around
 from jaxbandits.numerics.tracing.ownership import overridden
 from jaxbandits.numerics.tracing.pytrees import lists_to_arrays
 
 # The searches for a piece: in an allocation, and at each pull of a run.
-_STARTS, _ROUGH_STARTS = 20, 6
+_STARTS, _ROUGH_STARTS = 32, 8
 
 
 class Model:
     """How the arms' means follow from a parameter θ. Subclass it as a `@jb.pytree`.
 
     Write `means`, and give a `family` as a class attribute or a field. θ ranges over all of R^d, so
-    write a positive number by its logarithm. `jb.check_model` tests the result.
+    write a positive number by its logarithm. Fields hold real numbers, so annotate indices as
+    `int`. `jb.check_model` tests the result.
 
     The model is never linearised. But a local minimum overstates a cost, so T can be too low and a
     run can stop too soon: no allocation is `certified`, and no run `proven`.
@@ -44,8 +46,15 @@ class Model:
     family: Any
 
     def __post_init__(self) -> None:
-        fields = dataclasses.fields(self)  # type: ignore[arg-type]
-        lists_to_arrays(self, *(x.name for x in fields if not x.metadata.get("static")))
+        for field in dataclasses.fields(self):  # type: ignore[arg-type]
+            if field.metadata.get("static"):
+                continue
+            lists_to_arrays(self, field.name)
+            # Powers of doses that were typed without a point would overflow.
+            value = getattr(self, field.name)
+            whole = jnp.issubdtype(getattr(value, "dtype", bool), jnp.integer)
+            if whole and field.type not in (int, "int"):
+                object.__setattr__(self, field.name, 1.0 * value)
 
     def means(self, theta: Array) -> Array:
         """The mean reward of each arm: (d,) to (K,)."""
@@ -77,7 +86,7 @@ class Model:
         given = means, weights, rows, bounds, start
         *parts, start = (jnp.asarray(x, jnp.result_type(start, 1.0)) for x in given)
         objective = Objective(self, *parts)
-        found = objective.search(starts_around(start, _STARTS), rough=False)
+        found = objective.search(starts_around(self, start, _STARTS), rough=False)
         inside = jax.vmap(lambda theta: is_feasible(objective, start, theta))(found.theta)
         best = least(found._replace(lower=jnp.where(inside, found.lower, jnp.inf)))
         return jnp.where(best.lower < jnp.inf, best.theta, jnp.nan)
@@ -86,7 +95,7 @@ class Model:
 def local_minima(objective: Objective, start: Array, *, rough: bool) -> Found:
     """All that the default `closest` finds, since two can tie at the optimal weights."""
     if "closest" not in overridden(objective.model):
-        starts = starts_around(start, _ROUGH_STARTS if rough else _STARTS)
+        starts = starts_around(objective.model, start, _ROUGH_STARTS if rough else _STARTS)
         return objective.search(starts, rough=rough)
     objective, start = jax.lax.stop_gradient((objective, start))
     theta = jnp.asarray(objective.model.closest(*objective[1:], start), start.dtype)

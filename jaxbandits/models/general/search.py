@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxbandits.numerics.solvers.linalg import inverse_form
@@ -25,16 +24,6 @@ _MOST_STEPS, _MOST_ROUGH_STEPS = 150, 20
 def inner(left: Array, right: Array) -> Array:
     """Unlike a product of matrices, this stays quick among lanes when mapped over pieces."""
     return (left * right).sum(-1)
-
-
-def starts_around(theta: Array, count: int) -> Array:
-    """θ itself, 0, and pairs of opposite points from near to far, in θ's own size and in 1's."""
-    pairs = max(count - 2, 0) // 2
-    offsets = np.random.RandomState(0).standard_normal((pairs, len(theta)))  # a frozen stream
-    offsets *= np.geomspace(3, 0.2, pairs)[:, None]
-    floors = (np.arange(pairs) % 3 < 2)[:, None].astype(theta.dtype)
-    moves = offsets.astype(theta.dtype) * jnp.maximum(abs(theta)[None], floors)
-    return jnp.concatenate([theta[None], 0 * theta[None], theta[None] + moves, theta[None] - moves])
 
 
 class Found(NamedTuple):
@@ -224,7 +213,10 @@ def _descend(
     far = zero + jnp.inf
     first = _Iterate(start, none, penalties, far, units, zero + 1e-4, zero, far, no, jnp.int32(0))
     last = jax.lax.while_loop(unfinished, step, first)
-    return Found(last.theta, last.merit, jnp.where(last.finished, 0, last.pending), last.finished)
+    # Multipliers that overshot leave θ deep inside, with a merit that says nothing of its cost.
+    cost = objective.cost(last.theta)
+    lower = jnp.where(last.merit < 0.9 * cost, cost, last.merit)
+    return Found(last.theta, lower, jnp.where(last.finished, 0, last.pending), last.finished)
 
 
 def least(found: Found) -> Found:

@@ -13,6 +13,7 @@ from jax import Array
 from jaxbandits.numerics.maximin.dense import newton_ascent
 from jaxbandits.numerics.maximin.functions import Bracket, Concave, Expansion
 from jaxbandits.numerics.solvers.linalg import dot
+from jaxbandits.numerics.tracing.pytrees import choose
 
 _MOST_STEPS = 200
 _NEW_PLANES, _PLANES_PER_WEIGHT, _MOST_PLANES = 4, 16, 256
@@ -39,6 +40,9 @@ def cut_down(functions: Concave, start: Bracket, aim: Array, cutoff: Array) -> B
     """Tightens `start` to a relative `aim`, unless the maximum proves at most `cutoff`."""
     size, counted, dtype = len(start.weights), functions.counted, aim.dtype
     room, fresh = min(_PLANES_PER_WEIGHT * size, _MOST_PLANES), min(_NEW_PLANES, len(counted))
+    # Bounds that cross show that the lower one is false.
+    crossed = start.lower > (1 + aim) * start.upper
+    start = choose(crossed, start._replace(lower=0 * start.lower, weights=start.witness), start)
 
     def step(search: _Search) -> _Search:
         bracket, planes, model = search[:3]
@@ -46,10 +50,12 @@ def cut_down(functions: Concave, start: Bracket, aim: Array, cutoff: Array) -> B
         weights = jnp.where(search.steps > 0, (model.weights + bracket.weights) / 2, start.weights)
         local = functions.expand(weights)
         values = jnp.where(counted, local.values, jnp.inf)
-        # A function found by a local search can be too high, which a later plane then shows.
+        # A function that a local search gives can be too high, which another plane then shows.
         seen = jnp.where(counted, dot(local.slopes, bracket.weights), jnp.inf).min()
         bracket = bracket._replace(lower=jnp.fmin(bracket.lower, seen))
-        better = (values.min() > bracket.lower) | (search.steps == 0)
+        known = jnp.where(planes.counted, dot(planes.slopes, weights), jnp.inf).min()
+        value = jnp.minimum(values.min(), known)
+        better = (value > bracket.lower) | (search.steps == 0)
         slack = jnp.where(planes.counted, dot(planes.slopes, model.weights), jnp.inf)
         old, new = jax.lax.top_k(slack, fresh)[1], jax.lax.top_k(-values, fresh)[1]
         planes = _Planes(
@@ -57,7 +63,7 @@ def cut_down(functions: Concave, start: Bracket, aim: Array, cutoff: Array) -> B
         )
         model = newton_ascent(planes, Bracket.unknown(size, room, dtype), aim / 4, 0 * cutoff)  # type: ignore[arg-type]
         bracket = bracket._replace(
-            lower=jnp.where(better, values.min(), bracket.lower),
+            lower=jnp.where(better, value, bracket.lower),
             upper=jnp.fmin(bracket.upper, model.upper),
             weights=jnp.where(better, weights, bracket.weights),
         )
