@@ -44,6 +44,28 @@ class Peak(jb.Model):
 
 
 @jb.pytree
+class Umbrella(jb.Model):
+    doses: jax.Array
+    family = jb.Gaussian(0.5)
+
+    def means(self, theta):
+        height, peak, log_width = theta
+        return height * jnp.exp(-(((self.doses - peak) / jnp.exp(log_width)) ** 2) / 2)
+
+
+def umbrella_cost(model, theta, weights, answer, epsilon):
+    """The least over a grid of peaks and widths, each with its best height of those that err."""
+    means, step = np.asarray(model.means(theta)), model.doses[1] - model.doses[0]
+    peaks = model.doses[0] + step * np.linspace(-3, 8, 1101)[:, None, None]
+    widths = step * np.geomspace(0.13, 12, 451)[:, None]
+    shapes = np.exp(-(((model.doses - peaks) / widths) ** 2) / 2).reshape(-1, len(means))
+    leads = shapes.max(1) - shapes[:, answer]
+    shapes, leads = shapes[leads > 1e-9], leads[leads > 1e-9]
+    heights = np.maximum(shapes @ (weights * means) / (shapes**2 @ weights), epsilon / leads)
+    return ((heights[:, None] * shapes - means) ** 2 @ weights).min() / (2 * 0.5**2)
+
+
+@jb.pytree
 class Saturation(jb.Model):
     doses: jax.Array
     family = jb.Bernoulli()

@@ -8,15 +8,14 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.models.checks import checked_bandit
-from jaxbandits.models.general.bandit import FAR_RESTARTS, ModelBandit
+from jaxbandits.models.general.bandit import ModelBandit
 from jaxbandits.models.general.model import Model, is_feasible
 from jaxbandits.models.general.search import Objective
-from jaxbandits.models.general.starts import starts_anywhere, starts_around
+from jaxbandits.models.general.starts import starts_around
 from jaxbandits.numerics.tracing.programs import Program
 from jaxbandits.numerics.tracing.pytrees import Numeric
 
 _PROMISES = (
-    "estimate must recover the means from some start that a run tries; rescale θ",
     "closest must give a θ that meets its rows",
     "closest must give the least cost, but a θ that meets its rows costs less",
 )
@@ -27,7 +26,8 @@ def check_model(model: Model, theta: Numeric) -> None:
 
     The promises: it compiles with its numbers traced; its means are in the family's range; its
     derivatives are finite; the arms measure θ; `estimate` recovers the means; and `closest` meets
-    its rows, and is no costlier than another point that does. Entry points test the first four.
+    its rows, and is no costlier than another point that does. Entry points test the first four,
+    and `identify` the fifth.
 
     Example:
         @jb.pytree
@@ -41,7 +41,9 @@ def check_model(model: Model, theta: Numeric) -> None:
     """
     name = type(model).__name__
     try:
-        kept = _promises(checked_bandit(ModelBandit(model, theta))[0])
+        bandit, _ = checked_bandit(ModelBandit(model, theta))
+        bandit.check_for_runs()
+        kept = _promises(bandit)
     except (ValueError, TypeError, IndexError) as error:
         cause = str(error).partition("\n")[0]
         raise AssertionError(cause if name in cause else f"{name} fails: {cause}") from error
@@ -56,8 +58,6 @@ def _promises(bandit: ModelBandit) -> tuple[Array, ...]:
         means, values = model.means(theta), model.values(theta)
         weights = jnp.linspace(1, 2, len(means), dtype=theta.dtype)
         free = Objective(model, means, weights, values[None], values[:1])
-        starts = starts_anywhere(theta, FAR_RESTARTS)
-        fits = jax.vmap(lambda x: model.estimate(means, weights, x))(starts)
 
         def kept_toward(other: Array) -> tuple[Array, Array]:
             """For a piece that holds `other`, and not θ."""
@@ -71,6 +71,6 @@ def _promises(bandit: ModelBandit) -> tuple[Array, ...]:
             return is_feasible(objective, theta, found) | skipped, least | skipped
 
         others = theta + (starts_around(model, theta, 8)[2:] - theta) / 4
-        return jax.vmap(free.cost)(fits).min() < 1e-4, *jax.vmap(kept_toward)(others)
+        return jax.vmap(kept_toward)(others)
 
     return bandit._each(promises)

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxbandits.goals.built_in import rounding_of
 from jaxbandits.models.own_rewards import OwnRewards, checked_rewards
+from jaxbandits.numerics.tracing.checks import Valid
 from jaxbandits.numerics.tracing.labels import Labels
 from jaxbandits.numerics.tracing.pytrees import given_dtype, lists_to_arrays, unstack
 
@@ -46,6 +47,10 @@ class Stackable:
     def trace_model(self) -> Any:
         """Calls whatever in the model, besides its family, may be a user's code."""
         return ()
+
+    def check_for_runs(self) -> Valid:
+        """Requires that a run, which never sees the truth, could find it."""
+        return True
 
     def for_regret(self) -> Self:
         """With the arms as the answers."""

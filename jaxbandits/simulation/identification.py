@@ -95,7 +95,7 @@ class Task(NamedTuple):
             raise ValueError(f"{_deaf_to_delta(strategy)}, or give one delta")
         max_pulls, bounded = checked_count("max_pulls", max_pulls, np.int32, 1, MOST_PULLS)
         valid = valid & suits & possible & bounded & require_sharp(*given, max_pulls)
-        valid &= require_sound(bandit.problem.family, bandit.means)
+        valid &= require_sound(bandit.problem.family, bandit.means) & bandit.check_for_runs()
         return cls(strategy, bandit, goal, level, max_pulls, valid, checked_batch_size(batch))
 
     @property

@@ -11,11 +11,13 @@ from own_models import (
     Logistic,
     Peak,
     Saturation,
+    Umbrella,
     closest_divergences,
     scanned_time,
+    umbrella_cost,
 )
 from scipy import optimize
-from tiers import long
+from tiers import all_but, long
 
 import jaxbandits as jb
 
@@ -32,9 +34,9 @@ CURVES = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", CURVES)
+@pytest.mark.parametrize("name", all_but({"Emax"}, CURVES, long))
 def test_times_are_those_of_a_global_scan(name):
-    """For Emax, half of these have their optimum at a kink, with a closest point at infinity."""
+    """For Emax, half of these have a closest point at infinity."""
     model, goal, centre, spread = CURVES[name]
     moves = np.random.default_rng(0).normal(size=(7, len(centre)))
     for theta in centre, *(centre + spread * moves):
@@ -44,6 +46,55 @@ def test_times_are_those_of_a_global_scan(name):
         means = np.asarray(model.means(np.asarray(theta)))
         costs = closest_divergences(model, means, np.asarray(best.weights), goal) @ best.weights
         assert 1 / costs.min() == pytest.approx(float(best.time), rel=1e-4), theta
+
+
+def umbrella(start, step, peak, log_width):
+    theta = np.array([1, start + step * peak, log_width + np.log(step)])
+    return jb.ModelBandit(Umbrella(start + step * np.arange(6)), theta)
+
+
+@pytest.mark.slow
+def test_stray_searches_and_units_hide_no_alternative():
+    """A grid misses a little, so it gives a time that is too low. The last is at a kink."""
+    for *where, epsilon in [
+        (0, 1, 2, -0.7, 0.1),
+        (300, 1, 3.6067, 0.1582, 0.1),
+        (300, 1, 1.5404, 0.4758, 0.1),
+    ]:
+        bandit = umbrella(*where)
+        best = jax.device_get(jb.optimal_allocation(bandit, jb.Best(epsilon)))
+        cost = umbrella_cost(bandit.model, bandit.theta, best.weights, best.answer, epsilon)
+        assert best.converged and 1 - 1e-5 < best.time * cost < 1.01, where
+
+
+@pytest.mark.long
+def test_runs_do_not_depend_on_units_or_else_are_refused():
+    def stopping_times(start, step):
+        options = {"delta": 0.05, "runs": 2, "tile_width": 2, "max_pulls": 1000}
+        bandit = umbrella(start, step, 2, -0.3)
+        runs = jb.identify(KEY, jb.Uniform(), bandit, jb.Best(0.1), **options)
+        assert runs.correct.all() and runs.stopped.all()
+        return runs.stopping_time
+
+    np.testing.assert_allclose(stopping_times(0, 30), stopping_times(0, 1), rtol=0.1)
+    np.testing.assert_allclose(stopping_times(0, 0.001), stopping_times(0, 1), rtol=0.1)
+    with pytest.raises(ValueError, match="write θ in units that make it about 1"):
+        stopping_times(10_000, 1)
+
+
+def test_whole_numbers_are_real_unless_they_are_indices():
+    @jb.pytree
+    class Hill(jb.Model):
+        doses: jax.Array
+        order: int
+        family = jb.Gaussian()
+
+        def means(self, theta):
+            return (self.doses**4 / (theta[0] ** 4 + self.doses**4))[self.order]
+
+    with jax.enable_x64(False):
+        means = jb.ModelBandit(Hill([100, 400], [1, 0]), [200]).means
+    np.testing.assert_allclose(means, [16 / 17, 1 / 17], 1e-6)
 
 
 @pytest.mark.long
@@ -106,8 +157,8 @@ def test_a_run_stops_on_the_likelihood_that_a_scan_gives_up():
 DECAY, COUNTS = jb.ModelBandit(Decay([0.0, 1, 2]), [2.0, 0.7]), jb.AboveLevel(2.7)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("rule", [jb.TopTwo(), long(jb.TrackAndStop()), long(jb.FrankWolfe())])
+@pytest.mark.long
+@pytest.mark.parametrize("rule", [jb.TopTwo(), jb.TrackAndStop(), jb.FrankWolfe()])
 def test_general_rules_approach_the_lower_bound_and_are_never_proven(rule):
     runs = jb.identify(KEY, rule, DECAY, COUNTS, delta=1e-30, runs=4, tile_width=4)
     level = jb.thresholds.Mixture()(runs.pulls[0], np.log(1e30), DECAY.problem, COUNTS)
@@ -148,6 +199,7 @@ BROKEN = {
         lambda x: x.sum() * jnp.arange(3), values=lambda _, x: plane(x)
     ),
     "one row of floating-point numbers": model_of(lambda x: jnp.outer(x, x)),
+    "theta is too short": model_of(lambda x: plane(x) + x[2]),
     "does not serve": model_of(plane, jb.Gaussian(known=False)),
 }
 
@@ -204,6 +256,16 @@ def test_exact_steps_are_used_but_certify_nothing():
     )
     short = exact_model(closest=lambda *given: exact_closest(*given, past=0.9))
     assert np.isnan(jb.characteristic_time(jb.ModelBandit(short, [1.0, 0.5]), jb.Best()))
+
+
+@pytest.mark.parametrize("rule", [jb.TopTwo(), jb.TrackAndStop(), jb.FrankWolfe()])
+@pytest.mark.slow
+def test_general_rules_trace(rule):
+    def one_pull():
+        arm, state = rule.select(rule.init(DECAY.problem, COUNTS), KEY)
+        return rule.update(state, arm, 1.0).estimate
+
+    assert jax.eval_shape(one_pull).shape == (2,)
 
 
 @pytest.mark.parametrize(

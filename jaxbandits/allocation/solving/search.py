@@ -75,7 +75,8 @@ def solve(contest: CandidateAnswers, request: Request) -> Solution:
     if isinstance(functions, Floored):
         weights = functions.lift(weights)
     time = jnp.select([maximin.hopeless, maximin.certain], [jnp.inf, 0], maximin.unit**-2 / value)
-    gap = jnp.where(speed == speed_limit, 0, jnp.maximum(1 - (speed / speed_limit) ** 2, 0))
+    # Bounds that cross show that one is false, as where a local search missed a minimum.
+    gap = jnp.where(speed == speed_limit, 0, abs(1 - (speed / speed_limit) ** 2))
     return Solution(time, weights, contest.answer(answer), gap)
 
 

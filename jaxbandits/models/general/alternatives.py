@@ -138,11 +138,20 @@ class RunAlternatives(_OfPoint):
         # Searches stop by their gain in nats, so shares of pulls must not look like small counts.
         scale = jnp.where(total > 0, total, 1)
         costs, slopes, thetas = self.point.objectives(self.pieces, targets, weights / scale)(solve)
-        # A fit that chance cannot excuse has missed the truth, and is no evidence for its answer.
-        misfit = Objective(model, *observed, theta, theta).cost(theta)
-        credible = ~(misfit > len(weights) / 2 + 2 * len(weights) ** 0.5 + 3)
-        costs *= jnp.where(credible | ~is_evidence, total, 0)
-        return self._projection(jnp.where(total > 0, costs, 0), slopes, thetas)
+        found = self._projection(jnp.where(total > 0, costs * total, 0), slopes, thetas)
+        limited = self.pieces.counted | ~self.pieces.counted.any()
+        most = jnp.where(is_evidence & limited, self._most_evidence(observed), jnp.inf)
+        return found._replace(costs=jnp.minimum(found.costs, most))
+
+    def _most_evidence(self, observed: Observed) -> Array:
+        """From a fit that is lost on a plateau, every piece looks far away or empty.
+
+        So evidence waits for the first restarts, and for a misfit that chance can excuse.
+        """
+        model, theta, (means, pulls) = self.point.model, self.point.theta, observed
+        misfit = Objective(model, means, pulls, theta, theta).cost(theta)
+        is_lost = misfit > len(pulls) / 2 + 2 * len(pulls) ** 0.5 + 3
+        return jnp.where(is_lost, 0, pulls.sum() ** 2 / 128)
 
     def expand(self, weights: Array) -> Expansion:
         costs, slopes, _ = self.project(weights)

@@ -36,7 +36,9 @@ from jaxbandits.numerics.tracing.pytrees import (
 )
 
 # The points from which a run tries to fit again, one at each pull: near its estimate, and anywhere.
-_NEAR_RESTARTS, FAR_RESTARTS = 16, 256
+_NEAR_RESTARTS, _FAR_RESTARTS = 16, 256
+# With fewer that find the truth, a run would start out on a plateau, where all pieces look empty.
+_LEAST_RECOVERIES = 16
 
 
 @pytree
@@ -90,7 +92,7 @@ class ModelProblem:
         last, (means, pulls) = before.tally, self._observed(after)
         turn, is_near = after.time // 2, after.time % 2 == 0
         near = starts_around(self.model, last, _NEAR_RESTARTS)[turn % _NEAR_RESTARTS]
-        far = starts_anywhere(last, FAR_RESTARTS)[turn % FAR_RESTARTS]
+        far = starts_anywhere(last, _FAR_RESTARTS)[turn % _FAR_RESTARTS]
         starts = jnp.stack([last, jnp.where(is_near, near, far)])
         fits = jax.vmap(lambda start: self.model.estimate(means, pulls, start))(starts)
         costs = jax.vmap(Objective(self.model, means, pulls, last, last).cost)(fits)
@@ -205,6 +207,14 @@ class ModelBandit(Stackable):
         message = f"{name}.values change with theta in a direction that no arm measures"
         return bandit, valid & require(spanned, message, batch_ndim=rank)
 
+    def check_for_runs(self) -> Valid:
+        message = (
+            f"{type(self.model).__name__}.estimate must recover the means from where a run starts; "
+            "write θ in units that make it about 1, or give an estimate of your own"
+        )
+        enough = _recoveries(self) >= _LEAST_RECOVERIES
+        return require(enough, message, batch_ndim=len(self.batch_shape))
+
     def point(self, goal: Goal) -> ModelPoint:
         return ModelPoint(self.model, jnp.asarray(self.theta))
 
@@ -243,7 +253,7 @@ def _require_model(model: Any) -> None:
 def _require_length(model: Model, length: int, stacked: bool) -> None:
     """JAX reads the last entry of θ in place of any that are missing, where NumPy objects."""
 
-    def read(model: Model) -> None:
+    def read(model: Any) -> None:
         try:
             model.means(np.ones(length)), model.values(np.ones(length))
         except IndexError as error:
@@ -276,3 +286,15 @@ def _survey(bandit: ModelBandit) -> tuple[Array, ...]:
         )
 
     return jax.lax.stop_gradient(bandit)._each(survey)
+
+
+@functools.partial(Program, trace_users_code=ModelBandit.trace_model)
+def _recoveries(bandit: ModelBandit) -> Array:
+    def count(model: Model, theta: Array) -> Array:
+        means = model.means(theta)
+        weights = jnp.ones_like(means)
+        fit = functools.partial(model.estimate, means, weights)
+        fits = jax.vmap(fit)(starts_anywhere(theta, _FAR_RESTARTS))
+        return (jax.vmap(Objective(model, means, weights, theta, theta).cost)(fits) < 1e-3).sum()
+
+    return jax.lax.stop_gradient(bandit)._each(count)

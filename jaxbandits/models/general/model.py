@@ -8,12 +8,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.models.general.search import Found, Objective, least
-from jaxbandits.models.general.starts import starts_around
+from jaxbandits.models.general.starts import starts_anywhere, starts_around
 from jaxbandits.numerics.tracing.ownership import overridden
 from jaxbandits.numerics.tracing.pytrees import lists_to_arrays
 
 # The searches for a piece: in an allocation, and at each pull of a run.
 _STARTS, _ROUGH_STARTS = 32, 8
+_PROBES = 128
 
 
 class Model:
@@ -86,7 +87,7 @@ class Model:
         given = means, weights, rows, bounds, start
         *parts, start = (jnp.asarray(x, jnp.result_type(start, 1.0)) for x in given)
         objective = Objective(self, *parts)
-        found = objective.search(starts_around(self, start, _STARTS), rough=False)
+        found = objective.search(_starts(objective, start, _STARTS), rough=False)
         inside = jax.vmap(lambda theta: is_feasible(objective, start, theta))(found.theta)
         best = least(found._replace(lower=jnp.where(inside, found.lower, jnp.inf)))
         return jnp.where(best.lower < jnp.inf, best.theta, jnp.nan)
@@ -95,7 +96,7 @@ class Model:
 def local_minima(objective: Objective, start: Array, *, rough: bool) -> Found:
     """All that the default `closest` finds, since two can tie at the optimal weights."""
     if "closest" not in overridden(objective.model):
-        starts = starts_around(objective.model, start, _ROUGH_STARTS if rough else _STARTS)
+        starts = _starts(objective, start, _ROUGH_STARTS if rough else _STARTS)
         return objective.search(starts, rough=rough)
     objective, start = jax.lax.stop_gradient((objective, start))
     theta = jnp.asarray(objective.model.closest(*objective[1:], start), start.dtype)
@@ -103,6 +104,14 @@ def local_minima(objective: Objective, start: Array, *, rough: bool) -> Found:
     inside, empty = is_feasible(objective, start, theta), jnp.isnan(theta).any()
     lower = jnp.where(empty, jnp.inf, jnp.where(inside, objective.cost(theta), jnp.nan))
     return jax.tree.map(lambda x: x[None], Found(theta, lower, jnp.zeros_like(lower), inside))
+
+
+def _starts(objective: Objective, start: Array, count: int) -> Array:
+    """One is the cheapest of many far points in the piece, since no search leaves a plateau."""
+    probes = starts_anywhere(start, _PROBES)
+    inside = (jax.vmap(objective.excess)(probes) <= 0).all(1)
+    costs = jnp.where(inside, jax.vmap(objective.cost)(probes), jnp.inf)
+    return starts_around(objective.model, start, count).at[1].set(probes[costs.argmin()])
 
 
 def slack_of(objective: Objective, start: Array, theta: Array) -> Array:
