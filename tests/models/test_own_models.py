@@ -151,7 +151,7 @@ def test_a_run_stops_on_the_likelihood_that_a_scan_gives_up():
         exact = (closest_divergences(EMAX, means, pulls, goal) @ pulls).min() - fit.cost
         shares.append(trace.evidence[time] / exact)
     # A search that is cut short must leave the evidence low, never high.
-    assert min(shares) > 0.8 and max(shares) == pytest.approx(1, abs=1e-4)
+    assert np.median(shares) > 0.99 and max(shares) < 1 + 1e-4
 
 
 DECAY, COUNTS = jb.ModelBandit(Decay([0.0, 1, 2]), [2.0, 0.7]), jb.AboveLevel(2.7)
