@@ -22,8 +22,8 @@ class Count(NamedTuple):
 
 # For CI's tiers. Before raising one, see whether the new test can use the shapes of an old one.
 BUDGET = {
-    "quick": Count(programs=2100, large=170),
-    "slow": Count(programs=2400, large=545),
+    "quick": Count(programs=2050, large=165),
+    "slow": Count(programs=2250, large=510),
 }
 # Of the module that XLA is given. Simulations and solvers are above it, and take a second or more.
 LARGE_BYTES = 20_000

@@ -20,6 +20,8 @@ from scipy import optimize
 from tiers import all_but, long
 
 import jaxbandits as jb
+from jaxbandits.models.general.search import Objective
+from jaxbandits.models.general.starts import starts_around
 
 KEY, LEVEL = jax.random.key(0), jb.AboveLevel(0.45)
 EMAX, THETA = Emax([0.0, 1, 2, 4, 8]), np.array([0.0, 1.0, 0.5])
@@ -65,6 +67,21 @@ def test_stray_searches_and_units_hide_no_alternative():
         best = jax.device_get(jb.optimal_allocation(bandit, jb.Best(epsilon)))
         cost = umbrella_cost(bandit.model, bandit.theta, best.weights, best.answer, epsilon)
         assert best.converged and 1 - 1e-5 < best.time * cost < 1.01, where
+
+
+@pytest.mark.slow
+def test_no_search_claims_far_less_than_its_point_costs():
+    model, theta = Umbrella(jnp.arange(6.0)), jnp.array([1, 3.5, 0.05])
+
+    def claims(weights):
+        row = jnp.array([[0, 0, 0, -1.0, 1, 0]])
+        objective = Objective(model, model.means(theta), weights, row, jnp.array([-0.1]))
+        found = objective.search(starts_around(model, theta, 32), rough=False)
+        return found.lower, jax.vmap(objective.cost)(found.theta)
+
+    weights = np.random.default_rng(0).dirichlet(np.full(6, 0.3), 100)
+    claimed, costs = jax.lax.map(claims, jnp.asarray(weights))
+    assert (claimed >= 0.9 * costs).all()
 
 
 @pytest.mark.long
