@@ -93,13 +93,13 @@ _PROMISES = (
 )
 
 
-def _rehearse(family: Family, means: Array) -> Any:
+def _trace_users_code(family: Family, means: Array) -> Any:
     first, mean = jax.tree.map(lambda leaf: leaf[0], (family, means))
     laws = family.divergence(means, means[::-1]), family.lowest, family.highest
     return laws, family.in_support(means), first.sample(jax.random.key(0), mean)
 
 
-@functools.partial(Program, trace_users_code=_rehearse, small=True)
+@functools.partial(Program, trace_users_code=_trace_users_code, small=True)
 def _promises(family: Family, means: Array, *, draws: bool) -> tuple[Array, ...]:
     return jax.vmap(functools.partial(_at_one_mean, draws))(*jax.lax.stop_gradient((family, means)))
 

@@ -10,7 +10,7 @@ from jax import Array
 from jaxbandits.models.checks import checked_bandit
 from jaxbandits.models.general.bandit import ModelBandit
 from jaxbandits.models.general.model import Model, is_feasible
-from jaxbandits.models.general.search import Objective
+from jaxbandits.models.general.search import Objective, misfit
 from jaxbandits.models.general.starts import starts_around
 from jaxbandits.numerics.tracing.programs import Program
 from jaxbandits.numerics.tracing.pytrees import Numeric
@@ -57,17 +57,16 @@ def _promises(bandit: ModelBandit) -> tuple[Array, ...]:
     def promises(model: Model, theta: Array) -> tuple[Array, ...]:
         means, values = model.means(theta), model.values(theta)
         weights = jnp.linspace(1, 2, len(means), dtype=theta.dtype)
-        free = Objective(model, means, weights, values[None], values[:1])
+        cost = functools.partial(misfit, model, means, weights)
 
         def kept_toward(other: Array) -> tuple[Array, Array]:
             """For a piece that holds `other`, and not θ."""
             there = model.values(other)
             row = jnp.sign(values - there) * (abs(values - there) == abs(values - there).max())
-            objective = free._replace(
-                rows=row[None], bounds=(row * (values + there)).sum()[None] / 2
-            )
-            found, skipped = model.closest(*objective[1:], theta), ~(free.cost(other) < jnp.inf)
-            least = free.cost(found) <= 1.001 * free.cost(other) + 1e-6
+            bound = (row * (values + there)).sum() / 2
+            objective = Objective(model, means, weights, row[None], bound[None])
+            found, skipped = model.closest(*objective[1:], theta), ~(cost(other) < jnp.inf)
+            least = cost(found) <= 1.001 * cost(other) + 1e-6
             return is_feasible(objective, theta, found) | skipped, least | skipped
 
         others = theta + (starts_around(model, theta, 8)[2:] - theta) / 4

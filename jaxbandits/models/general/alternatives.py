@@ -10,7 +10,7 @@ from jax import Array
 from jaxbandits.goals import Goal, Pieces
 from jaxbandits.models.alternatives import Projection, nearest
 from jaxbandits.models.general.model import Model, is_feasible, local_minima, slack_of
-from jaxbandits.models.general.search import Found, Objective, inner, least
+from jaxbandits.models.general.search import Found, Objective, inner, least, misfit
 from jaxbandits.models.general.starts import starts_anywhere, starts_around
 from jaxbandits.numerics.maximin.cutting_planes import cut_down
 from jaxbandits.numerics.maximin.functions import Expansion
@@ -148,9 +148,9 @@ class RunAlternatives(_OfPoint):
 
         So evidence waits for the first restarts, and for a misfit that chance can excuse.
         """
-        model, theta, (means, pulls) = self.point.model, self.point.theta, observed
-        misfit = Objective(model, means, pulls, theta, theta).cost(theta)
-        is_lost = misfit > len(pulls) / 2 + 2 * len(pulls) ** 0.5 + 3
+        means, pulls = observed
+        excused = len(pulls) / 2 + 2 * len(pulls) ** 0.5 + 3
+        is_lost = misfit(self.point.model, means, pulls, self.point.theta) > excused
         return jnp.where(is_lost, 0, pulls.sum() ** 2 / 128)
 
     def expand(self, weights: Array) -> Expansion:

@@ -14,7 +14,7 @@ from jaxbandits.goals import Goal
 from jaxbandits.models.costs import checked_costs
 from jaxbandits.models.general.alternatives import ModelPoint, Observed
 from jaxbandits.models.general.model import Model
-from jaxbandits.models.general.search import Objective
+from jaxbandits.models.general.search import misfit
 from jaxbandits.models.general.starts import starts_anywhere, starts_around
 from jaxbandits.models.linear.bandit import LinearBandit
 from jaxbandits.models.stacks import Stackable
@@ -95,7 +95,7 @@ class ModelProblem:
         far = starts_anywhere(last, _FAR_RESTARTS)[turn % _FAR_RESTARTS]
         starts = jnp.stack([last, jnp.where(is_near, near, far)])
         fits = jax.vmap(lambda start: self.model.estimate(means, pulls, start))(starts)
-        costs = jax.vmap(Objective(self.model, means, pulls, last, last).cost)(fits)
+        costs = jax.vmap(functools.partial(misfit, self.model, means, pulls))(fits)
         fresh = costs[1] < costs[0] - 1e-3
         return choose(fresh, fits[1], choose(costs[0] < jnp.inf, fits[0], last)).astype(last.dtype)
 
@@ -189,7 +189,6 @@ class ModelBandit(Stackable):
         theta = real_array("theta", self.theta, dtype)
         if theta.ndim not in (1, 2) or 0 in theta.shape:
             raise ValueError(f"theta must have shape (d,) or (instances, d); got {theta.shape}")
-        _require_model(self.model)
         problem, valid = with_fields(self, theta=theta).problem.checked(dtype)
         _require_length(self.model, theta.shape[-1], np.ndim(self._origin) > 1)
         changes = {"model": problem.model, "costs": problem.costs, "_origin": problem.origin}
@@ -295,6 +294,6 @@ def _recoveries(bandit: ModelBandit) -> Array:
         weights = jnp.ones_like(means)
         fit = functools.partial(model.estimate, means, weights)
         fits = jax.vmap(fit)(starts_anywhere(theta, _FAR_RESTARTS))
-        return (jax.vmap(Objective(model, means, weights, theta, theta).cost)(fits) < 1e-3).sum()
+        return (jax.vmap(functools.partial(misfit, model, means, weights))(fits) < 1e-3).sum()
 
     return jax.lax.stop_gradient(bandit)._each(count)

@@ -45,10 +45,7 @@ class Objective(NamedTuple):
         return family.kl(self.targets, family.inside(means))
 
     def cost(self, theta: Array) -> Array:
-        """Infinite where the model has no meaning."""
-        family, means = self.model.family, self.model.means(theta)
-        cost = inner(self.weights, jnp.where(self.weights > 0, self.divergences(theta), 0))
-        return jnp.where(family.in_range(means).all() & ~jnp.isnan(cost), cost, jnp.inf)
+        return misfit(self.model, self.targets, self.weights, theta)
 
     def excess(self, theta: Array) -> Array:
         return inner(self.rows, self.model.values(theta)[None]) - self.bounds
@@ -101,6 +98,14 @@ class Objective(NamedTuple):
         own, starts = jax.lax.stop_gradient((self, starts))
         scales = own.penalties(starts[0]), jnp.nan_to_num(jnp.diagonal(own.information(starts[0])))
         return jax.vmap(lambda start: _descend(own, start, *scales, rough))(starts)
+
+
+def misfit(model: Any, means: Array, weights: Array, theta: Array) -> Array:
+    """Σ weights · d(means, model.means(θ)), which is infinite where the model has no meaning."""
+    family, fitted = model.family, model.means(theta)
+    divergences = family.kl(means, family.inside(fitted))
+    cost = inner(weights, jnp.where(weights > 0, divergences, 0))
+    return jnp.where(family.in_range(fitted).all() & ~jnp.isnan(cost), cost, jnp.inf)
 
 
 class _Attempt(NamedTuple):
