@@ -18,7 +18,7 @@ from jax import Array
 
 from jaxbandits.allocation import explicit
 from jaxbandits.allocation.arguments import each_instance, unless_invalid
-from jaxbandits.allocation.precision import require_sharp, widening
+from jaxbandits.allocation.precision import require_precision, widening
 from jaxbandits.families import Family, require_family
 from jaxbandits.goals import TopM, log_inverse
 from jaxbandits.models.checks import checked_bandit
@@ -156,16 +156,11 @@ def _checked_numbers(family: Family, **numbers: Numeric) -> tuple[Family, list[A
 def _checked_bandit(bandit: Any, *size: Any) -> tuple[Bandit, Valid]:
     """With the `size` of the top, if the measure has one."""
     checked, valid = checked_bandit(bandit)
-    if not isinstance(bandit, Bandit):
-        raise TypeError(
-            f"bandit must be a Bandit with independent arms, got {type(bandit).__name__}"
-        )
-    if not checked.has_regret_bound:
-        raise ValueError("this bound needs a known variance; use jb.characteristic_time")
+    checked.require_regret_bound()
     if size and checked.num_arms == 1:
         raise ValueError("bandit has one arm, so there is no top m to tell from the rest")
     m = whole_number("m", *size, most=checked.num_arms - 1) if size else 1
-    return checked, valid & require_sharp(bandit, TopM(m))
+    return checked, valid & require_precision(bandit, TopM(m))
 
 
 def _checked_level(delta: Numeric, bandit: Bandit) -> tuple[Array, Valid]:

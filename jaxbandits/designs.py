@@ -15,7 +15,7 @@ from jaxbandits.allocation.minimax_designs import (
     require_design_fits,
     xy_design,
 )
-from jaxbandits.allocation.precision import warn_unless_sharp, widening
+from jaxbandits.allocation.precision import warn_unless_precise, widening
 from jaxbandits.goals import Best
 from jaxbandits.models.checks import checked_with_goal
 from jaxbandits.models.linear.bandit import LinearProblem
@@ -72,7 +72,7 @@ def _solve(problem: LinearProblem, name: str, *, pairs: bool, active: Any = None
         if active.dtype != bool:
             raise ValueError(f"active must be booleans, one an answer; got {active.dtype} values")
         active = for_each_instance("active", active, checked, (count,))
-    return _design(checked, active, valid & warn_unless_sharp(problem, None))
+    return _design(checked, active, valid & warn_unless_precise(problem, None))
 
 
 def round_to_pulls(weights: Numeric, total: Numeric, *, arms: Numeric = None) -> Array:

@@ -8,7 +8,8 @@ import numpy as np
 
 from jaxbandits.allocation.precision import USUAL_PULLS, needs_float64
 from jaxbandits.goals import Best
-from jaxbandits.models.checks import AnyBandit, B, checked_bandit
+from jaxbandits.models.bandit import BaseBandit
+from jaxbandits.models.checks import B, checked_bandit
 from jaxbandits.numerics.tracing.labels import Labels
 from jaxbandits.numerics.tracing.pytrees import float_dtype, is_traced, namespace
 
@@ -40,5 +41,5 @@ def stack(bandits: Iterable[B]) -> B:
     return stacked if wide else jax.tree.map(jnp.asarray, stacked)
 
 
-def _layout(bandit: AnyBandit) -> str:
+def _layout(bandit: BaseBandit) -> str:
     return repr(jax.tree.map(lambda leaf: str(np.shape(leaf)), bandit)).replace("'", "")

@@ -5,7 +5,7 @@ A threshold is any pytree that can be called as
 number. A plain function will do.
 """
 
-from jaxbandits.stopping.e_value import EValue
+from jaxbandits.stopping.e_values.e_value import EValue
 from jaxbandits.stopping.thresholds import (
     KrichevskyTrofimov,
     LogLog,

@@ -57,7 +57,7 @@ MULTIPLICATIVE = jb.Best(0.1, kind="multiplicative")
         ({"algorithm": jb.FixedAllocation(np.ones((3, 4)))}, "rows for 3 instances"),
         ({"algorithm": jb.KLLUCB()}, "KLLUCB runs only on a Bandit"),
         ({"bandit": COINS}, "LeBAI runs only on a LinearBandit"),
-        ({"recommend": "best"}, "recommend .* must be one of"),
+        ({"recommend": "best"}, "recommend must be one of"),
         ({"stopping": "gap"}, "stopping for LeBAI must be one of 'glr'"),
         (
             {"algorithm": jb.LinGapE(), "stopping": "gap", "goal": MULTIPLICATIVE},

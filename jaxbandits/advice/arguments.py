@@ -6,21 +6,19 @@ from typing import Any
 import numpy as np
 
 from jaxbandits.advice.arm_procedure import ArmProcedure
-from jaxbandits.advice.classic import RivalProcedure, SwapProcedure
 from jaxbandits.advice.linear_procedure import LinearProcedure
 from jaxbandits.advice.procedure import MOST_COUNT, Procedure
 from jaxbandits.advice.summary import Rewards, Summary
 from jaxbandits.allocation.arguments import checked_floor
-from jaxbandits.allocation.paths import path_for
 from jaxbandits.families import Family
 from jaxbandits.families.bounded import InRange
 from jaxbandits.families.ratings import Ratings
 from jaxbandits.families.unknown_variance import UnknownVariance
-from jaxbandits.goals import AboveLevel, log_inverse
-from jaxbandits.goals.built_in import BuiltIn, Tolerant
-from jaxbandits.models.checks import AnyProblem, checked_with_goal
+from jaxbandits.goals import log_inverse
+from jaxbandits.models.checks import checked_with_goal
 from jaxbandits.models.independent.bandit import Problem
 from jaxbandits.models.linear.bandit import LinearProblem
+from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics.tracing.checks import (
     blaming,
     require,
@@ -34,13 +32,7 @@ from jaxbandits.rules.identification.fixed import Uniform
 from jaxbandits.rules.strategy import Strategy
 
 MOST_BATCH = 10**12
-# By whether the arms are independent, and whether the path is classic.
-_PROCEDURES: dict[tuple[bool, bool], Any] = {
-    (True, True): SwapProcedure,
-    (True, False): ArmProcedure,
-    (False, True): RivalProcedure,
-    (False, False): LinearProcedure,
-}
+_PROCEDURES: dict[type, Any] = {Problem: ArmProcedure, LinearProblem: LinearProcedure}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,17 +59,17 @@ class Bounded:
         return InRange((low, high))
 
 
-def problem_of(model: Any, num_arms: int, costs: Any = None) -> AnyProblem:
+def problem_of(model: Any, num_arms: int, costs: Any = None) -> BaseProblem:
     if isinstance(model, Bounded):
         model = model.family()
     if isinstance(model, Family):
         model = Problem(model, num_arms)
-    if not isinstance(model, AnyProblem):
+    if not isinstance(model, BaseProblem):
         raise TypeError(
             "model must be a family such as jb.Bernoulli(), with the parentheses, "
             f"jb.Bounded(low, high) or jb.LinearProblem(arms); got {model!r:.60}"
         )
-    if not isinstance(model, Problem | LinearProblem):
+    if type(model) not in _PROCEDURES:
         raise ValueError("advice does not serve a logistic model or a Model; use Strategy.decide")
     if isinstance(family := model.family, Ratings):
         model = Problem(InRange((family.lowest, family.highest)), model.num_arms, costs=model.costs)
@@ -90,8 +82,7 @@ def checked_procedure(problem: Any, goal: Any, delta: Any, threshold: Any, floor
     problem, goal, _ = checked_with_goal(cast_numbers(problem, np.float64), goal)
     if problem.batch_shape:
         raise ValueError("the model is a stack, but advice is for one experiment")
-    kind = _PROCEDURES[problem.has_independent_arms, path_for(problem, goal).is_classic]
-    strategy = Strategy(Uniform(), threshold=threshold, recommend=kind.recommend)
+    kind, strategy = _PROCEDURES[type(problem)], Strategy(Uniform(), threshold=threshold)
     require_scalar("delta", delta)
     floor = _floors(floor, problem.num_arms)
     strategy, _ = strategy.checked(problem, goal, np.float64)
@@ -113,14 +104,7 @@ def _floors(floor: Any, num_arms: int) -> np.ndarray:
 
 def require_rival(procedure: Procedure) -> None:
     """With nothing to compare, any counts at all would say to stop."""
-    goal, count, kind = procedure.goal, procedure.problem.num_values, procedure.answer_word
-    wanted = goal.size if isinstance(goal, Tolerant) else 1
-    if count <= wanted and isinstance(goal, BuiltIn) and not isinstance(goal, AboveLevel):
-        asked = f"the best {wanted} of {count}" if isinstance(goal, Tolerant) else f"one {kind}"
-        raise ValueError(
-            f"{asked} leaves nothing to compare; give every {kind} of the experiment, including "
-            "any with no pulls yet"
-        )
+    procedure.goal.require_comparison(procedure.problem.num_values, procedure.answer_word)
 
 
 def require_one_order(model: Any, **by_arm: Any) -> None:

@@ -1,6 +1,5 @@
 """The batched procedure on independent arms."""
 
-import dataclasses
 import math
 from typing import Any
 
@@ -9,24 +8,28 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits.advice.procedure import Intervals, Procedure
-from jaxbandits.families.shared.swaps import Side, pair_cost
-from jaxbandits.goals import BeatsControl
-from jaxbandits.goals.built_in import BuiltIn
+from jaxbandits.advice.procedure import MOST_COMPARED, Intervals, Procedure
+from jaxbandits.allocation.solving.running_pairs import RunningPairAllocation
+from jaxbandits.families.shared.swaps import Side, pair_move
+from jaxbandits.goals.pieces import Rows
 from jaxbandits.models.independent.alternatives import ArmPoint
 from jaxbandits.models.independent.bandit import Bandit
+from jaxbandits.models.independent.costings import ArmSwaps
 from jaxbandits.numerics.solvers.roots import bisect
+from jaxbandits.numerics.tracing.checks import Valid
 from jaxbandits.numerics.tracing.pytrees import pytree
 from jaxbandits.rules.state import State
-from jaxbandits.rules.strategy import Decision
-from jaxbandits.stopping.e_summaries import pair_summary
-from jaxbandits.stopping.e_value import EValue
+from jaxbandits.stopping.e_values.arms import pair_summary
+from jaxbandits.stopping.e_values.e_value import EValue
 
 # The reach of an interval for a difference is sought in this span, to a millionth of itself.
 _NARROWEST, _WIDEST, _HALVINGS = 1e-60, 1e60, 28
 # About how far the GLR is above ln e in a close race, and the steps that level the other races.
 _E_VALUE_LAG, _LEVELLING_STEPS = 3, 5
-_SPARE_NATS, _ROUNDING_NATS = 1, 1e-9
+_SPARE_NATS = 1
+_MOST_PAIRS = 100_000
+# The solver for pairs stops once no weight moves by this share of itself, or after so many steps.
+_SETTLED, _MOST_STEPS = 2e-3, 100
 
 
 @pytree
@@ -45,32 +48,71 @@ class ArmProcedure(Procedure):
         """A relative ε changes the rows of the pieces, and with them an e-value's martingale."""
         return super().epsilon_is_free and not (self.uses_e_values and self.goal.multiplicative)
 
-    def point(self, state: State, cautious: Any) -> ArmPoint:
-        family, means, _ = state.problem.family.fitted(state)
-        if state.problem.family.is_fixed_by_mean:
-            means = jnp.where(cautious, family.smoothed_means(state.counts, state.totals), means)
+    @property
+    def follows_pairs(self) -> bool:
+        """Whether the split needs no table of pieces by arms."""
+        return self.problem.costing(self.goal) is ArmSwaps and self.problem.costs is None
+
+    def comparisons(self) -> int:
+        if not self.follows_pairs:
+            return super().comparisons()
+        count, m = self.problem.num_arms, self.goal.size
+        if m > 1 and (count > MOST_COMPARED or m * (count - m) > _MOST_PAIRS):
+            raise ValueError(
+                f"the top {m:,} of {count:,} arms is over the limit of {MOST_COMPARED:,} arms or "
+                f"{_MOST_PAIRS:,} pairs m(K - m)"
+            )
+        return count if m == 1 else count**2
+
+    def point(self, state: State, cautious: Valid) -> ArmPoint:
+        """With caution, a new arm may be as good as any."""
+        (family, means, _), pulled = state.problem.family.fitted(state), state.pulls > 0
+        smoothed = state.problem.family.smoothed_means(state.counts, state.totals, means)
+        best = jnp.where(pulled.any(), jnp.where(pulled, smoothed, -jnp.inf).max(), means)
+        means = jnp.where(
+            cautious, jnp.where(pulled | (not self.follows_pairs), smoothed, best), means
+        )
         return ArmPoint(family, means, rough=True)
 
-    def errors(self, state: State, point: ArmPoint, rows: Array) -> Array:
+    def errors(self, state: State, point: ArmPoint, pieces: Rows) -> tuple[Array, Array]:
         weights = state.point()[1]
         variances = point.family.variance(point.values) / jnp.maximum(weights, 1)
-        return jnp.where(weights.all(), jnp.sqrt((rows**2 * variances).sum(1)), jnp.inf)
+        return jnp.sqrt(pieces.variances(variances)), weights.all()
 
-    def room(self, point: ArmPoint, rows: Array) -> Array:
-        ends = jnp.where(rows > 0, point.family.lowest, point.family.highest)
-        return jnp.where(rows == 0, 0, rows * (point.values - ends)).sum(1)
+    def room(self, pieces: Rows) -> Array:
+        return pieces.room(self.problem.family.lowest, self.problem.family.highest)
 
-    def leading(self, state: State, means: Array) -> Array:
-        """The natural answer, in the form of a run."""
-        return state.goal.answer(means)
+    def tested(self, state: State) -> tuple[Array, Array]:
+        costing, weights = state.costing()
+        answer = self.leading(state, costing.point)
+        return answer, costing.evidence(answer, weights)
 
-    def target_weights(self, state: State, cautious: Any = True) -> Array:
+    def glr_weights(self, state: State, cautious: Valid) -> Array:
+        if not self.follows_pairs:
+            return super().glr_weights(state, cautious)
+        point, goal = self.point(state, cautious), self.cautiously(state, cautious).goal
+        means, inside = point.values, ArmSwaps(point, goal).inside(self.leading(state, point))
+
+        def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+            before, running, steps, _ = carry
+            weights, running = running.advance(point.family, means, goal.epsilon, inside)
+            moving = (abs(weights - before) > _SETTLED * before).any()
+            return weights, running, steps + 1, moving & (steps < _MOST_STEPS)
+
+        start = RunningPairAllocation.start(state.num_arms, goal.size, state.dtype)
+        weights = jax.lax.while_loop(lambda c: c[3], step, (start.weights, start, 0, True))[0]
+        # Which of several equal arms leads is arbitrary, so they are treated alike.
+        level = means == jnp.where(inside, means, jnp.inf).min()
+        alike = cautious & level & (level & ~inside).any()
+        return jnp.where(alike, weights.mean(where=level), weights)
+
+    def target_weights(self, state: State, cautious: Valid = True) -> Array:
         """An e-value lags further behind the GLR for an arm with few pulls, so those get more."""
         weights = self.glr_weights(state, cautious)
         if not (self.uses_e_values and self.epsilon_is_free):
             return weights
-        means, (widened, _) = self.point(state, cautious).values, self.cautiously(state, cautious)
-        answer = self.leading(state, means)
+        point, widened = self.point(state, cautious), self.cautiously(state, cautious)
+        means, answer = point.values, self.leading(state, point)
         level = self.strategy.level(state.pulls, self.log_inverse_delta, self.problem, self.goal)
 
         def step(number: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -80,8 +122,8 @@ class ArmProcedure(Procedure):
             glr, log_e = (
                 x.reshape(-1, state.num_arms).min(0)
                 for x in (
-                    later.path.piece_evidence(later, answer, None),
-                    self.strategy.threshold.log_e(later, answer),
+                    later.costing()[0].costs(answer, pulls),
+                    self.strategy.threshold.evidence(later, answer),
                 )
             )
             closest = jnp.where(glr <= 1.2 * glr.min(), log_e, -jnp.inf).max()
@@ -95,16 +137,6 @@ class ArmProcedure(Procedure):
         pulls, _ = jax.lax.fori_loop(0, _LEVELLING_STEPS, step, (weights / weights.min(), level))
         usable = state.pulls.all() & jnp.isfinite(pulls.sum()) & pulls.all()
         return jnp.where(usable, pulls / pulls.sum(), weights)
-
-    def decide(self, state: State) -> Decision:
-        """While there is no evidence, the guess passes over the arms that have no pulls."""
-        decision, goal = super().decide(state), self.goal
-        if not isinstance(goal, BuiltIn):
-            return decision
-        worst = jnp.inf if getattr(goal, "lowest", False) else -jnp.inf
-        guess = goal.answer(jnp.where(state.pulls > 0, state.means, worst))
-        blind = ~state.pulls.all() & ~decision.stop & (decision.evidence <= _ROUNDING_NATS)
-        return dataclasses.replace(decision, answer=jnp.where(blind, guess, decision.answer))
 
     def fitted_means(self, state: State) -> Array:
         return state.means
@@ -137,8 +169,7 @@ class ArmProcedure(Procedure):
         δ is shared by all pairs that could be shown, so the data may choose the reference.
         """
         (family, means, weights), count = state.problem.family.fitted(state), state.num_arms
-        arms, fixed = jnp.arange(count), isinstance(self.goal, BeatsControl)
-        pairs = max(count - 1 if fixed else count * (count - 1) // 2, 1)
+        arms, pairs = jnp.arange(count), max(self.goal.count_differences(count), 1)
         # The first half bounds each difference from below, and the second from above.
         first = jnp.concatenate([arms, jnp.full_like(arms, reference)])
         second = jnp.roll(first, count)
@@ -152,7 +183,7 @@ class ArmProcedure(Procedure):
             level = self._level(counts, self.log_inverse_delta + math.log(pairs), 2)
 
         def is_possible(shortfall: Array) -> Array:
-            evidence = pair_cost(a, b, shortfall, -shortfall, jnp.array(False))
+            evidence = pair_move(a, b, 1, -1, shortfall).cost
             if by_e_values:
                 summary = pair_summary(state, first, second, shortfall, evidence)
                 evidence = summary.log_e(self.strategy.threshold.spread(state.dtype))

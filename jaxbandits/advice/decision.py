@@ -14,8 +14,8 @@ from jaxbandits.advice.model_checks import Doubt, Spelling
 from jaxbandits.advice.procedure import Intervals, Procedure, require_intact
 from jaxbandits.advice.summary import Summary
 from jaxbandits.families import Family
-from jaxbandits.goals import BeatsControl, Best, Goal
-from jaxbandits.models.checks import AnyProblem
+from jaxbandits.goals import Goal
+from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics.tracing.checks import whole_number
 from jaxbandits.numerics.tracing.pytrees import Numeric, is_traced
 from jaxbandits.rules.state import State
@@ -69,7 +69,7 @@ class Advice(NamedTuple):
 
 
 def advise(
-    model: Family | Bounded | AnyProblem,
+    model: Family | Bounded | BaseProblem,
     pulls: Numeric = None,
     totals: Numeric = None,
     goal: Goal | None = None,
@@ -160,7 +160,7 @@ def advice_on(procedure: Procedure, summary: Summary, batch: Any, doubts: list[D
     with jax.enable_x64(True):
         outlook, target, bounds = _survey(procedure, summary)
         decision, bounds = jax.device_get((outlook.decision(), bounds))
-        reference = _reference(procedure.goal, decision.answer, bounds.means)
+        reference = procedure.goal.reference_value(decision.answer, bounds.means)
         if getattr(procedure.goal, "multiplicative", False) and bounds.means[reference] < 0:
             doubts = [*doubts, model_checks.NEGATIVE_BASE]
         refuted = any(doubt.plain for doubt in doubts)
@@ -203,15 +203,6 @@ def _survey(procedure: Procedure, summary: Summary) -> Any:
 @compiled
 def _differences(procedure: Procedure, state: State, reference: Array) -> Intervals:
     return procedure.differences(state, reference)
-
-
-def _reference(goal: Goal, answer: np.ndarray, means: np.ndarray) -> int:
-    if isinstance(goal, BeatsControl):
-        return goal.control
-    if isinstance(goal, Best):
-        return int(answer)
-    oriented = -means if getattr(goal, "lowest", False) else means
-    return int(np.nan_to_num(oriented, nan=-np.inf).argmax())
 
 
 def _share(

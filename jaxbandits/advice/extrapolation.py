@@ -47,18 +47,15 @@ class Outlook(NamedTuple):
         return _decide(procedure, self.state, added, np.float64(more_epsilon))
 
     def remaining_pulls(self) -> float:
-        if not self.procedure.is_measured(self.state, self.race):
+        if not self.race.measured:
             return math.nan
         least = least_sufficient(lambda pulls: self.decision(pulls).stop, 0.5, _MOST_PULLS)
         return float(np.ceil(least))
 
     def suggested_epsilon(self) -> float | None:
-        margin, error, slack = map(float, self.race)
+        margin, error, slack, measured = map(float, self.race)
         if not (
-            self.procedure.is_measured(self.state, self.race)
-            and margin < _TIED * error
-            and slack > 0
-            and self.procedure.epsilon_is_free
+            measured and margin < _TIED * error and slack > 0 and self.procedure.epsilon_is_free
         ):
             return None
         ends = error / slack / _EPSILON_SPAN, error / slack * _EPSILON_SPAN

@@ -12,7 +12,8 @@ from jaxbandits.advice.draws import Truth, truth_of
 from jaxbandits.advice.planning import simulate
 from jaxbandits.advice.procedure import MOST_COUNT, Procedure
 from jaxbandits.goals import Goal
-from jaxbandits.models.checks import AnyBandit, checked_bandit, checked_with_goal
+from jaxbandits.models.bandit import BaseBandit
+from jaxbandits.models.checks import checked_bandit, checked_with_goal
 from jaxbandits.numerics.tracing.checks import whole_number
 from jaxbandits.numerics.tracing.pytrees import Numeric, is_traced
 
@@ -59,7 +60,7 @@ class Plan(NamedTuple):
 
 
 def plan(
-    bandit: AnyBandit,
+    bandit: BaseBandit,
     goal: Goal,
     *,
     delta: float,

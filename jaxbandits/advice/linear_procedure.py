@@ -2,21 +2,28 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxbandits.advice.model_checks import Doubt, Spelling, about_fit
-from jaxbandits.advice.procedure import Intervals, Procedure
+from jaxbandits.advice.procedure import MOST_COMPARED, Intervals, Procedure
 from jaxbandits.advice.summary import Summary
+from jaxbandits.allocation.solving.running import RunningAllocation
+from jaxbandits.goals.pieces import Rows
 from jaxbandits.models.linear.alternatives import LinearPoint
 from jaxbandits.models.linear.bandit import LinearBandit
+from jaxbandits.models.linear.costings import Rivals
 from jaxbandits.models.linear.fit import confidence_widths
 from jaxbandits.numerics.solvers.linalg import dot
+from jaxbandits.numerics.tracing.checks import Valid
 from jaxbandits.numerics.tracing.pytrees import pytree
 from jaxbandits.rules.state import State
-from jaxbandits.stopping.e_value import EValue
-from jaxbandits.stopping.thresholds import Mixture, SelfNormalized, ridge_of
+from jaxbandits.stopping.e_values.e_value import EValue
+from jaxbandits.stopping.thresholds import Mixture, SelfNormalized, as_threshold
+
+_ROUNDS = 30
 
 
 @pytree
@@ -29,9 +36,39 @@ class LinearProcedure(Procedure):
     def doubts(self, names: list[Any], summary: Summary, words: Spelling) -> list[Doubt]:
         return about_fit(names, summary, self.problem, words)
 
-    def errors(self, state: State, point: LinearPoint, rows: Array) -> Array:
-        norms = state.fit().squared_norms(dot(rows, point.answers))
-        return jnp.sqrt(jnp.where(jnp.isinf(norms).any(), jnp.inf, norms))
+    @property
+    def follows_furthest(self) -> bool:
+        """For other goals, searching for the furthest answer can cost K passes over the pieces."""
+        return self.problem.costing(self.goal) is Rivals
+
+    def comparisons(self) -> int:
+        if not self.follows_furthest or self.problem.costs is not None:
+            return super().comparisons()
+        if (answers := self.problem.num_values) > MOST_COMPARED:
+            raise ValueError(f"{answers:,} answers are over the limit of {MOST_COMPARED:,}")
+        return self.problem.num_arms * answers
+
+    def errors(self, state: State, point: LinearPoint, pieces: Rows) -> tuple[Array, Array]:
+        applies = (pieces.margins < jnp.inf)[:, None]
+        norms = state.fit().squared_norms(jnp.where(applies, pieces.along(point.answers.T).T, 0))
+        return jnp.sqrt(norms), ~jnp.isinf(norms).any()
+
+    def tested(self, state: State) -> tuple[Array, Array]:
+        costing, weights = state.costing(self.strategy.stopping_rule.penalty)
+        if self.follows_furthest:
+            return costing.furthest_under(weights)
+        return (answer := costing.natural()), costing.evidence(answer, weights)
+
+    def glr_weights(self, state: State, cautious: Valid) -> Array:
+        if not self.follows_furthest or self.problem.costs is not None:
+            return super().glr_weights(state, cautious)
+        costing, _ = self.cautiously(state, cautious).costing()
+        listed = costing.candidates()
+        start = RunningAllocation.start(costing, listed.greedy)
+        found = jax.lax.fori_loop(
+            0, _ROUNDS, lambda _, x: x.advance(costing, listed, steps=3), start
+        )
+        return jnp.where(self.closest_race(state).measured, found.weights, 1 / state.num_arms)
 
     def intervals(self, state: State) -> Intervals:
         return self._shadows(state, state.problem.answers, SelfNormalized)
@@ -47,7 +84,10 @@ class LinearProcedure(Procedure):
         threshold = self.strategy.threshold
         threshold = threshold if isinstance(threshold, kinds) else Mixture()
         level = threshold(state.pulls, self.log_inverse_delta, state.problem, self.goal)  # type: ignore[operator]
-        vectors, fit = state.frame.coordinates(directions), state.fit(ridge_of(threshold))
+        vectors, fit = (
+            state.frame.coordinates(directions),
+            state.fit(as_threshold(threshold).stopping_rule.penalty),
+        )
         values, norms = dot(vectors, fit.parameter), fit.squared_norms(vectors)
         widths = jnp.where(norms == 0, 0, confidence_widths(norms, level))
         return Intervals(

@@ -15,19 +15,23 @@ from jax import Array
 
 from jaxbandits.advice.model_checks import Doubt, Spelling
 from jaxbandits.advice.summary import Summary
-from jaxbandits.allocation.solving.answers import CandidateAnswers
 from jaxbandits.allocation.solving.running import RunningAllocation
-from jaxbandits.goals import AllGood, Goal
-from jaxbandits.goals.built_in import BuiltIn
+from jaxbandits.goals import Goal
+from jaxbandits.goals.built_in import ranks_of
+from jaxbandits.goals.pieces import Rows
 from jaxbandits.models.alternatives import ModelAt
+from jaxbandits.models.costing import Costing
 from jaxbandits.models.costs import pull_shares
-from jaxbandits.numerics.tracing.pytrees import pytree
+from jaxbandits.numerics.tracing.checks import Valid
+from jaxbandits.numerics.tracing.pytrees import Numeric, pytree
 from jaxbandits.rules.state import State
 from jaxbandits.rules.strategy import Decision, Strategy
 from jaxbandits.stopping.proofs import is_covered
 
 MOST_COUNT = 2**53 - 1
 _MOST_COEFFICIENTS = 2_500_000
+# Where every arm or answer is held against every other.
+MOST_COMPARED = 5_000
 _SOLVER_STEPS = 30
 
 
@@ -35,8 +39,9 @@ class ClosestMargin(NamedTuple):
     """The way for the answer to be wrong that the data come closest to."""
 
     margin: Array  # the lead, with the slack that ε allows
-    error: Array  # the standard error of the margin; infinite if some value is not measured yet
+    error: Array  # the standard error of the margin
     slack: Array  # the margin that one unit of ε adds
+    measured: Array  # whether every value has been
 
 
 class Intervals(NamedTuple):
@@ -64,21 +69,6 @@ class _Widened(Goal):
         return self.goal.error_sets(size)
 
 
-class _Races(NamedTuple):
-    """Each piece of an answer is as far away as its widest row."""
-
-    widest: Array  # (pieces, rows), a mask
-    rows: Array
-    margins: Array
-
-    @classmethod
-    def of(cls, goal: Goal, values: Array, answer: Array) -> "_Races":
-        table = goal.table(values, answer)
-        widest = jnp.arange(table.shape[1]) == table.argmax(1, keepdims=True)
-        rows = jax.jacfwd(lambda x: jnp.where(widest, goal.table(x, answer), 0).sum(1))(values)
-        return cls(widest, rows, table.max(1))
-
-
 @dataclasses.dataclass(frozen=True)
 class Procedure(abc.ABC):
     """All that is settled before the first pull. There is a subclass for each model."""
@@ -89,8 +79,6 @@ class Procedure(abc.ABC):
     log_inverse_delta: Array
     floor: Array  # (K,)
 
-    # Greedy costs one pass over the pieces. Searching for the furthest can cost K of them.
-    recommend: ClassVar[str | None] = "greedy"
     answer_word: ClassVar[str]
 
     @abc.abstractmethod
@@ -98,8 +86,12 @@ class Procedure(abc.ABC):
         """Some bandit of the problem."""
 
     @abc.abstractmethod
-    def errors(self, state: State, point: Any, rows: Array) -> Array:
-        """The standard errors of sums of values (P, Z); all infinite until all are measured."""
+    def errors(self, state: State, point: Any, pieces: Rows) -> tuple[Array, Array]:
+        """The standard errors of the margins, and whether every value has been measured."""
+
+    @abc.abstractmethod
+    def tested(self, state: State) -> tuple[Array, Array]:
+        """The answer to test, and its GLR."""
 
     @abc.abstractmethod
     def intervals(self, state: State) -> Intervals: ...
@@ -128,15 +120,12 @@ class Procedure(abc.ABC):
         """What the arms' means show against the way that the model ties them together."""
         return []
 
-    def point(self, state: State, cautious: Any) -> ModelAt:
+    def point(self, state: State, cautious: Valid) -> ModelAt:
         return state.point()[0]
 
-    def room(self, point: Any, rows: Array) -> Any:
-        """How far each sum of values can fall."""
+    def room(self, pieces: Rows) -> Numeric:
+        """How far each margin can fall."""
         return jnp.inf
-
-    def is_measured(self, state: State, race: ClosestMargin) -> bool:
-        return bool(np.isfinite(race.error))
 
     @property
     def widest_epsilon(self) -> float:
@@ -147,7 +136,7 @@ class Procedure(abc.ABC):
     @property
     def epsilon_is_free(self) -> bool:
         """Whether ε is only a tolerance, and one guarantee covers every value of it."""
-        return isinstance(self.goal, BuiltIn) and not isinstance(self.goal, AllGood)
+        return self.goal.piece_form is not Rows
 
     def is_proven(self) -> bool:
         """The truth is unknown, so a bound that a threshold puts on θ is taken on trust."""
@@ -173,53 +162,56 @@ class Procedure(abc.ABC):
         return state.replace(goal=dataclasses.replace(state.goal, epsilon=epsilon))
 
     def decide(self, state: State) -> Decision:
-        answer, evidence = self.strategy.assess(state, jnp.zeros(2, jnp.uint32))
+        answer, glr = self.tested(state)
+        evidence = self.strategy.stopping_rule.least_evidence(state, answer, glr)
         level = self.strategy.level(state.pulls, self.log_inverse_delta, self.problem, self.goal)
         return Decision(evidence > level, answer, evidence, level)
 
     def closest_race(self, state: State) -> ClosestMargin:
         goal, point = state.goal, self.point(state, True)
-        answer = jnp.asarray(goal.answer(point.values))
-        _, rows, margins = _Races.of(goal, point.values, answer)
-        errors = self.errors(state, point, rows)
-        closest = jnp.where(margins < jnp.inf, jnp.nan_to_num(margins / errors), jnp.inf).argmin()
+        pieces = goal.pieces(point.values, answer := self.leading(state, point))
+        margins, (errors, measured) = pieces.margins, self.errors(state, point, pieces)
+        closest = jnp.where((margins < jnp.inf) & (errors > 0), margins / errors, jnp.inf).argmin()
         slack = jnp.zeros_like(margins)
         if self.epsilon_is_free:
             looser = dataclasses.replace(goal, epsilon=goal.epsilon + 1)
-            slack = looser.table(point.values, answer).max(1) - margins
-        return ClosestMargin(margins[closest], errors[closest], slack[closest])
+            slack = looser.pieces(point.values, answer).margins - margins
+        return ClosestMargin(margins[closest], errors[closest], slack[closest], measured)
 
-    def cautiously(self, state: State, cautious: Any) -> tuple[State, Array]:
-        """With ε widened to win the closest race by a standard error; and whether that is inf."""
-        race = self.closest_race(state)
-        blind = jnp.isinf(race.error)
-        widens = cautious & ~blind & (race.error > race.margin) & (race.slack > 0)
-        extra = jnp.where(widens, (race.error - race.margin) / race.slack, 0)
-        return self.relaxed(state, extra), blind
+    def leading(self, state: State, point: ModelAt) -> Array:
+        """The natural answer. Of two arms with one mean, that with more pulls has more evidence."""
+        lots = ranks_of(state.counts if state.num_arms == len(point.values) else 0 * point.values)
+        return state.goal.leading_answer(point.values, state.problem.measured(state), lots)
 
-    def target_weights(self, state: State, cautious: Any = True) -> Array:
+    def cautiously(self, state: State, cautious: Valid) -> State:
+        """With ε widened to win the closest race by a standard error."""
+        margin, error, slack, _ = self.closest_race(state)
+        widens = cautious & (error < jnp.inf) & (error > margin) & (slack > 0)
+        return self.relaxed(state, jnp.where(widens, (error - margin) / slack, 0))
+
+    def target_weights(self, state: State, cautious: Valid = True) -> Array:
         """The shares (K,) of all pulls that would stop soonest, if the estimate were the truth."""
         return self.glr_weights(state, cautious)
 
-    def glr_weights(self, state: State, cautious: Any) -> Array:
+    def glr_weights(self, state: State, cautious: Valid) -> Array:
         """The optimal allocation of the estimate.
 
         A batch cannot be taken back once it starts. So with caution, each race is taken to be won
         by at least one standard error, or a chance tie would take the whole batch.
         """
         goal, point, costs = state.goal, self.point(state, cautious), self.problem.costs
-        answer = jnp.asarray(goal.answer(point.values))
-        widest, rows, margins = _Races.of(goal, point.values, answer)
-        errors = self.errors(state, point, rows)
-        blind = jnp.isinf(errors).any()
-        wanted = jnp.minimum(errors, self.room(point, rows) / 2)
-        extra = jnp.where(cautious & ~blind & (wanted > margins), wanted - margins, 0)
-        contest = CandidateAnswers.of(
-            point, _Widened(goal, jnp.where(widest, extra[:, None], 0)), answer
+        pieces = goal.pieces(point.values, answer := self.leading(state, point))
+        table, (errors, measured) = pieces.table, self.errors(state, point, pieces)
+        lacking = jnp.minimum(errors, self.room(pieces) / 2) - table.max(1)
+        widest = jnp.arange(table.shape[1]) == table.argmax(1, keepdims=True)
+        extra = jnp.where(
+            (cautious & measured & (lacking > 0))[:, None] & widest, lacking[:, None], 0
         )
-        start = RunningAllocation.start(state.num_arms, contest.num_functions, state.dtype)
-        weights = pull_shares(start.advance(contest, costs, steps=_SOLVER_STEPS).weights, costs)
-        return jnp.where(blind, 1 / state.num_arms, weights)
+        costing = Costing(point, _Widened(goal, extra))
+        running = RunningAllocation.start(costing).advance(
+            costing, costing.listed(answer[None]), costs, steps=_SOLVER_STEPS
+        )
+        return jnp.where(measured, pull_shares(running.weights, costs), 1 / state.num_arms)
 
 
 def require_intact(*results: Any) -> None:

@@ -8,10 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits.goals import Goal, TopM
-from jaxbandits.goals.built_in import Tolerant
-from jaxbandits.models.checks import AnyBandit
+from jaxbandits.goals import Goal
+from jaxbandits.goals.conformance import trace_goal
+from jaxbandits.models.bandit import BaseBandit
+from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics.tracing.checks import Valid, require, require_positive, require_scalar
+from jaxbandits.numerics.tracing.ownership import holds_users_code
 from jaxbandits.numerics.tracing.platforms import for_each_platform, on_cpu
 from jaxbandits.numerics.tracing.pytrees import float_dtype, namespace, real_array
 
@@ -26,14 +28,14 @@ def checked_floor(floor: Any, num_arms: int, dtype: Any) -> tuple[Array | None, 
     return floor, require(fits, message, got=floor)
 
 
-def checked_weights(weights: Any, bandit: AnyBandit, name: str = "weights") -> tuple[Array, Valid]:
+def checked_weights(weights: Any, bandit: BaseBandit, name: str = "weights") -> tuple[Array, Valid]:
     weights = real_array(name, weights, float_dtype(bandit))
     weights = for_each_instance(name, weights, bandit, (bandit.problem.num_arms,))
     batch_ndim = len(bandit.batch_shape)
     return weights, require_positive(name, weights, or_zero=True, batch_ndim=batch_ndim)
 
 
-def checked_start(start: Any, bandit: AnyBandit) -> tuple[Array | None, Valid]:
+def checked_start(start: Any, bandit: BaseBandit) -> tuple[Array | None, Valid]:
     """As positive shares, since the solvers work inside the simplex."""
     if start is None:
         return None, True
@@ -42,10 +44,11 @@ def checked_start(start: Any, bandit: AnyBandit) -> tuple[Array | None, Valid]:
     return 0.999 * start / start.sum(-1, keepdims=True) + 0.001 / start.shape[-1], valid
 
 
-def answer_form(bandit: Any, goal: Goal) -> Any:
-    """The shape and the type of an answer."""
-    values = np.zeros(getattr(bandit, "problem", bandit).num_values, float_dtype(bandit))
-    return jax.eval_shape(_natural_answer, goal, values)
+def blank_answer(bandit: BaseBandit | BaseProblem, goal: Goal) -> np.ndarray:
+    """Zeros in the shape and the type of an answer."""
+    values = np.zeros(bandit.problem.num_values, float_dtype(bandit))
+    form = jax.eval_shape(_natural_answer, goal, values)
+    return np.zeros(form.shape, bool if form.dtype == bool else np.int32)
 
 
 def _natural_answer(goal: Goal, values: Array) -> Array:
@@ -56,24 +59,16 @@ def checked_answer(answer: Any, bandit: Any, goal: Goal) -> tuple[Array | None, 
     """A problem serves in place of the bandit."""
     if answer is None:
         return None, True
-    answer, form = real_array("answer", answer), answer_form(bandit, goal)
-    count, batch_ndim = getattr(bandit, "problem", bandit).num_values, len(bandit.batch_shape)
+    answer, form = real_array("answer", answer), blank_answer(bandit, goal)
+    count, batch_ndim = bandit.problem.num_values, len(bandit.batch_shape)
     if form.dtype == bool:
         answer = for_each_instance("answer", answer, bandit, form.shape)
         message = "answer must be true or false for this goal"
         return answer != 0, require(answer * answer == answer, message, batch_ndim=batch_ndim)
     if answer.dtype.kind not in "iu":
         raise ValueError(f"answer must be an index, counted from 0; got {answer.dtype} values")
-    answer, valid = for_each_instance("answer", answer, bandit, form.shape), True
-    if isinstance(goal, Tolerant):
-        message = f"answer must be between 0 and {count - 1}"
-        valid = require(
-            (answer >= 0) & (answer < count), message, got=answer, batch_ndim=batch_ndim
-        )
-    if isinstance(goal, TopM):
-        xp = namespace(answer)
-        distinct = xp.diff(xp.sort(answer, axis=-1), axis=-1) != 0
-        valid &= require(distinct, "answer names an arm twice", batch_ndim=batch_ndim)
+    answer = for_each_instance("answer", answer, bandit, form.shape)
+    valid = goal.check_answer(answer, count, batch_ndim)
     return answer.astype(np.int32), valid
 
 
@@ -108,5 +103,22 @@ def each_instance(
             return jax.vmap(function)(*stack)
         return jax.lax.map(lambda own: function(*own), stack, batch_size=size if size > 1 else None)
 
-    factors = not getattr(bandit, "problem", bandit).has_independent_arms
+    factors = not bandit.problem.has_independent_arms
     return (for_each_platform(over_stack) if factors else over_stack)(bandit, *others)
+
+
+def trace_users_code(bandit: BaseBandit, goal: Goal, *_: object) -> Any:
+    """Calls whatever may be a user's code."""
+    family, means = bandit.problem.family, jnp.asarray(bandit.means)
+    found: Any = trace_goal(
+        goal, jnp.asarray(bandit.values).reshape(-1, bandit.problem.num_values)[0]
+    )
+    found += (bandit.trace_model(),)
+    if holds_users_code(family):
+        found += (
+            family.divergence(means, means + 1),
+            family.variance(means),
+            family.lowest,
+            family.highest,
+        )
+    return found

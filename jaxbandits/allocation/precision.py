@@ -13,13 +13,15 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandits.allocation.paths import path_for
-from jaxbandits.goals import Best, TopM
-from jaxbandits.models.checks import AnyBandit
-from jaxbandits.numerics.solvers.linalg import least_singular_share
+from jaxbandits.allocation.arguments import trace_users_code
+from jaxbandits.goals import Best, Goal, TopM
+from jaxbandits.goals.pieces import Sums
+from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.numerics.tracing.checks import Valid, require
 from jaxbandits.numerics.tracing.labels import Labels
+from jaxbandits.numerics.tracing.programs import Program
 from jaxbandits.numerics.tracing.pytrees import (
     cast_numbers,
     float_dtype,
@@ -36,8 +38,6 @@ _WIDEN, _TRUST = 1e-3, 1e-2
 _LEAST_SETTLED = 10
 # A variance is spoiled by the square of the rounding, so it bears this many times more.
 _SPREAD_SLACK = 10
-# Solvers take a unit of reward to its fourth power, which past this leaves float32's range.
-_MOST_UNIT = 1e9
 # The length of a run, where none is given.
 USUAL_PULLS = 10**6
 
@@ -53,18 +53,20 @@ def relative_rounding(subject: Any, goal: Any, pulls: Any = None) -> Any:
     # Digits that the caller's own arrays lack are rounding, and not a thin direction.
     given = np.float32 if _is_single(getattr(subject, "arms", None)) else wide
     subject, _ = subject.checked(wide)
-    eps, linear = np.finfo(dtype).eps, hasattr(subject, "arms")
-    found = eps / least_singular_share(subject.arms, given) if linear else np.float32(0)
-    if not isinstance(subject, AnyBandit):
+    eps, problem = np.finfo(dtype).eps, subject.problem
+    found = eps / problem.least_share(given)
+    if subject is problem:
         return found
-    if pulls is not None and subject.problem.has_independent_arms:
-        spread = _SPREAD_SLACK * subject.family.finest_spread()  # type: ignore[union-attr]
-        found = (eps * abs(subject.means) / spread).max(-1)
+    if pulls is not None:
+        found = found + eps * subject.size_over_spread() / _SPREAD_SLACK
     if goal is None:
         subject, goal = subject.for_regret(), Best()
     goal, _ = goal.checked(dtype if is_traced(goal) else wide)
-    goal.require_size(subject.problem.num_values)
-    margins, sizes, spreads = path_for(subject.problem, goal).closest_margins(subject, goal)
+    goal.require_size(problem.num_values)
+    if (sparse := goal.closest_margins(subject.values)) is None:
+        margins, sizes, spreads = _dense_margins(subject, goal)
+    else:
+        margins, (sizes, spreads) = sparse[0], subject.noise_along(sparse[1])
     xp = namespace(margins, pulls)
     margins, sizes, spreads = map(xp.asarray, (margins, sizes, spreads))
     with np.errstate(all="ignore"):
@@ -73,11 +75,25 @@ def relative_rounding(subject: Any, goal: Any, pulls: Any = None) -> Any:
         least = xp.where(tied | (pulls is not None), xp.maximum(margins, unsettled), margins)
         # Nothing separates copies of an answer, or equal arms without noise.
         shares = xp.where(tied & (spreads == 0), 0, eps * sizes / least)
-        if dtype == np.float32 and subject.problem.has_independent_arms:
+        if dtype == np.float32:
             units = xp.maximum(xp.maximum(sizes, spreads), xp.where(xp.isinf(margins), 0, margins))
-            extreme = ((units > 0) & (units < 1 / _MOST_UNIT)) | (units > _MOST_UNIT)
+            extreme = ((units > 0) & (units < 1 / subject.most_unit)) | (units > subject.most_unit)
             shares = xp.maximum(shares, xp.where(extreme, 2 * _WIDEN, 0))
     return xp.maximum(found, shares.max(-1))
+
+
+@functools.partial(Program, trace_users_code=trace_users_code)
+def _dense_margins(bandit: BaseBandit, goal: Goal) -> tuple[Array, Array, Array]:
+    """The natural answer's margins, the sizes rounded in each, and their noise in one pull."""
+
+    def closest_margins(bandit: BaseBandit) -> tuple[Array, Array, Array]:
+        values = bandit.values
+        rows, margins, _ = goal.pieces(values, jnp.asarray(goal.answer(values))).dense()
+        # A piece is as far away as its widest margin.
+        rows = jnp.take_along_axis(rows, margins.argmax(1, keepdims=True)[..., None], 1)[:, 0]
+        return margins.max(1), *bandit.noise_along(Sums(rows, jnp.arange(len(values))[None]))
+
+    return (jax.vmap(closest_margins) if bandit.batch_shape else closest_margins)(bandit)
 
 
 def _without_derivative(leaf: Any) -> Any:
@@ -88,19 +104,19 @@ def _is_single(array: Any) -> bool:
     return getattr(array, "dtype", None) == np.float32
 
 
-def require_sharp(subject: Any, goal: Any, pulls: Any = None) -> Valid:
+def require_precision(subject: Any, goal: Any, pulls: Any = None) -> Valid:
     precise_enough = ~(relative_rounding(subject, goal, pulls) > _TRUST)
     return require(
         precise_enough, too_coarse(float_dtype(subject)), batch_ndim=np.ndim(precise_enough)
     )
 
 
-def warn_unless_sharp(subject: Any, goal: Any) -> Any:
+def warn_unless_precise(subject: Any, goal: Any) -> Any:
     """A flag for each instance, for results that have one of their own to clear."""
-    return warn_if_blurred(relative_rounding(subject, goal), float_dtype(subject), stacklevel=6)
+    return warn_of_rounding(relative_rounding(subject, goal), float_dtype(subject), stacklevel=6)
 
 
-def warn_if_blurred(shares: Any, dtype: Any, *, stacklevel: int) -> Any:
+def warn_of_rounding(shares: Any, dtype: Any, *, stacklevel: int) -> Any:
     """The same flags, from a `relative_rounding` that is at hand."""
     precise_enough = ~(shares > _TRUST)
     if not is_traced(precise_enough) and not precise_enough.all():

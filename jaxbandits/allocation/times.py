@@ -16,33 +16,37 @@ from jaxbandits.allocation.arguments import (
     checked_start,
     checked_weights,
     each_instance,
+    trace_users_code,
     unless_invalid,
 )
-from jaxbandits.allocation.paths import path_for
-from jaxbandits.allocation.paths.general import General, trace_users_code
 from jaxbandits.allocation.precision import (
     narrowed,
     relative_rounding,
-    warn_if_blurred,
-    warn_unless_sharp,
+    warn_of_rounding,
+    warn_unless_precise,
     widening,
 )
+from jaxbandits.allocation.solving import pairs, search, singles
 from jaxbandits.allocation.solving.search import Request
 from jaxbandits.allocation.stacks import in_pieces, piece_size
 from jaxbandits.families.conformance import require_sound
 from jaxbandits.goals import Goal
-from jaxbandits.models.checks import AnyBandit, checked_with_goal
+from jaxbandits.models.bandit import BaseBandit
+from jaxbandits.models.checks import checked_with_goal
+from jaxbandits.models.independent.costings import ArmSingles, ArmSwaps
 from jaxbandits.numerics.maximin.solve import METHODS, Method, aim_within, default_tolerance
 from jaxbandits.numerics.tracing.checks import (
     Valid,
     require,
     require_choice,
-    require_room,
     require_scalar,
 )
 from jaxbandits.numerics.tracing.ownership import holds_users_code
 from jaxbandits.numerics.tracing.programs import Program
 from jaxbandits.numerics.tracing.pytrees import Numeric, float_dtype, pytree, real_array
+
+# The costings that have a solver of their own.
+_SOLVERS: dict[type, Any] = {ArmSwaps: pairs.solve, ArmSingles: singles.solve}
 
 
 @pytree
@@ -89,7 +93,7 @@ class Alternative:
 
 @widening
 def optimal_allocation(
-    bandit: AnyBandit,
+    bandit: BaseBandit,
     goal: Goal,
     *,
     method: Method = None,
@@ -142,7 +146,7 @@ def optimal_allocation(
     require_choice("method", method, (None, *METHODS))
     if method == "newton" and not polish:
         raise ValueError("polish=False leaves out the Newton steps, so method cannot be 'newton'")
-    blurred = functools.partial(relative_rounding, bandit, goal)
+    rounding = functools.partial(relative_rounding, bandit, goal)
     bandit, goal, valid = _valid(bandit, goal)
     dtype = float_dtype(bandit)
     floor, floor_valid = checked_floor(floor, bandit.problem.num_arms, dtype)
@@ -157,20 +161,18 @@ def optimal_allocation(
     )
     valid = valid & answer_valid & start_valid
     stack, shared = (bandit, (answer, start, valid)), (goal, floor, tolerance)
-    path = _path(bandit, goal, method)
-    size = piece_size(bandit, stack, shared) if path.shares_cores(bandit.problem) else None
+    side_by_side = (problem := bandit.problem).costing(goal).shares_cores(problem, method)
+    size = piece_size(bandit, stack, shared) if side_by_side else None
     if size is None:
-        precise_enough = warn_if_blurred(blurred(), dtype, stacklevel=4)
+        precise_enough = warn_of_rounding(rounding(), dtype, stacklevel=4)
         return _allocate(*stack, *shared, precise_enough, method=method, polish=polish)
-    # Swaps of arms call no LAPACK, and are quickest all together.
-    options = {"method": method, "polish": polish, "in_turn": not path.swaps_arms}
-    compile_for = functools.partial(_allocate.compiled, **options)
-    best, shares = in_pieces(compile_for, stack, (*shared, np.True_), size, blurred)
-    return jax.device_put(_only_if(warn_if_blurred(shares, dtype, stacklevel=4), best))
+    compile_for = functools.partial(_allocate.compiled, method=method, polish=polish)
+    best, shares = in_pieces(compile_for, stack, (*shared, np.True_), size, rounding)
+    return jax.device_put(_only_if(warn_of_rounding(shares, dtype, stacklevel=4), best))
 
 
 def characteristic_time(
-    bandit: AnyBandit,
+    bandit: BaseBandit,
     goal: Goal,
     *,
     method: Method = None,
@@ -187,7 +189,7 @@ def characteristic_time(
 
 @widening
 def closest_alternative(
-    bandit: AnyBandit, goal: Goal, answer: Numeric, weights: Numeric
+    bandit: BaseBandit, goal: Goal, answer: Numeric, weights: Numeric
 ) -> Alternative:
     """The parameter that `weights` find hardest to tell from the truth, with `answer` wrong.
 
@@ -222,7 +224,7 @@ def closest_alternative(
 
 @widening
 def allocation_time(
-    bandit: AnyBandit, goal: Goal, weights: Numeric, *, answer: Numeric = None
+    bandit: BaseBandit, goal: Goal, weights: Numeric, *, answer: Numeric = None
 ) -> Array:
     """The time that sampling in proportion to `weights` (K,) achieves: at least the optimal T.
 
@@ -246,19 +248,7 @@ def _valid(bandit: Any, goal: Any) -> tuple[Any, Any, Valid]:
 
 def _checked(bandit: Any, goal: Any) -> tuple[Any, Any, Valid, Valid]:
     """The last flag is whether the precision is enough."""
-    return *_valid(bandit, goal), warn_unless_sharp(bandit, goal)
-
-
-def _path(bandit: Any, goal: Any, method: Method) -> General:
-    """The solver for swaps of arms has only Newton's method, and knows no costs."""
-    path, count = path_for(bandit.problem, goal), bandit.problem.num_arms
-    if path.swaps_arms and bandit.costs is not None:
-        return General()
-    if not path.swaps_arms or method != "projected_gradient":
-        return path
-    what, pairs = f"Projected gradient on {count:,} independent arms", goal.size * count
-    require_room(what, 16 * pairs * count, float_dtype(bandit), "Leave method at its default")
-    return General()
+    return *_valid(bandit, goal), warn_unless_precise(bandit, goal)
 
 
 _compiled = functools.partial(Program, trace_users_code=trace_users_code)
@@ -277,22 +267,18 @@ def _allocate(
     *,
     method: Method,
     polish: bool,
-    in_turn: bool = False,
 ) -> Allocation:
     def allocate(bandit: Any, answer: Any, start: Any, valid: Array) -> Allocation:
         aim = aim_within(tolerance, tolerance.dtype, polish=polish)
         request = Request(aim, floor, answer, start, polish, method, bandit.costs)
-        path = _path(bandit, goal, method)
-        time, weights, answer, gap = found = path.solve(bandit, goal, request)
-        gap = jnp.where(
-            path.vouches(*jax.lax.stop_gradient((bandit, goal, request, found))), gap, 1
-        )
+        costing = bandit.costing(goal)
+        time, weights, answer, gap = _SOLVERS.get(type(costing), search.solve)(costing, request)
         time, weights, gap = (unless_invalid(valid, value) for value in (time, weights, gap))
         converged = (gap <= tolerance) & ~jnp.isnan(time)
         answer, certified = answer_unless_invalid(valid, answer), converged & bandit.is_certified
         return Allocation(time, weights, answer, gap, converged, certified)
 
-    best = each_instance(allocate, bandit, *own, at_once=1 if in_turn else None)
+    best = each_instance(allocate, bandit, *own)
     return _only_if(precise_enough, best)
 
 
@@ -304,7 +290,8 @@ def _only_if(precise_enough: Any, best: Allocation) -> Allocation:
 @_compiled
 def _closest(bandit: Any, goal: Any, answer: Array, weights: Array, valid: Array) -> Alternative:
     def closest(bandit: Any, answer: Array, weights: Array, valid: Array) -> Alternative:
-        found = path_for(bandit.problem, goal).closest(bandit, goal, answer, weights)
+        parameter, divergence = bandit.costing(goal).closest(answer, weights)
+        found = jnp.where(jnp.isinf(divergence), jnp.nan, parameter), divergence
         return Alternative(*(unless_invalid(valid, value) for value in found))
 
     return each_instance(closest, bandit, answer, weights, valid)
@@ -313,13 +300,10 @@ def _closest(bandit: Any, goal: Any, answer: Array, weights: Array, valid: Array
 @_compiled
 def _achieved(bandit: Any, goal: Any, answer: Array | None, weights: Array, valid: Array) -> Array:
     def achieved(bandit: Any, answer: Array | None, weights: Array, valid: Array) -> Array:
-        path, shares = (
-            path_for(bandit.problem, goal),
-            weights / jnp.where(weights.any(), weights.sum(), 1),
-        )
+        costing, shares = bandit.costing(goal), weights / jnp.where(weights.any(), weights.sum(), 1)
         if answer is None:
-            answer = path.furthest_answer(*jax.lax.stop_gradient((bandit, goal, shares)))
-        _, divergence = path.closest(bandit, goal, answer, shares)
+            answer, _ = jax.lax.stop_gradient(costing).furthest_under(jax.lax.stop_gradient(shares))
+        _, divergence = costing.closest(answer, shares)
         if bandit.costs is not None:
             divergence /= jnp.where(weights.any(), (shares * bandit.costs).sum(), 1)
         finite = (divergence != 0) & ~jnp.isinf(divergence)

@@ -64,7 +64,7 @@ class Bernoulli(ClosedForm):
     def hoeffding_radius(self, level: Array) -> Array:
         return 0.5 * jnp.sqrt(2 * level)
 
-    def smoothed_means(self, pulls: Array, totals: Array) -> Array:
+    def smoothed_means(self, pulls: Array, totals: Array, means: Array) -> Array:
         return (totals + 0.5) / (pulls + 1)
 
     def tilts(self, pulls: Array, means: Array) -> BernoulliTilts:

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.families.shared.calibration import exponential_calibration
-from jaxbandits.families.shared.swaps import Side, Swap, searched_swap
+from jaxbandits.families.shared.swaps import Side, Swap, first_share, searched_swap
 from jaxbandits.numerics import random
 from jaxbandits.numerics.solvers.roots import bisect, slope_of
 from jaxbandits.numerics.tracing.checks import Valid, require, require_finite, require_one_reading
@@ -109,6 +109,10 @@ class Family:
 
     # The rest serves the package, whose own families replace much of it with closed forms.
 
+    @property
+    def in_words(self) -> str:
+        return f"{type(self).__name__} rewards"
+
     def as_told(self) -> "Family":
         """What an algorithm may know of it."""
         return self
@@ -158,6 +162,9 @@ class Family:
     def _swap(self, falling: Side, rising: Side, epsilon: Array) -> Swap:
         return searched_swap(falling, rising, epsilon)
 
+    def _first_share(self, a: Side, b: Side, fall_a: Array, fall_b: Array) -> Array:
+        return first_share(a, b, fall_a, fall_b)
+
     def noise(self, words: random.Words, dtype: Any) -> Any:
         """The part of a reward that can be drawn before its arm is known."""
         return words
@@ -183,9 +190,9 @@ class Family:
         """The deviation that rewards must keep through rounding, if a rule has to measure it."""
         return math.inf
 
-    def smoothed_means(self, pulls: Array, totals: Array) -> Array:
-        """Estimates that stay off the ends of the range."""
-        return self.inside(totals / jnp.maximum(pulls, 1))
+    def smoothed_means(self, pulls: Array, totals: Array, means: Array) -> Array:
+        """The `fitted` means, kept off the ends of the range."""
+        return self.inside(means)
 
     def lacks(self, method: str) -> ValueError:
         return ValueError(f"{type(self).__name__} has no {method}, which cannot be derived")
@@ -269,11 +276,14 @@ class Undetermined(ClosedForm):
     """Rewards whose law the mean does not fix. Only the `fitted` family has a divergence."""
 
     is_fixed_by_mean = False
-    in_words: ClassVar[str]
 
     def tally(self, before: Any, arm: Array, reward: Array) -> Any:
         """The tally of the statistics `before`, with one more reward."""
         raise NotImplementedError
+
+    def smoothed_means(self, pulls: Array, totals: Array, means: Array) -> Array:
+        """A fitted divergence applies only from the fitted mean."""
+        return means
 
     def shifted_divergence(self, p: Array, q: Array, shift: Array, complement: Array) -> Array:
         raise ValueError(

@@ -78,6 +78,10 @@ class Gaussian(ClosedForm):
         rise = margin * (precision_a / total)
         return Swap(a - fall, b + rise, precision_a * fall**2 / 2, precision_b * rise**2 / 2)
 
+    def _first_share(self, a: Side, b: Side, fall_a: Array, fall_b: Array) -> Array:
+        stiff_a = a.weight * (fall_a / fall_b * (b.family.std / a.family.std)) ** 2
+        return b.weight / jnp.where(stiff_a + b.weight > 0, stiff_a + b.weight, 1)
+
     def noise(self, words: random.Words, dtype: Any) -> Array:
         return random.normal(words, dtype)
 

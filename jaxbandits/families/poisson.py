@@ -57,7 +57,7 @@ class Poisson(ClosedForm):
     def total_reward(self, generator: Any, means: Any, pulls: Any) -> Any:
         return generator.poisson(pulls * means)
 
-    def smoothed_means(self, pulls: Array, totals: Array) -> Array:
+    def smoothed_means(self, pulls: Array, totals: Array, means: Array) -> Array:
         return (totals + 0.5) / jnp.maximum(pulls, 1)
 
     def tilts(self, pulls: Array, means: Array) -> PoissonTilts:

@@ -6,7 +6,8 @@ from jaxbandits.goals.beats_control import BeatsControl
 from jaxbandits.goals.best import Best
 from jaxbandits.goals.built_in import require_goal
 from jaxbandits.goals.confidence import log_inverse
-from jaxbandits.goals.goal import Goal, Pieces
+from jaxbandits.goals.goal import Goal
+from jaxbandits.goals.pieces import Pieces
 from jaxbandits.goals.top_m import TopM
 
 __all__ = [

@@ -1,9 +1,11 @@
 """The answers whose values are above a level."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxbandits.goals.built_in import Mask, rounding_of
+from jaxbandits.goals.pieces import Singles, Sums
 from jaxbandits.numerics.tracing.pytrees import Numeric, pytree, static
 
 
@@ -33,6 +35,21 @@ class AboveLevel(Mask):
     def margins(self, values: Array, answer: Array) -> Array:
         leads = self.leads(values)
         return jnp.where(answer, leads, -leads) + self.epsilon
+
+    @property
+    def piece_form(self) -> type[Singles]:
+        return Singles
+
+    def pieces(self, values: Array, answer: Array) -> Singles:
+        signs = jnp.where(answer ^ self.lowest, 1, -1).astype(values.dtype)
+        return Singles(*self._rows(values, answer), signs, self.level - signs * self.epsilon)
+
+    def closest_margins(self, values: Numeric) -> tuple[Numeric, Sums]:
+        places = np.broadcast_to(np.arange(values.shape[-1]), values.shape)
+        return abs(values - self.level) + self.epsilon, Sums.of((1, places))
+
+    def require_comparison(self, size: int, noun: str) -> None:
+        """One value can be held against the level."""
 
     def accepts(self, values: Array, answer: Array, errors: Array) -> Array:
         return (self.margins(values, answer) >= -errors - rounding_of(self.level)).all()

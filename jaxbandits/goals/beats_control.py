@@ -4,11 +4,13 @@ import dataclasses
 from typing import Any, Self
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxbandits.goals.built_in import Mask, rounding_of
+from jaxbandits.goals.pieces import Pairs, Sums
 from jaxbandits.numerics.tracing.checks import Valid, require, whole_number
-from jaxbandits.numerics.tracing.pytrees import Numeric, pytree, static
+from jaxbandits.numerics.tracing.pytrees import Numeric, namespace, pytree, static
 
 
 @pytree
@@ -49,15 +51,44 @@ class BeatsControl(Mask):
         margins = jnp.where(answer, gains, -gains) + self._amount(self.epsilon, values)
         return jnp.where(self._is_control(values), jnp.where(answer, -1, jnp.inf), margins)
 
+    @property
+    def piece_form(self) -> type[Pairs]:
+        return Pairs
+
+    def pieces(self, values: Array, answer: Array) -> Pairs:
+        signs = jnp.where(answer, 1, -1).astype(values.dtype)
+        own, other = (jnp.where(self._is_control(values), 0, x) for x in self._coefficients(signs))
+        return Pairs(*self._rows(values, answer), self.control, own, other)
+
+    def _coefficients(self, signs: Numeric) -> tuple[Numeric, Numeric]:
+        """Those of the control and of each value, whose flags have these signs."""
+        other = self.oriented(signs)
+        return (self.epsilon - signs * self.margin if self.multiplicative else 0) - other, other
+
+    def closest_margins(self, values: Numeric) -> tuple[Numeric, Sums]:
+        xp, places = namespace(self, values), np.arange(values.shape[-1])
+        gains, room = self._gains(values), self._amount(self.epsilon, values)
+        own, other = self._coefficients(xp.where(gains >= 0, 1, -1))
+        margins = xp.where(places == self.control, np.inf, abs(gains) + room)
+        return margins, Sums.of((own, self.control), (other, np.broadcast_to(places, gains.shape)))
+
+    def reference_value(self, answer: Numeric, values: np.ndarray) -> int:
+        return self.control
+
+    def count_differences(self, size: int) -> int:
+        return size - 1
+
     def accepts(self, values: Array, answer: Array, errors: Array) -> Array:
         allowed = errors + errors[self.control] + rounding_of(self._amount(self.margin, values))
         return (self.margins(values, answer) >= -allowed).all() & ~answer[self.control]
 
     def _gains(self, values: Array) -> Array:
-        return self.oriented(values - values[self.control]) - self._amount(self.margin, values)
+        return self.oriented(values - values[..., self.control, None]) - self._amount(
+            self.margin, values
+        )
 
     def _amount(self, given: Numeric, values: Array) -> Numeric:
-        return given * values[self.control] if self.multiplicative else given
+        return given * values[..., self.control, None] if self.multiplicative else given
 
     def _is_control(self, values: Array) -> Array:
         return jnp.arange(len(values)) == self.control

@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxbandits.goals.built_in import Tolerant
@@ -26,7 +27,7 @@ class Best(Tolerant):
     kind: str = static(default="additive", kw_only=True)
     lowest: bool = static(default=False, kw_only=True)
 
-    size = 1
+    size, answer_shape = 1, ()
 
     def answer(self, values: Array) -> Array:
         return self.oriented(values).argmax().astype(jnp.int32)
@@ -38,22 +39,13 @@ class Best(Tolerant):
     def candidates(self, values: Array) -> Array:
         return jnp.arange(len(values), dtype=jnp.int32)
 
-    def guess(self, values: Array, measured: Any, seed: Array) -> Array:
+    def guess(self, values: Array, measured: Valid, seed: Array) -> Array:
         return random.seeded_argmax(jnp.where(measured, self.oriented(values), -jnp.inf), seed)
 
     def piece_labels(self, size: int, answer: Array) -> tuple[Array, int]:
         """At ε = 0 beating is transitive, so a rival is out whoever beats it."""
         pairs, count = super().piece_labels(size, answer)
         return jnp.where(self.epsilon == 0, pairs % size, pairs), count
-
-    def discount(self, rivals: Array) -> Array:
-        """Rivals' features or values, scaled as they are when an answer is held against them."""
-        return (1 - self.oriented(self.epsilon)) * rivals if self.multiplicative else rivals
-
-    def margin(self, values: Array, rival_values: Array) -> Array:
-        """How far answers are from being wrong because of these rivals. Negative when they are."""
-        lead = self.oriented(values - self.discount(rival_values))
-        return lead if self.multiplicative else lead + self.epsilon
 
     def correct_answers(self, values: Array) -> Array:
         """Which answers are correct, given the value of each: (Z,) to (Z,) booleans."""
@@ -72,8 +64,15 @@ class Best(Tolerant):
         values = self.oriented(values)
         return values.max() - values[answer]
 
-    def exists(self, answer: Any, count: int) -> Any:
-        return (answer >= 0) & (answer < count)
+    def answer_of(self, inside: Array) -> Array:
+        return inside.argmax().astype(jnp.int32)
+
+    def accepted_answer(self, answer: Array, count: int, blank: Array) -> tuple[Array, Valid]:
+        answer, whole = super().accepted_answer(answer, count, blank)
+        return answer, whole & (answer >= 0) & (answer < count)
+
+    def reference_value(self, answer: Numeric, values: np.ndarray) -> int:
+        return int(answer)
 
     def checked(self, dtype: Any) -> tuple[Self, Valid]:
         goal, valid = super().checked(dtype)

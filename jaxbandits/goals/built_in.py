@@ -1,13 +1,16 @@
 """What the package's own goals share. They are checked by their fields, and not by probing."""
 
 import dataclasses
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
-from jaxbandits.goals.goal import Goal, Pieces
+from jaxbandits.goals.goal import Goal
+from jaxbandits.goals.pieces import Pairs, Pieces, Sums, Swaps
 from jaxbandits.numerics import random
 from jaxbandits.numerics.tracing.checks import (
     Valid,
@@ -18,7 +21,10 @@ from jaxbandits.numerics.tracing.checks import (
     require_scalar,
 )
 from jaxbandits.numerics.tracing.ownership import overridden
-from jaxbandits.numerics.tracing.pytrees import Numeric, real_array
+from jaxbandits.numerics.tracing.pytrees import Numeric, namespace, real_array
+
+if TYPE_CHECKING:
+    from jaxbandits.models.costing import Costing
 
 # Every choice for so many of the most doubtful flags is a candidate.
 _MOST_FLIPPED = 6
@@ -42,7 +48,7 @@ class BuiltIn(Goal):
     def multiplicative(self) -> bool:
         return getattr(self, "kind", None) == "multiplicative"
 
-    def oriented(self, values: Array) -> Array:
+    def oriented(self, values: Numeric) -> Numeric:
         """The values, with the wanted ones highest."""
         return -values if self.lowest else values
 
@@ -60,6 +66,19 @@ class BuiltIn(Goal):
 
     def union_prices(self, pieces: Pieces, answer: Array) -> None:
         return None
+
+    def leading_answer(self, values: Array, measured: Array, lots: Array) -> Array:
+        return self.answer(jnp.where(measured, values, self.oriented(-jnp.inf)))
+
+    def reference_value(self, answer: Numeric, values: np.ndarray) -> int:
+        return super().reference_value(answer, self.oriented(values))
+
+    def require_comparison(self, size: int, noun: str) -> None:
+        if size == 1:
+            raise _nothing_to_compare(f"one {noun}", noun)
+
+    def check_margins(self, size: int, dtype: DTypeLike, values: Numeric) -> Valid:
+        return self.check_values(values) if self.multiplicative and values is not None else True
 
     def check_values(self, values: Array) -> Valid:
         """For a multiplicative goal, at the true values (..., Z)."""
@@ -85,12 +104,68 @@ class Tolerant(BuiltIn):
     """`size` answers near the top, or the bottom, to within `epsilon`."""
 
     size: ClassVar[int]
+    answer_shape: ClassVar[tuple[int, ...]]
 
-    def guess(self, values: Array, measured: Any, seed: Array) -> Array:
+    @property
+    def piece_form(self) -> type[Pairs]:
+        return Pairs if self.lowest or self.multiplicative else Swaps
+
+    @property
+    def coefficients(self) -> tuple[Numeric, Numeric]:
+        """Those of a leader and of its rival in a margin."""
+        return self.oriented(1), -self.oriented(self.discount(1))
+
+    def pieces(self, values: Array, answer: Array) -> Pairs:
+        return self.piece_form(*self._rows(values, answer), answer, *self.coefficients)
+
+    def discount(self, rivals: Numeric) -> Numeric:
+        """Rivals' features or values, scaled as they are when an answer is held against them."""
+        return (1 - self.oriented(self.epsilon)) * rivals if self.multiplicative else rivals
+
+    def margin(self, values: Numeric, rival_values: Numeric) -> Numeric:
+        """How far answers are from being wrong because of these rivals. Negative when they are."""
+        lead = self.oriented(values - self.discount(rival_values))
+        return lead if self.multiplicative else lead + self.epsilon
+
+    def closest_margins(self, values: Numeric) -> tuple[Numeric, Sums]:
+        """Those of the last leader."""
+        xp, count = namespace(self, values), values.shape[-1]
+        order = xp.argsort(-self.oriented(values), axis=-1)
+        last, others = order[..., [self.size - 1]], order[..., min(self.size, count - 1) :]
+        margins = self.margin(*(xp.take_along_axis(values, x, -1) for x in (last, others)))
+        sums = Sums.of(*zip(self.coefficients, (last, others), strict=True))
+        return margins + (0 if self.size < count else np.inf), sums
+
+    def search_under(
+        self, costing: "Costing", weights: Array, natural: tuple[Array, Array] | None
+    ) -> tuple[Array, Array]:
+        return (costing.furthest_value if self.size == 1 else costing.try_each)(weights, natural)
+
+    def answer_of(self, inside: Array) -> Array:
+        """From the mask of its values."""
+        raise NotImplementedError
+
+    def guess(self, values: Array, measured: Valid, seed: Array) -> Array:
         # Ties by index would favour instances that list the best first.
+        return self.leading_answer(values, measured, random.lots(seed, len(values)))
+
+    def leading_answer(self, values: Array, measured: Valid, lots: Array) -> Array:
         scores = jnp.where(measured, self.oriented(values), -jnp.inf)
-        ranks = ranks_of(scores, random.lots(seed, len(values)))
-        return self.answer(self.oriented(-ranks.astype(values.dtype)))
+        return self.answer_of(ranks_of(scores, lots) < self.size)
+
+    def reads_errors(self, near_another: Valid) -> Valid:
+        return self.multiplicative | near_another
+
+    def check_answer(self, answer: Array, count: int, batch_ndim: int) -> Valid:
+        known, message = (
+            (answer >= 0) & (answer < count),
+            f"answer must be between 0 and {count - 1}",
+        )
+        return require(known, message, got=answer, batch_ndim=batch_ndim)
+
+    def require_comparison(self, size: int, noun: str) -> None:
+        if size <= self.size:
+            raise _nothing_to_compare(f"the best {self.size} of {size}", noun)
 
     def centred(self, answers: Array) -> Array:
         return answers if self.multiplicative else answers - answers[..., :1, :]
@@ -131,9 +206,27 @@ class Mask(BuiltIn):
         cuts = leads[None, :] > leads[:, None]
         return jnp.concatenate([cuts, (leads > -jnp.inf)[None], self.choices(values)[0][1:]])
 
-    def lists_all(self, size: int) -> bool:
-        """Whether every mask of this size is a candidate."""
-        return size <= _MOST_FLIPPED
+    def search_under(
+        self, costing: "Costing", weights: Array, natural: tuple[Array, Array] | None
+    ) -> tuple[Array, Array]:
+        """Under given weights, each flag is best chosen on its own."""
+        assert natural is not None
+        answer, costs = natural
+        own, other = (
+            x.reshape(len(answer), -1).min(1) for x in (costs, costing.costs(~answer, weights))
+        )
+        turned = other > own
+        return answer ^ turned, jnp.where(turned, other, own).min()
+
+    def unlisted_answers(
+        self, values: Array, symmetric: bool, alike: Valid
+    ) -> tuple[Array, Array] | None:
+        # Where the two ways to be wrong cost alike, the natural flag has the wider margin.
+        if (self.is_two_sided and symmetric) or len(values) <= _MOST_FLIPPED:
+            return None
+        choices, varied = self.choices(values)
+        # Against one control, arms that are alike are furthest when flagged by rank.
+        return choices, self.doubtful(values) & ~varied & ~jnp.asarray(self.is_two_sided & alike)
 
     def choices(self, values: Array) -> tuple[Array, Array]:
         """The natural answer with each choice for the most doubtful flags, and those flags."""
@@ -146,6 +239,13 @@ class Mask(BuiltIn):
         count = len(jax.eval_shape(self.table, jnp.zeros(size), answer))
         flags = jnp.repeat(answer, count // size).astype(jnp.int32)
         return jnp.arange(count, dtype=jnp.int32) + count * flags, 2 * count
+
+
+def _nothing_to_compare(asked: str, noun: str) -> ValueError:
+    return ValueError(
+        f"{asked} leaves nothing to compare; give every {noun} of the experiment, including any "
+        "with no pulls yet"
+    )
 
 
 def rounding_of(numbers: Any) -> Any:

@@ -1,23 +1,25 @@
 """Whether a user's goal has the form that the package relies on."""
 
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits.goals.goal import Goal
 from jaxbandits.numerics.tracing.checks import Valid, require
 from jaxbandits.numerics.tracing.programs import Program
 from jaxbandits.numerics.tracing.pytrees import is_traced, namespace
+
+if TYPE_CHECKING:
+    from jaxbandits.goals.goal import Goal
 
 # Each scale of values is tried with either sign, with positive values, and with negative ones.
 _SCALES = (1e-3, 0.3, 3, 100, 1e6)
 
 
-def require_affine(goal: Goal, size: int, dtype: Any, values: Any = None) -> Valid:
+def require_affine(goal: "Goal", size: int, dtype: Any, values: Any = None) -> Valid:
     """For a checked goal on `size` values. A concrete goal is refused even under `jit`.
 
     The true `values`, if known, may have an answer that random ones never do.
@@ -49,7 +51,7 @@ def require_affine(goal: Goal, size: int, dtype: Any, values: Any = None) -> Val
     return valid & _is_affine(goal, own) if traced else valid
 
 
-def trace_goal(goal: Goal, values: Array) -> tuple[Array, Array, Array]:
+def trace_goal(goal: "Goal", values: Array) -> tuple[Array, Array, Array]:
     """Calls all of a user's goal, for an answer, its margins and the candidates."""
     name = type(goal).__name__
     answer, others = (jnp.asarray(x(values)) for x in (goal.answer, goal.candidates))
@@ -62,12 +64,12 @@ def trace_goal(goal: Goal, values: Array) -> tuple[Array, Array, Array]:
     table = goal.table(values, answer)
     if table.ndim != 2 or not table.size:
         raise ValueError(f"{name}.margins must be (pieces,) or (pieces, rows); got {table.shape}")
-    goal.require_room_for(table, len(values))
+    goal.pieces(values, answer).require_room()
     return answer, table, others
 
 
 @functools.partial(Program, trace_users_code=lambda goal, x: trace_goal(goal, x[0, 0]), small=True)
-def _is_affine(goal: Goal, probes: Array) -> Array:
+def _is_affine(goal: "Goal", probes: Array) -> Array:
     goal, probes = jax.lax.stop_gradient((goal, probes))
 
     def along_a_line(probe: Array) -> Array:

@@ -1,46 +1,23 @@
-"""The protocol of a goal, and the pieces that follow from it."""
+"""The protocol of a goal, and what follows from it."""
 
 import dataclasses
 import math
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
-from jaxbandits.numerics.solvers.regions import row_sizes
-from jaxbandits.numerics.tracing.checks import Valid, require_room
-from jaxbandits.numerics.tracing.pytrees import cast_numbers, lists_to_arrays
+from jaxbandits.goals.conformance import require_affine
+from jaxbandits.goals.pieces import Pieces, Rows, Sums
+from jaxbandits.numerics.tracing.checks import Valid
+from jaxbandits.numerics.tracing.pytrees import Numeric, cast_numbers, lists_to_arrays
 
-_MOST_UNROLLED = 16
-
-
-class Pieces(NamedTuple):
-    """Where an answer is wrong: at the point less δ, if rows @ δ > margins in all of a piece."""
-
-    rows: Array  # (P, R, n)
-    margins: Array  # (P, R)
-    counted: Array  # (P,), false for a piece that does not apply or cannot be reached
-
-    @property
-    def reached(self) -> Array:
-        """The pieces that hold the point, or touch it."""
-        return self.counted & (self.margins <= 0).all(-1)
-
-    @property
-    def flattened(self) -> Array:
-        """All the numbers of each piece, (P, R (n + 1))."""
-        return jnp.concatenate([self.rows.reshape(len(self.rows), -1), self.margins], 1)
-
-    def without_constants(self, closed: Any = False) -> "Pieces":
-        """A row of zeros always holds, and gets the margin 0, or else empties its piece.
-
-        In the `closed` pieces (P,), it holds at a margin of exactly 0 too.
-        """
-        constant = ~self.rows.any(-1)
-        fails = (self.margins > 0) | ((self.margins == 0) & ~jnp.asarray(closed)[..., None])
-        counted = self.counted & ~(constant & fails).any(-1)
-        return Pieces(self.rows, jnp.where(constant, 0, self.margins), counted)
+if TYPE_CHECKING:
+    from jaxbandits.models.costing import Costing
 
 
 class Goal:
@@ -161,32 +138,52 @@ class Goal:
         """The answer to give at these estimates, of which some may not be `measured` yet."""
         return jnp.asarray(self.answer(values))
 
+    def leading_answer(self, values: Array, measured: Array, lots: Array) -> Array:
+        """The natural answer among the `measured` values. Of equals, the least lot leads."""
+        return jnp.asarray(self.answer(values))
+
+    def reference_value(self, answer: Numeric, values: np.ndarray) -> int:
+        """The index of the value that the others are best compared with."""
+        return int(np.nan_to_num(values, nan=-np.inf).argmax())
+
+    def count_differences(self, size: int) -> int:
+        """How many pairs of values could be compared, whichever is the reference."""
+        return size * (size - 1) // 2
+
+    def reads_errors(self, near_another: Valid) -> Valid:
+        """Which values can change the answer by a small error."""
+        return True
+
     def table(self, values: Array, answer: Array) -> Array:
         """The margins as (pieces, rows)."""
         margins = jnp.atleast_1d(jnp.asarray(self.margins(values, answer), values.dtype))
         return margins[:, None] if margins.ndim == 1 else margins
 
-    def pieces(self, values: Array, answer: Array) -> Pieces:
-        """In the space of the values, with each row scaled to a largest entry of 1."""
-        self.require_room_for(margins := self.table(values, answer), len(values))
-        rows = jax.jacfwd(self.table)(values, answer)
-        unused = jnp.isinf(margins)
-        rows = jnp.where(unused[..., None], 0, rows)
-        sizes = row_sizes(rows)
-        margins = jnp.where(unused, jnp.sign(margins), jnp.where(unused, 0, margins) / sizes)
-        return Pieces(rows / sizes[..., None], margins, jnp.ones(len(rows), bool))
+    @property
+    def piece_form(self) -> type[Rows]:
+        """That of `pieces`, which is known while tracing."""
+        return Rows
 
-    def slopes_along(self, values: Array, answer: Array, directions: Array) -> Array:
-        """For pieces of one row, how the margins change along each direction (n, Z): (n, P)."""
-        _, along = jax.linearize(lambda x: self.table(x, answer)[:, 0], values)
-        if len(directions) > _MOST_UNROLLED:
-            return jax.vmap(along)(directions)
-        # The engine is quicker with a goal's own indexing than with what `vmap` makes of it.
-        return jnp.stack([along(direction) for direction in directions])
+    def pieces(self, values: Array, answer: Array) -> Rows:
+        return Rows(*self._rows(values, answer))
 
-    def require_room_for(self, table: Array, size: int) -> None:
-        what = f"{type(self).__name__}, with {table.size:,} margins of {size:,} values,"
-        require_room(what, 8 * table.size * size, table.dtype, "Use fewer pieces")
+    def _rows(self, values: Array, answer: Array) -> tuple[str, Callable[[Array], Array], Array]:
+        return type(self).__name__, lambda x: self.table(x, answer), values
+
+    def closest_margins(self, values: Numeric) -> tuple[Numeric, Sums] | None:
+        """The natural answer's, for a stack too, if they can be had without compiling."""
+        return None
+
+    def search_under(
+        self, costing: "Costing", weights: Array, natural: tuple[Array, Array] | None
+    ) -> tuple[Array, Array]:
+        """The answer with the most evidence, and that evidence, from the natural one's costs."""
+        return costing.try_each(weights, natural)
+
+    def unlisted_answers(self, values: Array, symmetric: bool, alike: Valid) -> Any:
+        """If the furthest answer may be no candidate: answers that bound the others' times once
+        some flags are ignored, and those flags."""
+        return None
 
     def error_sets(self, size: int) -> tuple[int, int]:
         """Any wrong answer has one of so many pieces that holds the truth, and so many values
@@ -200,9 +197,25 @@ class Goal:
     def require_size(self, size: int) -> None:
         """Raises an error if the goal cannot be asked of so many values."""
 
-    def exists(self, answer: Any, count: int) -> Any:
-        """Whether this is an answer at all, among `count` values."""
+    def require_comparison(self, size: int, noun: str) -> None:
+        """Raises an error if so many values leave nothing to compare."""
+
+    def check_answer(self, answer: Array, count: int, batch_ndim: int) -> Valid:
+        """Requires that some indices are an answer at all, among `count` values."""
         return True
+
+    def accepted_answer(self, answer: Array, count: int, blank: Array) -> tuple[Array, Valid]:
+        """The answer of a user's rule in the form of `blank`, and whether it exists."""
+        if answer.shape != blank.shape:
+            raise ValueError(
+                f"the rule must give an answer of shape {blank.shape}, got shape {answer.shape}"
+            )
+        kept = answer.astype(blank.dtype)
+        return kept, (kept == answer).all()
+
+    def check_margins(self, size: int, dtype: DTypeLike, values: Numeric) -> Valid:
+        """For a checked goal, at the true `values` (..., size) if they are known."""
+        return require_affine(self, size, dtype, values)
 
     def centred(self, answers: Array) -> Array:
         """The features of the answers, less any part that the goal does not depend on."""

@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.goals.built_in import Tolerant, ranks_of
-from jaxbandits.numerics.tracing.checks import Valid, require_choice, whole_number
-from jaxbandits.numerics.tracing.pytrees import Numeric, pytree, static
+from jaxbandits.numerics.tracing.checks import Valid, require, require_choice, whole_number
+from jaxbandits.numerics.tracing.pytrees import Numeric, namespace, pytree, static
 
 # Candidates trade one of so many last members for one of so many first outsiders.
 _MOST_TRADED = 6
@@ -39,6 +39,10 @@ class TopM(Tolerant):
     @property
     def size(self) -> int:  # type: ignore[override]
         return self.m
+
+    @property
+    def answer_shape(self) -> tuple[int]:  # type: ignore[override]
+        return (self.m,)
 
     def answer(self, values: Array) -> Array:
         ranks, places = ranks_of(self.oriented(values)), np.arange(self.m, dtype=np.int32)
@@ -86,8 +90,25 @@ class TopM(Tolerant):
         values = self.oriented(values)
         return jnp.maximum(self._bar(values, answer) - values[answer].min(), 0)
 
-    def exists(self, answer: Any, count: int) -> Any:
-        return jnp.isin(jnp.arange(count), answer).sum() == self.m
+    def answer_of(self, inside: Array) -> Array:
+        return members(inside, self.m)
+
+    def check_answer(self, answer: Array, count: int, batch_ndim: int) -> Valid:
+        valid, xp = super().check_answer(answer, count, batch_ndim), namespace(answer)
+        distinct = xp.diff(xp.sort(answer, axis=-1), axis=-1) != 0
+        return valid & require(distinct, "answer names an arm twice", batch_ndim=batch_ndim)
+
+    def accepted_answer(self, answer: Array, count: int, blank: Array) -> tuple[Array, Valid]:
+        if answer.shape not in ((count,), (self.m,)):
+            raise ValueError(
+                f"for TopM({self.m}), the rule must give a mask of the {count} arms, or {self.m} "
+                f"indices; got shape {answer.shape}"
+            )
+        if len(answer) == count and (count != self.m or answer.dtype == bool):
+            inside, plain = answer != 0, ((answer == 0) | (answer == 1)).all()
+        else:
+            inside, plain = jnp.isin(jnp.arange(count), answer), jnp.array(True)
+        return members(inside, self.m), plain & (inside.sum() == self.m)
 
     @property
     def overstates(self) -> bool:

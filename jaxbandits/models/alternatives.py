@@ -1,6 +1,6 @@
 """What a model gives: the cost and the closest point of each piece."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -15,59 +15,50 @@ class Projection(NamedTuple):
     moves: Array  # (P, n), what to take from the parameter
 
 
-class Alternatives(Protocol):
+class Alternatives:
     """The pieces of one answer, in the model's own coordinates."""
 
-    @property
-    def pieces(self) -> Pieces: ...
+    pieces: Pieces
 
-    def project(self, weights: Array) -> Projection: ...
+    @property
+    def counted(self) -> Array:
+        return self.pieces.counted
+
+    def project(self, weights: Array) -> Projection:
+        raise NotImplementedError
 
     def closest(self, weights: Array) -> tuple[Array, Array]:
         """The least cost, and its move. With no piece the cost is infinite."""
+        costs, _, moves = self.project(weights)
+        index = nearest(costs, self.pieces)
+        return costs[index], moves[index]
 
     def functions(self) -> tuple[Concave, Array]:
         """The costs as functions to maximise, and the unit u for which they are u² times those."""
+        return self, jnp.ones((), self.pieces.margins.dtype)  # type: ignore[return-value]
 
 
-class ModelAt(Protocol):
+class ModelAt:
     """A model at one parameter, true or estimated."""
 
-    @property
-    def values(self) -> Array: ...
+    values: Any
+    num_arms: Any
+    functions_per_piece: Any = 1
+    is_symmetric: Any = False  # whether a move costs what the opposite one does
+    arms_are_alike: Any = False  # whether they differ only in their means
 
-    @property
-    def num_arms(self) -> int: ...
+    def alternatives(self, goal: Goal, answer: Array) -> Alternatives:
+        raise NotImplementedError
 
-    def alternatives(self, goal: Goal, answer: Array) -> Alternatives: ...
-
-    @property
-    def functions_per_piece(self) -> int: ...
-
-    def tightened(self, functions: Concave, found: Bracket, aim: Array, cutoff: Array) -> Bracket:
-        """What Newton's method found for the maximum of its `functions`, if it can be bettered."""
-
-    def costs(self, goal: Goal, answer: Array, weights: Array) -> Array:
-        """Those of `alternatives`, as quickly as a run needs them, and with no derivative."""
-
-    @property
-    def is_symmetric(self) -> bool:
-        """Whether a move costs what the opposite one does."""
-
-    @property
-    def arms_are_alike(self) -> Any:
-        """Whether they differ only in their means."""
-
-    def values_after(self, move: Array) -> Array: ...
+    def values_after(self, move: Array) -> Array:
+        raise NotImplementedError
 
     def moved(self, move: Array) -> Array:
         """The parameter after a move, as a user writes it."""
-
-
-class SmoothPoint:
-    """A point whose functions have no kinks, so that Newton's method needs no help."""
+        raise NotImplementedError
 
     def tightened(self, functions: Concave, found: Bracket, aim: Array, cutoff: Array) -> Bracket:
+        """What Newton's method found for the maximum of its `functions`, if it can be bettered."""
         return found
 
 

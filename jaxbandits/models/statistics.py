@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.goals.built_in import Tolerant
 from jaxbandits.models.alternatives import ModelAt
+from jaxbandits.models.costing import Costing
 from jaxbandits.models.linear.fit import Fit
 from jaxbandits.models.linear.running_fit import RunningFit
 from jaxbandits.numerics.lanes import rarely
@@ -90,11 +90,15 @@ class Statistics:
     @property
     def estimate(self) -> Array:
         """θ by least squares or by likelihood, (d,), or on independent arms `means`."""
-        return self.problem.estimate(self)
+        return self.problem.estimated_parameter(self)
 
     def point(self, ridge: Array | None = None) -> tuple[ModelAt, Array]:
         """The model at its estimate, and the weights under which costs are evidence."""
         return self.problem.estimated_point(self, ridge)
+
+    def costing(self, ridge: Array | None = None) -> tuple[Costing, Array]:
+        """The same, held against the goal."""
+        return self.problem.costing(self.goal).in_run(self, ridge)
 
     def fit(self, ridge: Array | None = None) -> Fit:
         """Least squares on a linear problem, with the penalty `ridge` |θ|² if one is given."""
@@ -113,6 +117,5 @@ class Statistics:
         variances = family.variance(self.means) / self.counts
         # At an end of the range every reward was the same, and the mean is exact.
         matters = (self.means > family.lowest) & (self.means < family.highest)
-        if isinstance(self.goal, Tolerant) and not self.goal.multiplicative:
-            matters &= self.problem.may_matter(self.means, 1000 * errors)
+        matters &= self.goal.reads_errors(self.problem.near_another(self.means, 1000 * errors))
         return jnp.where(matters, errors * jax.lax.rsqrt(variances), 0).max()

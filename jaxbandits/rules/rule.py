@@ -1,26 +1,26 @@
 """The protocol of a sampling rule: `init`, `select` and `update`, for one run."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits.allocation.paths import path_for
-from jaxbandits.allocation.precision import require_sharp
+from jaxbandits.allocation.precision import require_precision
 from jaxbandits.goals import Goal, log_inverse
 from jaxbandits.goals.built_in import Tolerant
-from jaxbandits.models.checks import AnyProblem, checked_with_goal
+from jaxbandits.models.checks import checked_with_goal
+from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics import random
 from jaxbandits.numerics.tracing.checks import Valid, require, require_scalar, whole_number
 from jaxbandits.numerics.tracing.programs import Program
 from jaxbandits.numerics.tracing.pytrees import cast_numbers, float_dtype, is_traced, pytree
 from jaxbandits.rules.state import State
 from jaxbandits.stopping.defaults import checked_threshold
+from jaxbandits.stopping.rule import Assessment
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -42,13 +42,6 @@ def transition(method: F) -> F:
 def begin(player: Any, problem: Any, goal: Any, zero: Any, *confidence: Any) -> State:
     """The `first_state` of a rule or strategy, as one program, in the type of `zero`."""
     return player.first_state(problem, goal, zero.dtype, *confidence)
-
-
-class Assessment(NamedTuple):
-    """The answer that a run would give now, and the evidence that it is correct."""
-
-    answer: Array
-    evidence: Array
 
 
 class SamplingRule:
@@ -76,7 +69,7 @@ class SamplingRule:
 
     def init(
         self,
-        problem: AnyProblem,
+        problem: BaseProblem,
         goal: Any = None,
         *,
         delta: Any = None,
@@ -130,7 +123,7 @@ class SamplingRule:
     @transition
     def recommendation(self, state: State, key: Array) -> Array:
         """The answer if the pulls ended now. By default the estimate's, at random among ties."""
-        measured = state.pulls > 0 if state.problem.has_independent_arms else True
+        measured = state.problem.measured(state)
         return state.goal.guess(state.point()[0].values, measured, random.seed_of(key, 2))
 
     @property
@@ -142,8 +135,7 @@ class SamplingRule:
         """Whether it needs a level for the GLR, and cannot make do with an e-value's."""
         return self.uses_threshold
 
-    @property
-    def follows_furthest(self) -> bool:
+    def follows_furthest(self, problem: BaseProblem, goal: Goal) -> bool:
         """Whether the run must follow the furthest answer at the estimate, and its weights."""
         return False
 
@@ -173,6 +165,7 @@ class SamplingRule:
 
     def require_support(self, problem: Any, goal: Any) -> Valid:
         family, general = problem.family, "use TrackAndStop, TopTwo, FrankWolfe or Uniform"
+        on_arms = problem.has_independent_arms
         if not isinstance(problem, self.problems):
             kinds = " or a ".join(x.__name__.replace("Problem", "Bandit") for x in self.problems)
             hint = "" if goal is None else f"; {general}"
@@ -186,10 +179,10 @@ class SamplingRule:
             kinds = " and ".join(kind.__name__ for kind in self.goals)
             if not isinstance(goal, self.goals):
                 raise ValueError(f"{self.name} serves only {kinds}; {general}")
-            if isinstance(goal, Tolerant) and not path_for(problem, goal).is_classic:
+            if isinstance(goal, Tolerant) and (goal.lowest or (goal.multiplicative and on_arms)):
                 raise ValueError(
-                    f"{self.name} does not serve {type(goal).__name__} with lowest=True, a "
-                    f"multiplicative epsilon on independent arms, or this model; {general}"
+                    f"{self.name} does not serve {type(goal).__name__} with lowest=True, or a "
+                    f"multiplicative epsilon on independent arms; {general}"
                 )
         valid = self.check(problem, goal)
         return True if valid is None else valid
@@ -232,7 +225,8 @@ class SamplingRule:
     ) -> State:
         self.require_stack(())
         confidence = (threshold, log_inverse_delta) if self.uses_threshold else None
-        state = State.empty(problem, goal, dtype, confidence, furthest or self.follows_furthest)
+        furthest = furthest or self.follows_furthest(problem, goal)
+        state = State.empty(problem, goal, dtype, confidence, furthest)
         state = state.replace(phase_ends=ends)
         return state.replace(memory=self.start(state))
 
@@ -293,7 +287,7 @@ def require_light_tails(name: str, problem: Any, alternative: str) -> None:
 
 def checked_problem(problem: Any, goal: Any) -> tuple[Any, Any, Any]:
     """One problem and its goal, if any, as checked arrays, and their floating type."""
-    if not isinstance(problem, AnyProblem):
+    if not isinstance(problem, BaseProblem):
         raise TypeError(
             "problem must be a Problem or a LinearProblem, such as bandit.problem; "
             f"got {type(problem).__name__}"
@@ -305,11 +299,6 @@ def checked_problem(problem: Any, goal: Any) -> tuple[Any, Any, Any]:
         problem, goal, _ = checked_with_goal(problem, goal)
     if problem.batch_shape:
         raise ValueError("problem is a stack, but a state is for one run on one instance")
-    if (precise_enough := require_sharp(given, goal)) is not True:
-        # A state has no flag to clear, but NaN here reaches every estimate and all evidence.
-        linear = getattr(problem, "linear", problem)
-        spoiled = dataclasses.replace(
-            linear, noise_std=jnp.where(precise_enough, linear.noise_std, jnp.nan)
-        )
-        problem = spoiled if linear is problem else type(problem)(spoiled)
+    if (precise_enough := require_precision(given, goal)) is not True:
+        problem = problem.spoiled(precise_enough)  # a state has no flag to clear
     return problem, goal, dtype

@@ -1,14 +1,18 @@
 """What a run knows: the problem, the goal, the rewards so far, and its rule's own memory."""
 
-import dataclasses
 from typing import Any, Self
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
-from jaxbandits.allocation.paths import General, path_for
+from jaxbandits.allocation.arguments import blank_answer
+from jaxbandits.allocation.solving.running import RunningAllocation
+from jaxbandits.models.problem import BaseProblem
 from jaxbandits.models.statistics import Statistics
-from jaxbandits.numerics.tracing.pytrees import pytree
+from jaxbandits.numerics.tracing.checks import Valid
+from jaxbandits.numerics.tracing.pytrees import Numeric, option, pytree
+from jaxbandits.stopping.thresholds import as_threshold
 
 
 @pytree
@@ -26,24 +30,51 @@ class State(Statistics):
     """
 
     memory: Any
-    path: General
-    confidence: Any  # the threshold and ln(1/δ), for rules that sample by them
-    elimination: Any = dataclasses.field(default=None, kw_only=True)  # if that is how it stops
-    phase_ends: Any = dataclasses.field(default=None, kw_only=True)  # the last is the budget
+    confidence: Any  # the threshold and ln(1/δ), for rules that sample or stop by them
+    furthest: Any = option(None)  # a `RunningAllocation`, if the sampling or stopping rule asks
+    stopping: Any = option(None)  # a stopping rule and its memory, if it has one
+    phase_ends: Any = option(None)  # the last is the budget
 
     @classmethod
-    def empty(cls, problem: Any, goal: Any, dtype: Any, confidence: Any, furthest: bool) -> Self:
-        zeros, path = jnp.zeros(problem.num_arms, dtype), path_for(problem, goal)
+    def empty(
+        cls, problem: BaseProblem, goal: Any, dtype: DTypeLike, confidence: Any, furthest: bool
+    ) -> Self:
+        zeros, frame = jnp.zeros(problem.num_arms, dtype), problem.frame(goal)
         time, pulls = jnp.zeros((), jnp.int32), jnp.zeros(problem.num_arms, jnp.int32)
-        frame = problem.frame(goal)
-        state = cls(problem, goal, time, pulls, zeros, zeros, frame, None, path, confidence)
-        state = state.replace(tally=problem.start_tally(frame, dtype))
-        return state.replace(path=path.start(state, furthest=furthest))
+        state = cls(problem, goal, time, pulls, zeros, zeros, frame, None, confidence)
+        state = state.replace(tally=problem.start_tally(frame, goal, dtype))
+        return state.replace(
+            furthest=RunningAllocation.start(state.costing()[0]) if furthest else None
+        )
 
     def add(self, arm: Array, reward: Array) -> Self:
         state = super().add(arm, reward)
-        state = state.replace(path=state.path.after_pull(state, arm))
-        return state.replace(elimination=state.elimination and state.elimination.after_pull(state))
+        if state.furthest is not None:
+            costing, _ = state.costing()
+            furthest = state.furthest.advance(costing, costing.candidates(), state.problem.costs)
+            state = state.replace(furthest=furthest)
+        if state.stopping is None:
+            return state
+        rule, _ = state.stopping
+        return state.replace(stopping=(rule, rule.observe(state.for_stopping(), arm, reward)))
+
+    def for_stopping(self) -> Self:
+        """As a stopping rule sees it, with its own memory and not the sampler's."""
+        return self.replace(memory=self.stopping and self.stopping[1], stopping=None)
+
+    @property
+    def furthest_answer(self) -> Array:
+        return self.costing()[0].candidates().answer(self.furthest.answer)
+
+    def accepted(self, answer: Numeric) -> tuple[Array, Valid]:
+        """The answer of a user's rule in the library's form, and whether it exists."""
+        blank = blank_answer(self.problem, self.goal)
+        return self.goal.accepted_answer(jnp.asarray(answer), self.problem.num_values, blank)
+
+    @property
+    def penalty(self) -> Array | None:
+        """The ridge of the estimate that the threshold is meant for, if it has one."""
+        return as_threshold(self.threshold).stopping_rule.penalty
 
     @property
     def budget(self) -> Array | None:

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits.allocation.paths import path_for
 from jaxbandits.allocation.precision import too_coarse
 from jaxbandits.goals import log_inverse
+from jaxbandits.models.linear.running_fit import RunningFit
 from jaxbandits.numerics.tracing.checks import Valid, require, require_choice, require_scalar
 from jaxbandits.numerics.tracing.ownership import holds_users_code
 from jaxbandits.numerics.tracing.pytrees import cast_numbers, option, pytree, static
@@ -23,10 +23,11 @@ from jaxbandits.rules.rule import (
     transition,
 )
 from jaxbandits.rules.state import State
-from jaxbandits.stopping.defaults import checked_threshold
-from jaxbandits.stopping.e_value import EValue
+from jaxbandits.stopping.defaults import checked_threshold, default_recommendation
 from jaxbandits.stopping.elimination import Elimination
-from jaxbandits.stopping.thresholds import Threshold, evidence_under, level_of, ridge_of
+from jaxbandits.stopping.own import OwnStopping
+from jaxbandits.stopping.rule import RECOMMENDATIONS, StoppingRule
+from jaxbandits.stopping.thresholds import as_threshold
 
 
 @pytree
@@ -48,17 +49,16 @@ class Strategy:
     each beaten arm. `TopM`, and `Best` with ε > 0, remember pairs, in K² numbers a run. A goal of
     your own remembers its pieces until its answer changes.
 
-    `TopM` on independent arms can only recommend "greedy", and plain `Best` there has no
-    "furthest". With a multiplicative ε there is no evidence while the best estimated value is not
-    positive.
+    With a multiplicative ε on a linear bandit, `Best` has no evidence while the best estimated
+    value is not positive.
 
     Attributes:
         sampling: The sampling rule.
         threshold: Any threshold. None means `EValue()` wherever it serves, and else a proven one.
         recommend: The answer that the GLR rule tests. "instant_furthest", the default, is the
             empirically correct answer with the most evidence; "greedy" the one with the highest
-            estimate; "furthest" the quickest to confirm if the estimate were true. Under
-            `EValue`, the default for `Best` on independent arms is "greedy".
+            estimate; "furthest" the quickest to confirm if the estimate were true. For the
+            highest of independent arms, "greedy" is the default of `TopM`, and under `EValue`.
         stopping: "glr", or the name of the sampling rule's own. None means the rule's default.
             "elimination", for a rule that has none of that name, is the GLR rule with a memory: a
             piece stays ruled out once its evidence has passed the threshold.
@@ -125,9 +125,7 @@ class Strategy:
         margin = jnp.sqrt(2 * jnp.fmax(evidence, jnp.maximum(log_inverse_delta, 1)))
         precise_enough = ~(state.rounding() > 0.05 * margin)
         evidence = jnp.where(precise_enough, evidence, jnp.nan)
-        return Decision(
-            evidence > level, state.path.public_answer(state.goal, answer), evidence, level
-        ), precise_enough
+        return Decision(evidence > level, answer, evidence, level), precise_enough
 
     # The methods below are for a strategy that `checked` has returned.
 
@@ -151,18 +149,14 @@ class Strategy:
         )
         recommend = self.recommend
         if use == "glr":
-            choices = (path := path_for(problem, goal)).recommendations
-            # An e-value on swaps gains next to nothing from the search for a further answer.
-            plain = isinstance(threshold, EValue) and path.swaps_arms
-            recommend = recommend or ("greedy" if plain else choices[0])
-            require_choice("recommend for this bandit and goal", recommend, choices)
+            recommend = recommend or default_recommendation(threshold, problem, goal)
+            require_choice("recommend", recommend, RECOMMENDATIONS)
         elif recommend is not None:
             raise ValueError(
                 f"recommend={recommend!r} is for stopping='glr', but {rule.name} stops by "
                 f"{stopping!r}, which gives its own answer"
             )
-        if isinstance(threshold, Threshold):
-            valid &= threshold.check_goal(problem, goal)
+        valid &= as_threshold(threshold).check_goal(problem, goal)
         filled = type(self)(rule, threshold=threshold, recommend=recommend, stopping=stopping)
         return filled, valid & threshold_valid
 
@@ -210,43 +204,32 @@ class Strategy:
     def first_state(self, problem: Any, goal: Any, dtype: Any, log_inverse_delta: Any) -> State:
         confidence, furthest = (self.threshold, log_inverse_delta), self.recommend == "furthest"
         state = self.rule.first_state(problem, goal, dtype, *confidence, furthest=furthest)
-        if not self.eliminates:
-            return state
-        state = state.replace(confidence=confidence)
-        return state.replace(elimination=Elimination.start(state, str(self.recommend)))
+        if self.eliminates:
+            state = state.replace(confidence=confidence)
+        memory = self.stopping_rule.start(state.for_stopping())
+        return state if memory is None else state.replace(stopping=(self.stopping_rule, memory))
 
-    def running_fit(self, state: State) -> Any:
+    @property
+    def stopping_rule(self) -> StoppingRule:
+        rule = as_threshold(self.threshold).stopping_rule
+        if self.stopping == "glr":
+            return rule
+        return Elimination(rule, str(self.recommend)) if self.eliminates else OwnStopping(self.rule)
+
+    def running_fit(self, state: State) -> RunningFit | None:
         """What the engine keeps up through a block of steps from this state, if anything."""
         # A user's rule may edit a copy of the counts, and expect the estimate to follow.
         plain = self.stopping == "glr" and not holds_users_code(self.rule)
-        if plain and ridge_of(self.threshold) is None and state.path.gains_by_running_fit(state):
-            return state.factored()
+        if plain and self.stopping_rule.penalty is None:
+            return state.problem.costing(state.goal).running_fit(state)
         return None
 
     def assess(self, state: State, key: Array) -> Assessment:
-        if self.stopping == "glr":
-            answer, glr = state.path.glr(state, str(self.recommend), key, ridge_of(self.threshold))
-            return Assessment(answer, evidence_under(self.threshold, state, answer, glr))
-        if self.eliminates:
-            return Assessment(state.elimination.answer, state.elimination.evidence)
-        if not holds_users_code(self.rule):
-            return self.rule.assess(state, key)
-        (answer, evidence), exists = self.own_assessment(state, key)
-        return Assessment(answer, jnp.where(exists | (evidence <= 0), evidence, jnp.nan))
-
-    def own_assessment(self, state: State, key: Array) -> tuple[Assessment, Array]:
-        """What the rule's own stopping rule says, and whether its answer exists."""
-        answer, evidence = self.sampling.assess(state, key)
-        if jnp.shape(evidence) != ():
-            raise ValueError(f"{self.rule.name}.assess must give one number as the evidence")
-        answer, exists = state.path.accepted_answer(state, jnp.asarray(answer))
-        return Assessment(answer, jnp.asarray(evidence, state.dtype)), exists
+        return self.stopping_rule.assess(state, key, str(self.recommend))
 
     def level(self, pulls: Array, log_inverse_delta: Array, problem: Any, goal: Any) -> Array:
-        """What the evidence must exceed. A rule's own evidence has the threshold built in."""
-        if self.stopping != "glr":
-            return jnp.zeros_like(log_inverse_delta)
-        level = jnp.asarray(level_of(self.threshold)(pulls, log_inverse_delta, problem, goal))
+        """What the evidence must exceed."""
+        level = jnp.asarray(self.stopping_rule.level(pulls, log_inverse_delta, problem, goal))
         if level.shape != ():
             raise ValueError(f"threshold must return one number, got shape {level.shape}")
         return jnp.maximum(level.astype(log_inverse_delta.dtype), 0)

@@ -9,20 +9,23 @@ from jax import Array
 
 from jaxbandits.allocation.precision import widening
 from jaxbandits.goals import Goal
-from jaxbandits.models.checks import AnyBandit, checked_bandit, checked_with_goal
+from jaxbandits.models.bandit import BaseBandit
+from jaxbandits.models.checks import checked_bandit, checked_with_goal
 from jaxbandits.numerics.tracing.checks import whole_number
 from jaxbandits.numerics.tracing.fingerprints import fingerprint
 from jaxbandits.numerics.tracing.ownership import overridden
 from jaxbandits.numerics.tracing.pytrees import cast_numbers, float_dtype
 from jaxbandits.rules.rule import as_rule
-from jaxbandits.rules.strategy import Strategy
 from jaxbandits.simulation.play import keeps_the_facts, reward_from
+from jaxbandits.stopping.own import OwnStopping
 
 _DELTA = 0.05
 
 
 @widening
-def check_rule(rule: Any, bandit: AnyBandit, goal: Goal | None = None, *, pulls: int = 100) -> None:
+def check_rule(
+    rule: Any, bandit: BaseBandit, goal: Goal | None = None, *, pulls: int = 100
+) -> None:
     """Plays a sampling rule on one instance, and raises AssertionError at a broken promise.
 
     The promises: the rule compiles with its numbers traced; it is pure, so the same state and key
@@ -88,7 +91,7 @@ def check_rule(rule: Any, bandit: AnyBandit, goal: Goal | None = None, *, pulls:
 
 
 @widening
-def check_goal(goal: Goal, bandit: AnyBandit) -> None:
+def check_goal(goal: Goal, bandit: BaseBandit) -> None:
     """Tests a goal on an instance or a stack, and raises AssertionError at a broken promise.
 
     The promises: it compiles with its numbers traced; its answers are integers or booleans; its
@@ -119,15 +122,13 @@ def _promises_to_a_goal(rule: Any, state: Any, chosen: Any, key: Array) -> dict[
     kept = {"must change only the memory in select": keeps_the_facts(state, chosen)}
     if "recommendation" in overridden(rule):
         try:
-            _, exists = state.path.accepted_answer(
-                state, jnp.asarray(rule.recommendation(state, key))
-            )
+            _, exists = state.accepted(rule.recommendation(state, key))
         except ValueError as error:
             raise AssertionError(f"{rule.name}.recommendation: {error}") from None
         kept["must give an answer that exists in recommendation"] = exists
     if set(rule.stopping_rules) != {"glr"}:
         try:
-            (_, evidence), exists = Strategy(rule).own_assessment(state, key)
+            (_, evidence), exists = OwnStopping(rule).checked_assessment(state, key)
         except ValueError as error:
             raise AssertionError(f"{rule.name}: {error}") from None
         kept["must give an answer that exists in assess"] = exists

@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits.allocation.arguments import answer_form, answer_unless_invalid
-from jaxbandits.allocation.precision import require_sharp, widening
+from jaxbandits.allocation.arguments import answer_unless_invalid, blank_answer
+from jaxbandits.allocation.precision import require_precision, widening
 from jaxbandits.families.conformance import require_sound
 from jaxbandits.goals import Goal
-from jaxbandits.models.checks import AnyBandit, checked_with_goal
+from jaxbandits.models.bandit import BaseBandit
+from jaxbandits.models.checks import checked_with_goal
 from jaxbandits.numerics.tracing.ownership import overridden
 from jaxbandits.numerics.tracing.pytrees import (
     cast_numbers,
@@ -114,8 +115,7 @@ class _Explorer(NamedTuple):
                     f"{self.rule.name}.recommendation must give an answer of shape "
                     f"{self.blank_answer.shape}, got shape {answer.shape}"
                 )
-            answer, sound = state.path.accepted_answer(state, answer)
-            answer = state.path.public_answer(state.goal, answer)
+            answer, sound = state.accepted(answer)
         return answer.astype(self.blank_answer.dtype), sound & ~jnp.isnan(state.totals).any()
 
 
@@ -148,7 +148,7 @@ class ExploreTask(NamedTuple):
         rule.require_stack(bandit.batch_shape)
         times = checked_times(budget, times, "budget")
         ends = rule.checked_budget(bandit.problem, budget)
-        valid = valid & require_sharp(*given, times[-1])
+        valid = valid & require_precision(*given, times[-1])
         valid &= require_sound(bandit.problem.family, bandit.means)
         # Carrying rounding takes a quarter of a simple rule's time, and sums of 0 and 1 have none.
         exact = bandit.problem.family.is_binary and bandit.rewards is None and times[-1] <= 2**24
@@ -163,7 +163,7 @@ class ExploreTask(NamedTuple):
 
     @property
     def bytes_per_run(self) -> int:
-        answer = answer_form(self.bandit, self.goal).size
+        answer = blank_answer(self.bandit, self.goal).size
         return 4 * self.bandit.problem.num_arms + (9 + 4 * answer) * len(self.times)
 
     def axes(self, *varied: str) -> Any:
@@ -178,7 +178,7 @@ class ExploreTask(NamedTuple):
         if batch_size is not None:
             # Only the budget cuts a batch short, so other times get the last answer before them.
             times = jnp.where(times == times[-1], times, times - times % batch_size)
-        form = answer_form(bandit, goal)
+        form = blank_answer(bandit, goal)
         answer = jnp.zeros(form.shape, bool if form.dtype == bool else jnp.int32)
         look = answer, jnp.array(False), jnp.zeros((), dtype)
         looks: Any = tuple(jnp.broadcast_to(x, (len(times), *x.shape)) for x in look)
@@ -202,7 +202,7 @@ class ExploreTask(NamedTuple):
 def explore(
     key: Array,
     algorithm: Any,
-    bandit: AnyBandit,
+    bandit: BaseBandit,
     goal: Goal,
     *,
     budget: int,

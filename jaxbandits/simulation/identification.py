@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits.allocation.arguments import answer_unless_invalid
-from jaxbandits.allocation.paths import path_for
-from jaxbandits.allocation.precision import require_sharp, widening
+from jaxbandits.allocation.arguments import answer_unless_invalid, blank_answer
+from jaxbandits.allocation.precision import require_precision, widening
 from jaxbandits.families.conformance import require_sound
 from jaxbandits.goals import Goal, log_inverse
-from jaxbandits.models.checks import AnyBandit, checked_with_goal
+from jaxbandits.models.bandit import BaseBandit
+from jaxbandits.models.checks import checked_with_goal
 from jaxbandits.numerics.tracing.ownership import holds_users_code
 from jaxbandits.numerics.tracing.pytrees import float_dtype, namespace, pytree, static, unstack
 from jaxbandits.rules.strategy import Strategy, as_strategy
@@ -31,7 +31,7 @@ from jaxbandits.simulation.feedback import checked_batch_size, stopping_in_batch
 from jaxbandits.simulation.play import RunSetup, traced_step
 from jaxbandits.simulation.stopping import INVALID, STOPPED, Outcome, StoppingRecorder
 from jaxbandits.stopping.proofs import is_proven
-from jaxbandits.stopping.thresholds import level_of
+from jaxbandits.stopping.thresholds import as_threshold
 
 
 @pytree
@@ -94,7 +94,7 @@ class Task(NamedTuple):
         if level.size > 1 and not strategy.reads_delta:
             raise ValueError(f"{_deaf_to_delta(strategy)}, or give one delta")
         max_pulls, bounded = checked_count("max_pulls", max_pulls, np.int32, 1, MOST_PULLS)
-        valid = valid & suits & possible & bounded & require_sharp(*given, max_pulls)
+        valid = valid & suits & possible & bounded & require_precision(*given, max_pulls)
         valid &= require_sound(bandit.problem.family, bandit.means) & bandit.check_for_runs()
         return cls(strategy, bandit, goal, level, max_pulls, valid, checked_batch_size(batch))
 
@@ -116,26 +116,22 @@ class Task(NamedTuple):
     def instance(self, key: Any) -> RunSetup:
         strategy, bandit, goal, level, max_pulls, valid, batch_size = self
         state = strategy.first_state(bandit.problem, goal, level.dtype, level)
-        limits = level.reshape(-1), max_pulls, valid, state.path.blank_answer(state)
+        limits = level.reshape(-1), max_pulls, valid, blank_answer(bandit, goal)
         recorder = StoppingRecorder(strategy, bandit.problem, goal, *limits)
         instance = RunSetup(key, bandit.law, bandit.means, strategy, state, recorder)
         return stopping_in_batches(instance, batch_size, max_pulls)
 
-    def judged(self, answer: Array, truth: Any = None) -> tuple[Array, Array]:
-        """The answer of a run as users get it, and whether it is correct.
-
-        `truth` is the values of one instance and their errors, where the task has a stack.
-        """
-        values, errors = truth or (self.bandit.values, self.bandit.value_errors)
-        answer = path_for(self.bandit.problem, self.goal).public_answer(self.goal, answer)
-        return answer, self.goal.is_correct(values, answer, errors)
+    def is_correct(self, answer: Array) -> Array:
+        return self.goal.is_correct(self.bandit.values, answer, self.bandit.value_errors)
 
     def trace_users_code(self) -> Any:
         """Calls whatever in the task may be a user's code."""
         task = unstack(self, 0, self.axes()) if self.bandit.batch_shape else self
         strategy, bandit, goal, levels = task[:4]
         pulls, level = jnp.zeros(bandit.problem.num_arms, jnp.int32), levels.reshape(-1)[0]
-        results = [level_of(strategy.threshold)(pulls, level, bandit.problem, goal)]
+        results = [
+            as_threshold(strategy.threshold).stopping_rule.level(pulls, level, bandit.problem, goal)
+        ]
         if holds_users_code(dataclasses.replace(strategy, threshold=None), bandit, goal):
             instance = task._replace(log_inverse_delta=level).instance(np.zeros((2, 2), np.uint32))
             results += traced_step(instance)
@@ -153,7 +149,7 @@ def _deaf_to_delta(strategy: Strategy) -> str:
 def identify(
     key: Array,
     algorithm: Any,
-    bandit: AnyBandit,
+    bandit: BaseBandit,
     goal: Goal,
     *,
     delta: Any,
@@ -217,7 +213,7 @@ def identification_runs(task: Task, batch: RunRange) -> Runs:
         outcome = outcomes(levels)
 
     def summary(truth: Any, goal: Any, outcome: Outcome) -> tuple[Array, ...]:
-        answer, correct = task._replace(goal=goal).judged(outcome.answer, truth)
+        answer, correct = outcome.answer, goal.is_correct(truth[0], outcome.answer, truth[1])
         stopped = outcome.status == STOPPED
         time = outcome.pulls.sum(dtype=jnp.int32)
         time, answer = (answer_unless_invalid(outcome.status != INVALID, x) for x in (time, answer))

@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits.allocation.precision import require_sharp, widening
+from jaxbandits.allocation.precision import require_precision, widening
 from jaxbandits.families.conformance import require_sound
-from jaxbandits.models.checks import AnyBandit, checked_bandit
+from jaxbandits.models.bandit import BaseBandit
+from jaxbandits.models.checks import checked_bandit
 from jaxbandits.numerics.tracing.checks import require, whole_number
 from jaxbandits.numerics.tracing.pytrees import (
     cast_numbers,
@@ -119,7 +120,7 @@ class RegretTask(NamedTuple):
         rule.require_stack(bandit.batch_shape)
         rule.checked_budget(bandit.problem, None)
         times = checked_times(horizon, times)
-        valid = valid & require_sharp(given, None, times[-1])
+        valid = valid & require_precision(given, None, times[-1])
         valid &= require_sound(bandit.problem.family, bandit.means)
         return cls(rule, bandit, times, valid, checked_batch_size(batch))
 
@@ -154,7 +155,7 @@ class RegretTask(NamedTuple):
 def minimize_regret(
     key: Array,
     algorithm: Any,
-    bandit: AnyBandit,
+    bandit: BaseBandit,
     *,
     horizon: int,
     runs: int = 1,

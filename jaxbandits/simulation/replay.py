@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxbandits.allocation.precision import widening
 from jaxbandits.goals import Goal
-from jaxbandits.models.checks import AnyBandit
+from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.models.statistics import Statistics
 from jaxbandits.numerics import random
 from jaxbandits.numerics.lanes.values import is_lanes
@@ -65,7 +65,7 @@ class Trace:
 def replay(
     key: Array,
     algorithm: Any,
-    bandit: AnyBandit,
+    bandit: BaseBandit,
     goal: Goal,
     *,
     delta: Any,
@@ -163,5 +163,5 @@ def _describe(task: Task, law: Any, means: Array, state: State, step: Block) -> 
     level = strategy.level(state.pulls, task.log_inverse_delta, state.problem, state.goal)
     intervals: Any = getattr(strategy.rule, "intervals", None)
     bounds = None if intervals is None else jnp.stack(intervals(state), -1)
-    look = state.path.public_answer(state.goal, answer), evidence, level, bounds
+    look = answer, evidence, level, bounds
     return Statistics.add(state, step.arms, reward), ((step.arms, reward, step.keys), look)

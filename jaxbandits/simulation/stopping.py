@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandits.numerics.tracing.pytrees import pytree
+from jaxbandits.numerics.tracing.pytrees import Numeric, pytree
 from jaxbandits.rules.strategy import Strategy
 from jaxbandits.simulation.play import Block
 
@@ -29,7 +29,7 @@ class StoppingRecorder:
     log_inverse_deltas: Array  # (deltas,)
     max_pulls: Array
     valid: Array
-    blank_answer: Array
+    blank_answer: Numeric
 
     def start(self) -> Outcome:
         deltas = self.log_inverse_deltas.shape

@@ -1,22 +1,38 @@
-"""The threshold of a run: its default and its checks."""
+"""The defaults of a run's threshold and recommendation, and the checks of a threshold."""
 
 from typing import Any
 
 import jax
 
+from jaxbandits.goals import Goal, TopM
+from jaxbandits.models.independent.costings import ArmSwaps
+from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics.tracing.checks import Valid
 from jaxbandits.numerics.tracing.pytrees import cast_numbers
-from jaxbandits.stopping.e_value import EValue, why_refused
-from jaxbandits.stopping.thresholds import KrichevskyTrofimov, Mixture, Threshold, UnionBound
+from jaxbandits.stopping.e_values.e_value import EValue, martingales_of
+from jaxbandits.stopping.thresholds import (
+    KrichevskyTrofimov,
+    Mixture,
+    Threshold,
+    UnionBound,
+    as_threshold,
+)
 
 
 def default_threshold(use: Any, problem: Any, goal: Any, *, reads_level: bool) -> Threshold:
     """`EValue` wherever it serves. On independent arms it has no level for a rule to read."""
     if use in ("intervals", "racing"):
         return UnionBound()
-    if (reads_level and problem.has_independent_arms) or why_refused(problem, goal):
+    martingales = martingales_of(problem)
+    if (reads_level and martingales.dimension is None) or martingales.refusal(goal):
         return glr_threshold(problem)
     return EValue()
+
+
+def default_recommendation(threshold: object, problem: BaseProblem, goal: Goal) -> str:
+    """On swaps, the search for a further answer costs `TopM` much, and gains an e-value little."""
+    plain = isinstance(threshold, EValue) or isinstance(goal, TopM)
+    return "greedy" if problem.costing(goal) is ArmSwaps and plain else "instant_furthest"
 
 
 def glr_threshold(problem: Any) -> Threshold:
@@ -45,7 +61,5 @@ def checked_threshold(
         )
     if jax.tree_util.all_leaves([threshold]):
         threshold = jax.tree_util.Partial(threshold)
-    threshold = cast_numbers(threshold, dtype)
-    if isinstance(threshold, Threshold):
-        return threshold.for_use(use), threshold.check(problem)
-    return threshold, True
+    own = as_threshold(cast_numbers(threshold, dtype))
+    return own.for_use(use), own.check(problem)

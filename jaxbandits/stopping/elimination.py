@@ -3,60 +3,70 @@
 Tirinzoni and Degenne, "On elimination strategies for bandit fixed-confidence identification", 2022.
 """
 
-import dataclasses
-from typing import Any, Self
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandits.allocation.arguments import blank_answer
+from jaxbandits.goals import Goal
+from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics import random
 from jaxbandits.numerics.tracing.pytrees import pytree, static
-from jaxbandits.stopping.e_value import EValue
-from jaxbandits.stopping.thresholds import evidence_under, level_of, ridge_of
+from jaxbandits.stopping.rule import Assessment, StoppingRule
+
+if TYPE_CHECKING:
+    from jaxbandits.rules.state import State
+
+
+class _Memory(NamedTuple):
+    surpluses: Array  # for each label of a piece, the most by which its evidence has led the level
+    assessment: Assessment
 
 
 @pytree
-class Elimination:
-    """It stops when `evidence` is positive, and so no later than the GLR rule on the same pulls."""
+class Elimination(StoppingRule):
+    """It stops when its evidence is positive, so no later than its `rule` on the same pulls."""
 
+    rule: StoppingRule
     recommend: str = static()
-    surpluses: Array  # for each label of a piece, the most by which its evidence has led the level
-    answer: Array
-    evidence: Array
 
-    @classmethod
-    def start(cls, state: Any, recommend: str) -> Self:
-        blank = state.path.blank_answer(state)
+    def level(
+        self, pulls: Array, log_inverse_delta: Array, problem: BaseProblem, goal: Goal
+    ) -> Array:
+        return jnp.zeros_like(log_inverse_delta)
+
+    def assess(self, state: "State", key: Array, recommend: str) -> Assessment:
+        return state.for_stopping().memory.assessment
+
+    def start(self, state: "State") -> _Memory:
+        blank = jnp.asarray(blank_answer(state.problem, state.goal))
         none = jnp.full(_labels(state, blank)[1], -jnp.inf, state.dtype)
-        return cls(recommend, none, blank, none[0]).after_pull(state)
+        return self._after(state, _Memory(none, Assessment(blank, none[0])))
 
-    def after_pull(self, state: Any) -> Self:
-        threshold, path, goal = state.threshold, state.path, state.goal
-        ridge, key = ridge_of(threshold), random.as_key((state.time.astype(jnp.uint32),) * 2)
-        answer, glr = path.glr(state, self.recommend, key, ridge)
-        answer = answer.astype(self.answer.dtype)
-        level = level_of(threshold)(state.pulls, state.log_inverse_delta, state.problem, goal)
+    def observe(self, state: "State", arm: Array, reward: Array) -> _Memory:
+        return self._after(state, state.memory)
+
+    def _after(self, state: "State", memory: _Memory) -> _Memory:
+        key = random.as_key((state.time.astype(jnp.uint32),) * 2)
+        answer, now = self.rule.assess(state, key, self.recommend)
+        level = self.rule.level(state.pulls, state.log_inverse_delta, state.problem, state.goal)
         level = jnp.maximum(jnp.asarray(level, state.dtype), 0)
-        if isinstance(threshold, EValue):
-            evidence = threshold.log_e(state, answer)
-        else:
-            evidence = path.piece_evidence(state, answer, ridge)
+        evidence = self.rule.evidence(state, answer)
 
         # A piece that does not apply has no evidence to lend to its label.
-        applies, surpluses = evidence != jnp.inf, self.surpluses
+        applies, surpluses = evidence != jnp.inf, memory.surpluses
         labels, _, lasting = _labels(state, answer)
         if not lasting:
-            surpluses = jnp.where((answer == self.answer).all(), surpluses, -jnp.inf)
+            surpluses = jnp.where((answer == memory.assessment.answer).all(), surpluses, -jnp.inf)
         surpluses = surpluses.at[labels].max(jnp.where(applies, evidence - level, -jnp.inf))
         least = jnp.where(applies, surpluses[labels], jnp.inf).min()
-        least = jnp.maximum(least, evidence_under(threshold, state, answer, glr) - level)
-        return dataclasses.replace(self, surpluses=surpluses, answer=answer, evidence=least)
+        return _Memory(surpluses, Assessment(answer, jnp.maximum(least, now - level)))
 
 
-def _labels(state: Any, answer: Array) -> tuple[Array, int, bool]:
+def _labels(state: "State", answer: Array) -> tuple[Array, int, bool]:
     """Those of the answer's pieces, how many there can be, and whether they outlast the answer."""
     goal, size = state.goal, state.problem.num_values
-    answer = state.path.public_answer(goal, answer)
     if (labelled := goal.piece_labels(size, answer)) is not None:
         return labelled[0], labelled[1], True
     count = len(goal.table(jnp.zeros(size, state.dtype), answer))

@@ -8,7 +8,7 @@ from typing import Any
 from jaxbandits.families.conformance import can_vouch
 from jaxbandits.numerics.tracing.ownership import overridden
 from jaxbandits.numerics.tracing.pytrees import namespace
-from jaxbandits.stopping.e_value import EValue
+from jaxbandits.stopping.e_values.e_value import EValue
 from jaxbandits.stopping.thresholds import (
     KrichevskyTrofimov,
     Mixture,

@@ -2,16 +2,18 @@
 
 import dataclasses
 import math
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.allocation.explicit import lucb_constant
-from jaxbandits.allocation.paths import path_for
+from jaxbandits.models.independent.costings import ArmSwaps
 from jaxbandits.models.linear.bandit import LinearProblem
 from jaxbandits.numerics.tracing.checks import Valid, require, require_number
 from jaxbandits.numerics.tracing.pytrees import Numeric, float_dtype, pytree, static
+from jaxbandits.stopping.glr import GLR
+from jaxbandits.stopping.rule import StoppingRule
 
 
 class Threshold:
@@ -26,12 +28,30 @@ class Threshold:
     def for_use(self, use: str) -> Self:
         return self
 
-    def own_evidence(self, state: Any, answer: Array, glr: Array) -> Array:
-        """What the threshold holds against its `own_level`, given the answer's GLR."""
-        return glr
+    @property
+    def stopping_rule(self) -> StoppingRule:
+        return GLR(self)
 
-    def own_level(self, *arguments: Any) -> Array:
-        return self(*arguments)  # type: ignore[operator]
+    # A fit moves the numbers of a library threshold on a log scale, above this.
+    least_parameter: ClassVar[int] = 0
+
+
+@pytree
+class _Plain(Threshold):
+    """A user's threshold, with the defaults of the library's."""
+
+    function: Any
+
+    def for_use(self, use: str) -> Any:
+        return self.function
+
+    @property
+    def stopping_rule(self) -> StoppingRule:
+        return GLR(self.function)
+
+
+def as_threshold(threshold: Any) -> Threshold:
+    return threshold if isinstance(threshold, Threshold) else _Plain(threshold)
 
 
 def _floats(pulls: Array, log_inverse_delta: Numeric) -> tuple[Array, Array]:
@@ -41,10 +61,10 @@ def _floats(pulls: Array, log_inverse_delta: Numeric) -> tuple[Array, Array]:
 
 def _union(counts: Array, level: Array, problem: Any, goal: Any) -> tuple[int, Array, Array]:
     """The arms in a set that can deviate, their most pulls, and ln(1/δ) for each such set."""
-    path = path_for(problem, goal)
-    sets, arms = path.union(problem, goal)
+    sets, arms = problem.error_sets(goal)
     # A swap has no evidence until both arms are pulled. Otherwise the bounds count each as pulled.
-    total = counts.sum() if path.swaps_arms else jnp.maximum(counts, 1).sum()
+    swaps = goal is not None and problem.costing(goal) is ArmSwaps
+    total = counts.sum() if swaps else jnp.maximum(counts, 1).sum()
     return arms, total, level + math.log(sets)
 
 
@@ -111,6 +131,10 @@ class SelfNormalized(Threshold):
         valid = require_number("parameter_bound", self.parameter_bound)
         return valid & require_number("ridge", self.ridge)
 
+    @property
+    def stopping_rule(self) -> StoppingRule:
+        return GLR(self, self.ridge)
+
 
 @pytree
 class UnionBound(Threshold):
@@ -131,6 +155,8 @@ class UnionBound(Threshold):
     alpha: Numeric = 1.1
     simple: bool = static(default=False, kw_only=True)
     _racing: bool = static(default=False, kw_only=True, repr=False)
+
+    least_parameter = 1
 
     def __call__(self, pulls: Array, log_inverse_delta: Numeric, problem: Any, goal: Any) -> Array:
         counts, level = _floats(pulls, log_inverse_delta)
@@ -173,17 +199,3 @@ class LogLog(Threshold):
             & require_number("offset", self.offset)
             & require_number("time_scale", self.time_scale)
         )
-
-
-def evidence_under(threshold: Any, state: Any, answer: Array, glr: Array) -> Array:
-    return threshold.own_evidence(state, answer, glr) if isinstance(threshold, Threshold) else glr
-
-
-def level_of(threshold: Any) -> Any:
-    """The function that the evidence must exceed."""
-    return threshold.own_level if isinstance(threshold, Threshold) else threshold
-
-
-def ridge_of(threshold: Any) -> Array | None:
-    """The penalty of the estimate that a threshold is meant for, if it has one."""
-    return threshold.ridge if isinstance(threshold, SelfNormalized) else None

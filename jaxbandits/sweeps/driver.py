@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.goals import Goal
-from jaxbandits.models.checks import AnyBandit
+from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.simulation.engine import tile_width_for
 from jaxbandits.sweeps.planning.cells import Cell, CheckedSweep
 from jaxbandits.sweeps.planning.experiments import checked_experiment
@@ -25,7 +25,7 @@ from jaxbandits.sweeps.store.store import Store
 if TYPE_CHECKING:
     from xarray import Dataset
 
-Instances = AnyBandit | Callable[..., AnyBandit]
+Instances = BaseBandit | Callable[..., BaseBandit]
 
 
 def sweep(

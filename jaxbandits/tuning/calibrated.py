@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxbandits.numerics.tracing.checks import Valid, require_finite
 from jaxbandits.numerics.tracing.pytrees import Numeric, float_dtype, pytree, static
-from jaxbandits.stopping.thresholds import Threshold
+from jaxbandits.stopping.thresholds import Threshold, as_threshold
 from jaxbandits.tuning.json_values import from_data
 
 
@@ -61,9 +61,9 @@ class Calibrated(Threshold):
 
     def check(self, problem: Any) -> Valid:
         valid = require_finite("shifts", self.shifts)
-        return valid & (self.base.check(problem) if isinstance(self.base, Threshold) else True)
+        return valid & as_threshold(self.base).check(problem)
 
     def for_use(self, use: str) -> Self:
-        base = self.base.for_use(use) if isinstance(self.base, Threshold) else self.base
+        base = as_threshold(self.base).for_use(use)
         # Without their static labels, all calibrations of one formula share a compiled program.
         return dataclasses.replace(self, base=base, _calibration="{}")

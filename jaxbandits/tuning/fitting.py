@@ -15,7 +15,7 @@ from jaxbandits.goals import Goal
 from jaxbandits.numerics.tracing.checks import require, require_choice, require_number, whole_number
 from jaxbandits.numerics.tracing.programs import Program
 from jaxbandits.simulation.identification import Task
-from jaxbandits.stopping.e_value import EValue
+from jaxbandits.stopping.e_values.e_value import EValue
 from jaxbandits.tuning.calibrated import Calibrated
 from jaxbandits.tuning.descent.calibration import Standard, calibrate
 from jaxbandits.tuning.descent.loop import checked_optimizer, descend, find_heights

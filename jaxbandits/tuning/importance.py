@@ -184,5 +184,5 @@ class _TiltedTask(NamedTuple):
 def _draw(tilted: _TiltedTask, batch: RunRange) -> _Draws:
     outcome, surpluses = batch.simulate(tilted)
     status, answer, pulls = (field[:, :, 0] for field in outcome)
-    is_correct = jax.vmap(jax.vmap(lambda own: tilted.task.judged(own)[1]))
+    is_correct = jax.vmap(jax.vmap(tilted.task.is_correct))
     return _Draws((status == STOPPED) & ~is_correct(answer), status, pulls, surpluses)

@@ -15,7 +15,7 @@ from jaxbandits.numerics.tracing.programs import Program
 from jaxbandits.simulation.batch import RunRange, require_intact
 from jaxbandits.simulation.identification import Task, identification_runs
 from jaxbandits.simulation.stopping import INVALID
-from jaxbandits.stopping.e_value import EValue
+from jaxbandits.stopping.e_values.e_value import EValue
 from jaxbandits.tuning.descent.loop import (
     checked_optimizer,
     first_state,

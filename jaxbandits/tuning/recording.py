@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.goals import Goal, log_inverse
-from jaxbandits.models.checks import AnyBandit
+from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.numerics.tracing.checks import require, require_scalar, whole_number
 from jaxbandits.numerics.tracing.programs import Program
 from jaxbandits.numerics.tracing.pytrees import pytree, static
@@ -19,8 +19,6 @@ from jaxbandits.simulation.batch import RunRange, require_intact
 from jaxbandits.simulation.identification import Task, identification_runs
 from jaxbandits.simulation.stopping import CUT_OFF, INVALID
 from jaxbandits.stopping.defaults import glr_threshold
-from jaxbandits.stopping.e_value import EValue
-from jaxbandits.stopping.thresholds import ridge_of
 from jaxbandits.tuning.recorders.evidence_records import RecordFilter, record_evidence
 from jaxbandits.tuning.recorders.threshold_table import falls_at_most, ignores_split, tabulate
 from jaxbandits.tuning.trials.instance_set import (
@@ -118,7 +116,7 @@ class Recording:
 
     def _is_faithful(self, task: Task, levels: Array) -> Array:
         """Whether the steps kept are all those at which the task's threshold could stop a run."""
-        own, recorded = (_behind_evidence(each.strategy.threshold) for each in (task, self._task))
+        own, recorded = (each.strategy.stopping_rule.behind_evidence for each in (task, self._task))
         same: Any = len({jax.tree.structure(own), jax.tree.structure(recorded)}) == 1
         if same:
             equal = jax.tree.leaves(jax.tree.map(jnp.array_equal, own, recorded))
@@ -144,7 +142,7 @@ class Recording:
 def record(
     key: Array,
     algorithm: Any,
-    bandit: AnyBandit,
+    bandit: BaseBandit,
     goal: Goal,
     *,
     delta: float,
@@ -198,11 +196,6 @@ def record(
 def _table(recording: Recording, task: Task) -> tuple[Array, Array]:
     levels = tabulate(task, recording._times())
     return levels, recording._is_faithful(task, levels)
-
-
-def _behind_evidence(threshold: Any) -> Any:
-    """All of a threshold that the evidence depends on."""
-    return threshold if isinstance(threshold, EValue) else ridge_of(threshold)
 
 
 def _power_of_two(least: Any) -> int:

@@ -7,7 +7,8 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.goals import Goal
-from jaxbandits.models.checks import AnyBandit, checked_bandit, checked_with_goal
+from jaxbandits.models.bandit import BaseBandit
+from jaxbandits.models.checks import checked_bandit, checked_with_goal
 from jaxbandits.numerics.tracing.checks import require, require_finite, require_scalar, whole_number
 from jaxbandits.numerics.tracing.pytrees import real_array, unstack
 from jaxbandits.stacking import stack
@@ -28,7 +29,7 @@ class WorstInstance(NamedTuple):
         audit: Its audit at 95% confidence, on seeds that had no part in choosing it.
     """
 
-    bandit: AnyBandit
+    bandit: BaseBandit
     audit: Audit
 
 
@@ -42,7 +43,7 @@ def worst_instance(
     key: Array,
     threshold: Any,
     algorithm: Any,
-    bandit: AnyBandit,
+    bandit: BaseBandit,
     goal: Goal,
     *,
     delta: float,

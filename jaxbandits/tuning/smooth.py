@@ -11,7 +11,7 @@ from jaxbandits.numerics.tracing.checks import require_number
 from jaxbandits.numerics.tracing.programs import Program
 from jaxbandits.numerics.tracing.pytrees import is_traced
 from jaxbandits.simulation.identification import Task
-from jaxbandits.stopping.e_value import EValue
+from jaxbandits.stopping.e_values.e_value import EValue
 from jaxbandits.tuning.recorders.threshold_table import tabulate
 from jaxbandits.tuning.recording import Recording, Steps
 

@@ -37,7 +37,7 @@ from jaxbandits.models.checks import checked_with_goal
 from jaxbandits.numerics.tracing.checks import require
 from jaxbandits.numerics.tracing.pytrees import float_dtype, unstack
 from jaxbandits.stopping.defaults import checked_threshold
-from jaxbandits.stopping.e_value import EValue
+from jaxbandits.stopping.e_values.e_value import EValue
 from jaxbandits.tuning.calibrated import Calibrated
 from jaxbandits.tuning.json_values import THRESHOLDS, from_data, to_data
 

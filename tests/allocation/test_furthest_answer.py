@@ -7,9 +7,9 @@ import pytest
 from convex_programs import random_bandit
 
 import jaxbandits as jb
-from jaxbandits.allocation.paths.rivals import Rivals
 from jaxbandits.allocation.solving.running import RunningAllocation
 from jaxbandits.models.linear.alternatives import LinearPoint
+from jaxbandits.models.linear.costings import Rivals
 from jaxbandits.models.linear.frame import Frame
 from jaxbandits.reproductions import furthest_answer as reproduction
 
@@ -20,15 +20,13 @@ GOAL = jb.Best(0.3, kind="multiplicative")
 def pursue(problem, estimates):
     frame = Frame.of(problem, GOAL)
 
-    def advance(pursuit, estimate):
-        point = LinearPoint.in_frame(frame, frame.inverse_basis @ estimate)
-        return pursuit.advance(Rivals().contest(point, GOAL)), None
+    def at(estimate):
+        return Rivals(LinearPoint.in_frame(frame, frame.inverse_basis @ estimate), GOAL)
 
-    pursuit, _ = jax.lax.scan(
-        advance,
-        RunningAllocation.start(len(frame.arms), len(frame.answers), estimates.dtype),
-        estimates,
-    )
+    def advance(pursuit, estimate):
+        return pursuit.advance(at(estimate), at(estimate).candidates()), None
+
+    pursuit, _ = jax.lax.scan(advance, RunningAllocation.start(at(estimates[0])), estimates)
     return pursuit.answer, pursuit.weights
 
 

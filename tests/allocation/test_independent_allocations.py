@@ -12,7 +12,7 @@ from exact_families import FAMILIES, name
 from tiers import long
 
 import jaxbandits as jb
-from jaxbandits.allocation.paths.swap_pursuit import RunningPairAllocation
+from jaxbandits.allocation.solving.running_pairs import RunningPairAllocation
 
 REFERENCE = json.loads((Path(__file__).parents[1] / "reference/allocations.json").read_text())
 # Most tests use five arms, to share compilations.

@@ -11,8 +11,8 @@ import pytest
 from convex_programs import random_bandit
 
 import jaxbandits as jb
-from jaxbandits.allocation.paths.rivals import closest
-from jaxbandits.models.linear.fit import Fit
+from jaxbandits.models.linear.alternatives import LinearPoint
+from jaxbandits.models.linear.costings import Rivals
 from jaxbandits.models.linear.frame import Frame
 
 REFERENCE = json.loads((Path(__file__).parents[1] / "reference/allocations.json").read_text())
@@ -56,12 +56,9 @@ def test_times_match_cvxpy(kind):
 def closest_to_estimate(problem, weights, estimate, answer):
     frame = Frame.of(problem, GOAL)
     parameter = frame.inverse_basis @ estimate
-    divergence, alternative = closest(
-        Fit(frame, weights, frame.design(weights), parameter, frame.answers @ parameter),
-        GOAL,
-        answer,
-    )
-    return divergence, frame.basis @ alternative
+    costing = Rivals(LinearPoint.in_frame(frame, parameter), GOAL)
+    divergence, move = costing.against(answer).closest(weights)
+    return divergence, frame.basis @ (parameter - move)
 
 
 @pytest.mark.parametrize("kind", ["box", pytest.param("polytope", marks=pytest.mark.slow), "ball"])

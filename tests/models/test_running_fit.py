@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxbandits as jb
-from jaxbandits.allocation.paths import rivals
+from jaxbandits.models.linear import costings
 from jaxbandits.models.statistics import Statistics
 
 GOALS = [jb.Best(0.1), jb.Best(0.1, kind="multiplicative")]
@@ -63,7 +63,7 @@ def test_runs_are_those_that_factor_at_every_step(monkeypatch):
     running = trace()
     assert calls
     calls.clear()
-    monkeypatch.setattr(rivals, "_RUNNING_DIMENSION", 99)
+    monkeypatch.setattr(costings, "_RUNNING_DIMENSION", 99)
     jax.clear_caches()
     plain = trace()
     assert not calls and plain.evidence[-1] > 1

@@ -53,13 +53,13 @@ class Case(NamedTuple):
 
 
 def furthest_answer(state, key):
-    return int(state.path.furthest.answer)
+    return int(state.furthest.answer)
 
 
 def allocation(state, key):
-    if state.path.furthest is not None:
-        return np.asarray(state.path.furthest.weights)
-    weights = np.asarray(state.memory.pursuit.weights)
+    if state.furthest is not None:
+        return np.asarray(state.furthest.weights)
+    weights = np.asarray(state.memory.running.weights)
     # For several arms they are kept in order of rank.
     return (
         weights[np.argsort(np.argsort(-state.means))]

@@ -6,17 +6,17 @@ or the goal has no meaning at the estimate, it gives the greedy answer and even 
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.allocation.solving.answers import CandidateAnswers
 from jaxbandits.allocation.solving.search import maximin_of
+from jaxbandits.models.costing import CandidateAnswers, Costing
 from jaxbandits.numerics.maximin.functions import Bracket
 from jaxbandits.numerics.solvers.linalg import dot
-from jaxbandits.numerics.tracing.pytrees import choose, pytree
+from jaxbandits.numerics.tracing.pytrees import Numeric, choose, pytree
 
 # Rounds that a challenger gets before the next correct answer has its turn.
 _PATIENCE = 6
@@ -38,8 +38,8 @@ class RunningAllocation:
 
     Each round refines two answers by a few multiplicative updates: the leader, and a challenger
     that the other correct answers take turns to be. Its cost and memory do not depend on how many
-    answers are correct. `answer` is the index of a correct one in the contest, and `weights` are
-    positive.
+    answers are correct. `answer` is the index of a correct one among the candidates, and `weights`
+    are positive.
     """
 
     leader: _Runner
@@ -55,28 +55,33 @@ class RunningAllocation:
         return self.leader.weights
 
     @classmethod
-    def start(cls, num_arms: int, num_functions: int, dtype: Any) -> Self:
-        even = (jnp.full(size, 1 / size, dtype) for size in (num_arms, num_functions))
-        runner = _Runner(jnp.int32(0), *even)
-        return cls(runner, runner, jnp.int32(_PATIENCE))
+    def start(cls, costing: Costing, answer: Numeric = 0) -> Self:
+        sizes, dtype = (costing.point.num_arms, costing.num_functions), costing.point.values.dtype
+        runner = _Runner(jnp.int32(answer), *(jnp.full(size, 1 / size, dtype) for size in sizes))
+        return cls(runner, runner._replace(answer=jnp.int32(0)), jnp.int32(_PATIENCE))
 
     def advance(
-        self, contest: CandidateAnswers, costs: Array | None = None, *, steps: int = 2
+        self,
+        costing: Costing,
+        listed: CandidateAnswers,
+        costs: Array | None = None,
+        *,
+        steps: int = 2,
     ) -> Self:
-        """Moves toward the contest's solution, with `steps` updates of each of two answers.
+        """Moves toward the solution, with `steps` updates of each of two answers.
 
         With `costs`, the weights are shares of spending.
         """
-        refine = functools.partial(_refine, contest, costs, steps)
-        if len(contest.answers) == 1:
+        refine = functools.partial(_refine, costing, listed, costs, steps)
+        if len(listed.answers) == 1:
             return dataclasses.replace(self, leader=refine(self.leader)[0])
         even, prior = (jnp.full_like(x, 1 / len(x)) for x in self.leader[1:])
-        index, correct = jnp.arange(len(contest.answers), dtype=jnp.int32), contest.correct()
+        index, correct = jnp.arange(len(listed.answers), dtype=jnp.int32), listed.correct
 
         def is_correct(runner: _Runner) -> Array:
             return (correct & (index == runner.answer)).any()
 
-        fresh = _Runner(contest.greedy, (self.weights + even) / 2, prior)
+        fresh = _Runner(listed.greedy, (self.weights + even) / 2, prior)
         leader = choose(is_correct(self.leader), self.leader, fresh)
         turns = (index - self.challenger.answer - 1) % len(index)
         following = jnp.where(correct & (index != leader.answer), turns, len(index)).argmin()
@@ -90,16 +95,17 @@ class RunningAllocation:
         challenger, rival_speed, rival_limit = refine(challenger)
         overtakes = is_correct(challenger) & (rival_speed > speed)
         leader, challenger = choose(overtakes, (challenger, leader), (leader, challenger))
-        leader = choose(contest.is_posed, leader, fresh._replace(weights=even))
+        leader = choose(costing.is_posed, leader, fresh._replace(weights=even))
         rounds = jnp.where(rival_limit < speed, _PATIENCE, jnp.where(stays, self.rounds + 1, 1))
         return type(self)(leader, challenger, jnp.minimum(rounds, _PATIENCE))
 
 
 def _refine(
-    contest: CandidateAnswers, costs: Any, steps: int, runner: _Runner
+    costing: Costing, listed: CandidateAnswers, costs: Array | None, steps: int, runner: _Runner
 ) -> tuple[_Runner, Array, Array]:
     """The runner after some updates, and bounds on its speed 1/√time from the last of them."""
-    functions, unit, hopeless, certain = maximin_of(contest, runner.answer, None, costs)
+    alternatives = costing.against(listed.answer(runner.answer))
+    functions, unit, hopeless, certain = maximin_of(alternatives, len(runner.weights), None, costs)
     counted = functions.counted
 
     def update(_: int, carry: tuple[_Runner, Array]) -> tuple[_Runner, Array]:

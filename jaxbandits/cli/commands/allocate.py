@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxbandits.allocation.paths import path_for
 from jaxbandits.allocation.times import optimal_allocation
 from jaxbandits.cli.options.goal import add_goal_options, model_facts, model_in_words
 from jaxbandits.cli.options.model import NamedBandit, add_bandit_options
@@ -15,6 +14,8 @@ from jaxbandits.cli.options.model_variants import add_options, any_bandit_from, 
 from jaxbandits.cli.text import cell, facts, printable, table
 from jaxbandits.goals import AllGood, Goal
 from jaxbandits.goals.built_in import Mask
+from jaxbandits.models.independent.costings import ArmSwaps
+from jaxbandits.models.linear.costings import Rivals
 from jaxbandits.numerics.maximin.solve import METHODS, default_tolerance
 
 _MOST_ARMS_SHOWN = 40
@@ -78,7 +79,7 @@ def _goal(arguments: argparse.Namespace, named: NamedBandit) -> Goal:
         _require_linear_fits(named, arguments.method)
     goal, top = any_goal_from(arguments, named.answer_names), arguments.top
     problem = named.bandit.problem
-    if problem.costs is not None or not path_for(problem, goal).is_classic:
+    if problem.costs is not None or problem.costing(goal) not in (ArmSwaps, Rivals):
         rows = max(count, len(named.answer_names))
         if rows > _MOST_ROWS_AT_ONCE or (top or 1) * rows > 10 * _MOST_ROWS_AT_ONCE:
             raise ValueError(

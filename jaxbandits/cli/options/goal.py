@@ -13,7 +13,7 @@ from jaxbandits.models.linear.bandit import LinearProblem
 from jaxbandits.models.logistic.bandit import LogisticProblem
 from jaxbandits.numerics.tracing.checks import whole_number
 from jaxbandits.stopping.defaults import glr_threshold
-from jaxbandits.stopping.e_value import EValue
+from jaxbandits.stopping.e_values.e_value import EValue
 from jaxbandits.stopping.thresholds import LogLog
 
 # Each gives the threshold for a problem.

@@ -46,9 +46,9 @@ def swap(falling: Side, rising: Side, epsilon: Numeric) -> Swap:
     The families differ at most in their parameters. Means may be at the ends of the range. The
     arms stay put if b leads already, or at an infinite cost if ε is as wide as the range.
     """
-    family_a, *numbers = falling.family.cast(*falling[1:], *rising[1:], epsilon)
-    family_b, *numbers = rising.family.cast(*numbers)
-    family_a, weight_a, mean_a, weight_b, mean_b, epsilon = family_a.cast(*numbers)
+    (family_a, weight_a, mean_a), (family_b, weight_b, mean_b), epsilon = _aligned(
+        falling, rising, epsilon
+    )
     impossible = epsilon >= family_a.highest - family_a.lowest
     stays = impossible | (mean_a - mean_b + epsilon <= 0)
     # Stand-in numbers keep the unused branch, and so the derivatives, free of NaN.
@@ -61,6 +61,14 @@ def swap(falling: Side, rising: Side, epsilon: Numeric) -> Swap:
         jnp.where(stays, jnp.where(impossible, jnp.inf, 0), moved.cost_a),
         jnp.where(stays, 0, moved.cost_b),
     )
+
+
+def _aligned(a: Side, b: Side, *others: Numeric) -> tuple[Any, ...]:
+    """All as arrays of one type and shape."""
+    family_a, *numbers = a.family.cast(*a[1:], *b[1:], *others)
+    family_b, *numbers = b.family.cast(*numbers)
+    family_a, *numbers = family_a.cast(*numbers)
+    return Side(family_a, *numbers[:2]), Side(family_b, *numbers[2:4]), *numbers[4:]
 
 
 def searched_swap(falling: Side, rising: Side, epsilon: Array) -> Swap:
@@ -76,7 +84,9 @@ def searched_swap(falling: Side, rising: Side, epsilon: Array) -> Swap:
 
 def _moved(side: Side, fall: Array) -> tuple[Array, Array]:
     mean = side.family.inside(side.mean - fall)
-    return mean, side.weight * side.family.kl(side.mean, mean)
+    shift = jnp.where(mean == side.mean - fall, -fall, mean - side.mean)
+    family, start, end, shift = side.family.cast(side.mean, mean, shift)
+    return mean, side.weight * family.shifted_divergence(start, end, shift, 1 - end)
 
 
 def _room(side: Side, fall: Array) -> Array:
@@ -84,11 +94,26 @@ def _room(side: Side, fall: Array) -> Array:
     return (side.mean - jnp.where(fall > 0, side.family.lowest, side.family.highest)) / fall
 
 
-def pair_cost(a: Side, b: Side, fall_a: Array, fall_b: Array, alone: Array) -> Array:
-    """The cost at `first_share`, or of a's fall if it is `alone`; inf if the range is too short."""
-    share = jnp.where(alone, 1, first_share(a, b, fall_a, fall_b))
-    cost = _moved(a, share * fall_a)[1] + jnp.where(alone, 0, _moved(b, (1 - share) * fall_b)[1])
-    return jnp.where(_room(a, fall_a) + jnp.where(alone, 0, _room(b, fall_b)) <= 1, jnp.inf, cost)
+def pair_move(a: Side, b: Side, rate_a: Numeric, rate_b: Numeric, margin: Array) -> Swap:
+    """The cheapest way to use up a margin that has these slopes in the two means. Elementwise.
+
+    `rate_a` may be 0. The cost is infinite if the margin is, or if the range is too short.
+    """
+    a, b, rate_a, rate_b, margin = _aligned(a, b, rate_a, rate_b, margin)
+    moves, alone = (margin > 0) & (margin < jnp.inf), rate_a == 0
+    # Stand-in numbers keep the unused branch, and so the derivatives, free of NaN.
+    fall_a, fall_b = (
+        jnp.where(moves, margin, 1e-3) / jnp.where(x == 0, 1, x) for x in (rate_a, rate_b)
+    )
+    share = jnp.where(alone, 0, a.family._first_share(a, b, fall_a, fall_b))
+    (x, cost_a), (y, cost_b) = _moved(a, share * fall_a), _moved(b, (1 - share) * fall_b)
+    short = jnp.where(alone, 0, _room(a, fall_a)) + _room(b, fall_b) <= 1
+    return Swap(
+        jnp.where(moves, x, a.mean),
+        jnp.where(moves, y, b.mean),
+        jnp.where((margin == jnp.inf) | (moves & short), jnp.inf, jnp.where(moves, cost_a, 0)),
+        jnp.where(moves, cost_b, 0),
+    )
 
 
 def first_share(a: Side, b: Side, fall_a: Array, fall_b: Array, last: Any = None) -> Array:

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.goals import Goal, Pieces
-from jaxbandits.models.alternatives import Projection, nearest
+from jaxbandits.models.alternatives import Alternatives, ModelAt, Projection
 from jaxbandits.models.general.model import Model, is_feasible, local_minima, slack_of
 from jaxbandits.models.general.search import Found, Objective, inner, least, misfit
 from jaxbandits.models.general.starts import starts_anywhere, starts_around
 from jaxbandits.numerics.maximin.cutting_planes import cut_down
-from jaxbandits.numerics.maximin.functions import Expansion
+from jaxbandits.numerics.maximin.functions import Bracket, Concave, Expansion
 from jaxbandits.numerics.solvers.linalg import dot, inverse_form
 from jaxbandits.numerics.tracing.pytrees import pytree
 
@@ -29,15 +29,15 @@ class Observed(NamedTuple):
 
 
 @pytree
-class ModelPoint:
+class ModelPoint(ModelAt):
     """A model at θ. In a run that is the estimate, from what was `observed`."""
 
     model: Model
     theta: Array
     observed: Observed | None = None
 
-    is_symmetric = arms_are_alike = False
-    tightened = staticmethod(cut_down)
+    def tightened(self, functions: Concave, found: Bracket, aim: Array, cutoff: Array) -> Bracket:
+        return cut_down(functions, found, aim, cutoff)
 
     @property
     def values(self) -> Array:
@@ -57,11 +57,8 @@ class ModelPoint:
     def moved(self, move: Array) -> Array:
         return self.theta - move
 
-    def costs(self, goal: Goal, answer: Array, weights: Array) -> Array:
-        return self.alternatives(goal, answer).project(weights).costs
-
-    def alternatives(self, goal: Goal, answer: Array) -> Any:
-        pieces = goal.pieces(self.values, answer)
+    def alternatives(self, goal: Goal, answer: Array) -> Alternatives:
+        pieces = goal.pieces(self.values, answer).dense()
         model, theta, rows = jax.lax.stop_gradient((self.model, self.theta, pieces.rows))
         probes = starts_around(model, theta, _NEAR_PROBES), starts_anywhere(theta, _FAR_PROBES)
         slopes = jnp.nan_to_num(jax.vmap(jax.jacfwd(model.values))(jnp.concatenate(probes)))
@@ -89,20 +86,9 @@ class ModelPoint:
 
 
 @pytree
-class _OfPoint:
+class _OfPoint(Alternatives):
     point: ModelPoint
     pieces: Pieces
-
-    def project(self, weights: Array) -> Projection:
-        raise NotImplementedError
-
-    def functions(self) -> tuple[Self, Array]:
-        return self, jnp.ones_like(self.point.theta[0])
-
-    def closest(self, weights: Array) -> tuple[Array, Array]:
-        costs, _, moves = self.project(weights)
-        index = nearest(costs, self.pieces)
-        return costs[index], moves[index]
 
     def _projection(self, costs: Array, slopes: Array, thetas: Array) -> Projection:
         moving = (self.pieces.counted & ~self.pieces.reached)[:, None]
@@ -114,10 +100,6 @@ class _OfPoint:
 @pytree
 class RunAlternatives(_OfPoint):
     """As a run needs them: low by a little, with no derivative."""
-
-    @property
-    def counted(self) -> Array:
-        return self.pieces.counted
 
     def project(self, weights: Array) -> Projection:
         model, theta, total = self.point.model, self.point.theta, weights.sum()

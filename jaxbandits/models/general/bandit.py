@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,13 +11,15 @@ from jax import Array
 
 from jaxbandits.families import Family, require_family
 from jaxbandits.goals import Goal
+from jaxbandits.goals.pieces import Sums
+from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.models.costs import checked_costs
 from jaxbandits.models.general.alternatives import ModelPoint, Observed
 from jaxbandits.models.general.model import Model
 from jaxbandits.models.general.search import misfit
 from jaxbandits.models.general.starts import starts_anywhere, starts_around
 from jaxbandits.models.linear.bandit import LinearBandit
-from jaxbandits.models.stacks import Stackable
+from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics.solvers.linalg import row_span
 from jaxbandits.numerics.tracing.checks import Valid, require, require_finite
 from jaxbandits.numerics.tracing.ownership import overridden
@@ -35,6 +37,9 @@ from jaxbandits.numerics.tracing.pytrees import (
     with_fields,
 )
 
+if TYPE_CHECKING:
+    from jaxbandits.models.statistics import Statistics
+
 # The points from which a run tries to fit again, one at each pull: near its estimate, and anywhere.
 _NEAR_RESTARTS, _FAR_RESTARTS = 16, 256
 # With fewer that find the truth, a run would start out on a plateau, where all pieces look empty.
@@ -42,7 +47,7 @@ _LEAST_RECOVERIES = 16
 
 
 @pytree
-class ModelProblem:
+class ModelProblem(BaseProblem):
     """All of a `ModelBandit` but θ."""
 
     model: Model
@@ -50,8 +55,6 @@ class ModelProblem:
     num_arms: int = static()
     num_values: int = static()
     costs: Numeric = option(None)
-
-    has_independent_arms = False
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -71,23 +74,16 @@ class ModelProblem:
 
     @property
     def step_size(self) -> int:
-        """About how many numbers one pull works on."""
         return 8 * self.num_arms * self.num_values * np.shape(self.origin)[-1]
 
     def checked(self, dtype: Any) -> tuple[Self, Valid]:
         costs, valid = checked_costs(self.costs, dtype, (*self.batch_shape, self.num_arms))
         return cast_numbers(dataclasses.replace(self, costs=costs), dtype), valid
 
-    def check_goal(self, goal: Goal) -> Valid:
-        return True
-
-    def frame(self, goal: Goal | None) -> None:
-        return None
-
-    def start_tally(self, frame: None, dtype: Any) -> Array:
+    def start_tally(self, frame: None, goal: Goal | None, dtype: Any) -> Array:
         return jnp.zeros(np.shape(self.origin), dtype)
 
-    def tally(self, before: Any, after: Any, arm: Array, reward: Array) -> Array:
+    def tally(self, before: "Statistics", after: "Statistics", arm: Array, reward: Array) -> Array:
         """The fit goes on from the last. Fresh starts free one that early rewards led astray."""
         last, (means, pulls) = before.tally, self._observed(after)
         turn, is_near = after.time // 2, after.time % 2 == 0
@@ -99,28 +95,24 @@ class ModelProblem:
         fresh = costs[1] < costs[0] - 1e-3
         return choose(fresh, fits[1], choose(costs[0] < jnp.inf, fits[0], last)).astype(last.dtype)
 
-    def _observed(self, statistics: Any) -> Observed:
+    def _observed(self, statistics: "Statistics") -> Observed:
         return Observed(self.model.family.fitted(statistics)[1], statistics.counts)
 
-    def estimate(self, statistics: Any) -> Array:
+    def estimated_parameter(self, statistics: "Statistics") -> Array:
         return statistics.tally
 
-    def expected_rewards(self, statistics: Any) -> Array:
+    def expected_rewards(self, statistics: "Statistics") -> Array:
         return self.model.means(statistics.tally)
 
-    def estimated_point(self, statistics: Any, ridge: None) -> tuple[ModelPoint, Array]:
+    def estimated_point(
+        self, statistics: "Statistics", ridge: Array | None
+    ) -> tuple[ModelPoint, Array]:
         point = ModelPoint(self.model, statistics.tally, self._observed(statistics))
         return point, statistics.counts
 
-    def squared_norms(self, frame: None, vectors: Array, weights: Array) -> Array:
-        raise ValueError("squared_norms would linearise a Model; use jb.parts.piece_costs")
-
-    def may_matter(self, means: Array, distances: Array) -> bool:
-        return True
-
 
 @pytree
-class ModelBandit(Stackable):
+class ModelBandit(BaseBandit):
     """Pulling arm a gives a reward from the model's family, with the mean `model.means(theta)[a]`.
 
     `TrackAndStop`, `TopTwo`, `FrankWolfe`, `Uniform` and `FixedAllocation` serve it.
@@ -217,13 +209,12 @@ class ModelBandit(Stackable):
     def point(self, goal: Goal) -> ModelPoint:
         return ModelPoint(self.model, jnp.asarray(self.theta))
 
-    def noise_along(self, rows: Array) -> tuple[Array, Array]:
+    def noise_along(self, sums: Sums) -> tuple[Numeric, Numeric]:
         """Rounding is judged near θ, where the model is as good as linear."""
-        model, theta = self.model, jnp.asarray(self.theta)
-        deviations = jnp.sqrt(model.family.variance(model.family.inside(self.means)))
-        arms, answers = (jax.jacfwd(function)(theta) for function in (model.means, model.values))
-        _, spreads = LinearBandit(arms / deviations[:, None], theta, answers).noise_along(rows)
-        return (abs(rows) * abs(self.values)).max(-1), spreads
+        arms, answers, values = _tangents(self)
+        unit = np.ones(self.batch_shape, arms.dtype)
+        _, spreads = LinearBandit(arms, self.theta, answers, unit).noise_along(sums)
+        return abs(sums.terms(values[..., None])).max((-2, -1)), spreads
 
     def trace_model(self) -> Any:
         def steps(model: Model, theta: Array) -> Any:
@@ -297,3 +288,15 @@ def _recoveries(bandit: ModelBandit) -> Array:
         return (jax.vmap(functools.partial(misfit, model, means, weights))(fits) < 1e-3).sum()
 
     return jax.lax.stop_gradient(bandit)._each(count)
+
+
+@functools.partial(Program, trace_users_code=ModelBandit.trace_model, small=True)
+def _tangents(bandit: ModelBandit) -> tuple[Array, Array, Array]:
+    """The slopes of the means, in deviations, and of the values; and the values."""
+
+    def tangents(model: Model, theta: Array) -> tuple[Array, Array, Array]:
+        deviations = jnp.sqrt(model.family.variance(model.family.inside(model.means(theta))))
+        arms, answers = (jax.jacfwd(function)(theta) for function in (model.means, model.values))
+        return arms / deviations[:, None], answers, model.values(theta)
+
+    return bandit._each(tangents)

@@ -10,9 +10,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.families import Family
-from jaxbandits.families.shared.swaps import Side, pair_cost
 from jaxbandits.goals import Goal, Pieces
-from jaxbandits.models.alternatives import Projection, SmoothPoint, costs_of_rows, nearest
+from jaxbandits.models.alternatives import Alternatives, ModelAt, Projection
 from jaxbandits.models.independent.pieces import Piece, Terms, solve_rows
 from jaxbandits.models.parameter_sets import Box
 from jaxbandits.numerics.maximin.functions import Expansion
@@ -24,7 +23,7 @@ from jaxbandits.numerics.tracing.pytrees import pytree, static
 
 
 @pytree
-class ArmPoint(SmoothPoint):
+class ArmPoint(ModelAt):
     """Independent arms at some means. In a run, costs may be `rough`: low by a little."""
 
     family: Family
@@ -33,7 +32,7 @@ class ArmPoint(SmoothPoint):
 
     def alternatives(self, goal: Goal, answer: Array) -> "ArmAlternatives":
         family, means = self.family, self.values
-        rows, margins, counted = goal.pieces(means, answer).without_constants()
+        rows, margins, counted = goal.pieces(means, answer).dense().without_constants()
         ends = jnp.where(rows > 0, family.lowest, family.highest)
         reach, used = jnp.where(rows == 0, 0, rows * (means - ends)).sum(-1), rows.any(-1)
         counted &= (~used | (reach > margins)).all(-1)
@@ -48,38 +47,6 @@ class ArmPoint(SmoothPoint):
             counted = _where_needed(several, together, (rows, margins, rounding), counted)
         pieces, most_arms = Pieces(rows, margins, counted), goal.error_sets(len(means))[1]
         return ArmAlternatives(family, means, pieces, self.rough, most_arms)
-
-    def costs(self, goal: Goal, answer: Array, weights: Array) -> Array:
-        def in_full() -> Array:
-            return self.alternatives(goal, answer).project(weights).costs
-
-        (family, means), margins = self.family.cast(self.values), goal.table(self.values, answer)
-        if margins.shape[1] > 1:
-            return in_full()
-        margins, arms = margins[:, 0], jnp.arange(len(means), dtype=jnp.int32)[:, None]
-        rows = goal.slopes_along(means, answer, jnp.eye(len(means), dtype=means.dtype))
-        if family.is_quadratic:
-            terms = (
-                rows**2 * (family.variance(means) / weights)[:, None] + jnp.finfo(means.dtype).tiny
-            )
-            variances = jnp.where(rows == 0, 0, terms).sum(0)
-            return costs_of_rows(margins, margins**2 / (2 * variances), variances == 0)
-        ends = jnp.where(rows != 0, arms, len(means)).min(0), jnp.where(rows != 0, arms, -1).max(0)
-        between = ((rows != 0) & (arms > ends[0]) & (arms < ends[1])).any(0)
-
-        def of_two_arms() -> Array:
-            a, b = (
-                jax.tree.map(lambda x, end=end: x[end], Side(family, weights, means))
-                for end in ends
-            )
-            fall_a, fall_b = (margins / jnp.where(arms == end, rows, 0).sum(0) for end in ends)
-            return costs_of_rows(
-                margins, pair_cost(a, b, fall_a, fall_b, ends[0] == ends[1]), ends[1] < 0
-            )
-
-        if goal.error_sets(len(means))[1] <= 2:
-            return of_two_arms()
-        return jax.lax.cond((between & (margins < jnp.inf)).any(), in_full, of_two_arms)
 
     @property
     def num_arms(self) -> int:
@@ -121,7 +88,7 @@ def _where_needed(needed: Array, compute: Callable[[Any], Any], pieces: Any, res
 
 
 @pytree
-class ArmAlternatives:
+class ArmAlternatives(Alternatives):
     """The pieces of one answer. Their costs are `Concave` in the weights."""
 
     family: Family
@@ -130,10 +97,6 @@ class ArmAlternatives:
     rough: bool = static()
     most_arms: int = static()  # in a piece
     last: Array | None = None  # (P,), which of two minima each takes, if not the cheaper
-
-    @property
-    def counted(self) -> Array:
-        return self.pieces.counted
 
     @property
     def traits(self) -> tuple[None, Array]:
@@ -151,11 +114,6 @@ class ArmAlternatives:
         # The cheaper of two minima has a kink where they tie, so each is a function of its own.
         places = jnp.arange(2 * count)
         return dataclasses.replace(self.only(places // 2), last=places % 2 == 1), unit
-
-    def closest(self, weights: Array) -> tuple[Array, Array]:
-        costs, _, moves = self.project(weights)
-        index = nearest(costs, self.pieces)
-        return costs[index], moves[index]
 
     def project(self, weights: Array) -> Projection:
         costs, slopes, moves, _, _ = self._solved(weights)

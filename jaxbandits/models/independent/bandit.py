@@ -1,19 +1,24 @@
 """Bandits with independent arms: pulling one arm says nothing about the others."""
 
 import dataclasses
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxbandits.families import Family, require_family
 from jaxbandits.goals import Goal
+from jaxbandits.goals.pieces import Pairs, Rows, Singles, Sums, Swaps
+from jaxbandits.models.bandit import BaseBandit
+from jaxbandits.models.costing import Costing
 from jaxbandits.models.costs import checked_costs
 from jaxbandits.models.independent.alternatives import ArmPoint
-from jaxbandits.models.stacks import Stackable
-from jaxbandits.numerics.solvers.linalg import dot
+from jaxbandits.models.independent.costings import ArmPairs, ArmRows, ArmSingles, ArmSwaps
+from jaxbandits.models.independent.leaders import Leaders
+from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics.tracing.checks import Valid, whole_number
 from jaxbandits.numerics.tracing.labels import Labels
 from jaxbandits.numerics.tracing.pytrees import (
@@ -25,19 +30,24 @@ from jaxbandits.numerics.tracing.pytrees import (
     static,
 )
 
+if TYPE_CHECKING:
+    from jaxbandits.models.statistics import Statistics
+
+_COSTINGS = {Rows: ArmRows, Singles: ArmSingles, Pairs: ArmPairs, Swaps: ArmSwaps}
 # Up to this many means, comparing all pairs is quicker than a sort.
 _MOST_COMPARED = 64
+MOST_UNIT = 1e9
 
 
 @pytree
-class Problem:
+class Problem(BaseProblem):
     """All of a `Bandit` but its means: what an algorithm is allowed to know."""
 
     family: Family
     num_arms: int = static()
     costs: Numeric = option(None)
 
-    has_independent_arms = True
+    has_independent_arms = answers_are_arms = True
 
     def __post_init__(self) -> None:
         Labels().settle(self)
@@ -58,45 +68,53 @@ class Problem:
         changes = {"family": family, "num_arms": num_arms, "costs": costs}
         return dataclasses.replace(self, **changes), valid & affordable
 
-    def check_goal(self, goal: Goal) -> Valid:
-        return True
-
     @property
     def num_values(self) -> int:
         return self.num_arms
 
     @property
     def step_size(self) -> int:
-        """About how many numbers one pull works on."""
         return self.num_arms
 
-    def frame(self, goal: Goal | None) -> None:
-        return None
-
-    def estimate(self, statistics: Any) -> Array:
+    def estimated_parameter(self, statistics: "Statistics") -> Array:
         return statistics.means
 
-    def expected_rewards(self, statistics: Any) -> Array:
-        """For each arm, the reward that would leave the estimate where it is."""
+    def expected_rewards(self, statistics: "Statistics") -> Array:
         pooled = statistics.totals.sum() / jnp.maximum(statistics.counts.sum(), 1)
         unseen = jnp.where(statistics.time > 0, pooled, self.family.fitted(statistics)[1])
         return jnp.where(statistics.pulls > 0, statistics.means, unseen)
 
-    def estimated_point(self, statistics: Any, ridge: None) -> tuple[ArmPoint, Array]:
+    def estimated_point(
+        self, statistics: "Statistics", ridge: Array | None
+    ) -> tuple[ArmPoint, Array]:
         family, means, weights = self.family.fitted(statistics)
         return ArmPoint(family, means, rough=True), weights
 
-    def start_tally(self, frame: None, dtype: Any) -> Any:
+    def costing(self, goal: Goal) -> type[Costing]:
+        """A family's own swap needs a divergence between any two means."""
+        form = goal.piece_form
+        return _COSTINGS[Pairs if form is Swaps and not self.family.is_fixed_by_mean else form]
+
+    def error_sets(self, goal: Goal | None) -> tuple[int, int]:
+        return super().error_sets(goal) if goal is None else goal.error_sets(self.num_arms)
+
+    def measured(self, statistics: "Statistics") -> Array:
+        return statistics.pulls > 0
+
+    def start_tally(self, frame: None, goal: Any, dtype: DTypeLike) -> Any:
+        if goal is not None and self.costing(goal) is ArmSwaps and goal.size > 1:
+            return Leaders.start(self.num_arms, goal.size)
         return self.family.start_tally(self.num_arms, dtype)
 
-    def tally(self, before: Any, after: Any, arm: Array, reward: Array) -> Any:
+    def tally(self, before: "Statistics", after: "Statistics", arm: Array, reward: Array) -> Any:
+        if isinstance(before.tally, Leaders):
+            return before.tally.after_pull(arm, after.ranked_means)
         return self.family.tally(before, arm, reward)  # type: ignore[attr-defined]
 
     def squared_norms(self, frame: None, vectors: Array, weights: Array) -> Array:
         return jnp.where(vectors == 0, 0, vectors**2 / weights).sum(-1)
 
-    def may_matter(self, means: Array, distances: Array) -> Array:
-        """Whether each mean's error can reach a close race: if another is within `distances`."""
+    def near_another(self, means: Array, distances: Array) -> Array:
         if len(means) <= _MOST_COMPARED:
             close = abs(means[:, None] - means[None, :]) < distances[:, None]
             return (close & ~jnp.eye(len(means), dtype=bool)).any(1)
@@ -106,7 +124,7 @@ class Problem:
 
 
 @pytree
-class Bandit(Stackable):
+class Bandit(BaseBandit):
     """Pulling arm a gives a reward from the family's law with mean `means[a]`.
 
     Attributes:
@@ -124,6 +142,7 @@ class Bandit(Stackable):
     rewards: Any = option(None)
 
     _axes: ClassVar = {"means": ("instance", "arm")}
+    most_unit = MOST_UNIT
 
     @property
     def problem(self) -> Problem:
@@ -143,9 +162,12 @@ class Bandit(Stackable):
         """The worth of each answer, which here is the mean of each arm, (K,)."""
         return self.means
 
-    @property
-    def has_regret_bound(self) -> bool:  # type: ignore[override]
-        return self.family.as_told().is_fixed_by_mean
+    def require_regret_bound(self) -> None:
+        if not self.family.as_told().is_fixed_by_mean:
+            raise ValueError("this bound needs a known variance; use jb.characteristic_time")
+
+    def size_over_spread(self) -> Numeric:
+        return (abs(self.means) / self.family.finest_spread()).max(-1)
 
     def checked(self, dtype: Any) -> tuple[Self, Valid]:
         require_family(self.family)
@@ -161,10 +183,8 @@ class Bandit(Stackable):
     def point(self, goal: Goal) -> ArmPoint:
         return ArmPoint(self.family.around(means := jnp.asarray(self.means)), means)
 
-    def noise_along(self, rows: Array) -> tuple[Array, Array]:
-        """For sums of values (P, Z): the size of what is rounded, and the noise of one pull."""
-        spreads = jnp.sqrt(dot(rows**2, self.family.variance(self.means)))
-        return (abs(rows) * abs(self.means)).max(-1), spreads
+    def noise_along(self, sums: Sums) -> tuple[Numeric, Numeric]:
+        return independent_noise(sums, self.means, self.family.variance(self.means))
 
     def as_linear(self) -> tuple[Any, Any, Any]:
         """The parameter, and the features that give the means and the values from it."""
@@ -172,3 +192,9 @@ class Bandit(Stackable):
 
     def with_parameter(self, parameter: Array) -> Self:
         return dataclasses.replace(self, means=parameter.astype(self.means.dtype))
+
+
+def independent_noise(sums: Sums, sizes: Numeric, variances: Numeric) -> tuple[Numeric, Numeric]:
+    """`noise_along`, from the size and the variance of each arm's rewards."""
+    squares = sums._replace(coefficients=sums.coefficients**2).terms(variances[..., None])
+    return abs(sums.terms(sizes[..., None])).max((-2, -1)), squares.sum((-2, -1)) ** 0.5

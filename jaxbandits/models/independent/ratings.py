@@ -10,10 +10,11 @@ from jax import Array
 from jaxbandits.families.ratings import Histogram, Ratings
 from jaxbandits.goals import Goal
 from jaxbandits.goals.built_in import rounding_of
+from jaxbandits.goals.pieces import Sums
+from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.models.costs import checked_costs
 from jaxbandits.models.independent.alternatives import ArmPoint
-from jaxbandits.models.independent.bandit import Problem
-from jaxbandits.models.stacks import Stackable
+from jaxbandits.models.independent.bandit import MOST_UNIT, Problem, independent_noise
 from jaxbandits.numerics.solvers.linalg import dot
 from jaxbandits.numerics.tracing.checks import Valid, require, require_finite, require_positive
 from jaxbandits.numerics.tracing.labels import Labels
@@ -30,7 +31,7 @@ _MOST_RATINGS = 101
 
 
 @pytree
-class RatingsBandit(Stackable):
+class RatingsBandit(BaseBandit):
     """Pulling arm a gives `ratings[i]` with the chance `probabilities[a, i]`.
 
     Rules know the scale, and nothing of the laws on it. An arm is worth its mean rating.
@@ -54,6 +55,7 @@ class RatingsBandit(Stackable):
     rewards: Any = option(None)
 
     _axes: ClassVar = {"probabilities": ("arm", "rating")}
+    most_unit = MOST_UNIT
 
     def __post_init__(self) -> None:
         if is_traced(self.ratings):
@@ -130,9 +132,8 @@ class RatingsBandit(Stackable):
     def point(self, goal: Goal) -> ArmPoint:
         return ArmPoint(self.family, jnp.asarray(self.means))
 
-    def noise_along(self, rows: Array) -> tuple[Array, Array]:
-        """For sums of values (P, Z): the size of what is rounded, and the noise of one pull."""
-        scale = np.asarray(self.ratings, rows.dtype)
-        variances = (self._shares * (scale - self.means[:, None]) ** 2).sum(-1)
-        sizes = abs(rows) * dot(self._shares, abs(scale))
-        return sizes.max(-1), jnp.sqrt(dot(rows**2, variances))
+    def noise_along(self, sums: Sums) -> tuple[Numeric, Numeric]:
+        shares = self._shares
+        scale = np.broadcast_to(np.asarray(self.ratings, shares.dtype), shares.shape)
+        variances = (shares * (scale - self.means[..., None]) ** 2).sum(-1)
+        return independent_noise(sums, (shares * abs(scale)).sum(-1), variances)

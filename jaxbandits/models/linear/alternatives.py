@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.goals import Goal, Pieces
-from jaxbandits.models.alternatives import Projection, SmoothPoint, costs_of_rows, nearest
+from jaxbandits.models.alternatives import Alternatives, ModelAt, Projection, nearest
 from jaxbandits.models.linear.frame import Frame
 from jaxbandits.models.linear.halfspace_costs import HalfspaceCosts
 from jaxbandits.models.linear.quadratic_costs import QuadraticCosts
@@ -22,7 +22,7 @@ from jaxbandits.numerics.tracing.pytrees import pytree, static
 
 
 @pytree
-class LinearPoint(SmoothPoint):
+class LinearPoint(ModelAt):
     """A parameter in a `Frame`. In a `run`, many are worked on at once.
 
     Margins are taken in the coordinates that the parameter came in. A change of coordinates would
@@ -35,9 +35,6 @@ class LinearPoint(SmoothPoint):
     theta: Array  # (d,), as given
     to_frame: Array  # (d, d), for directions
     run: bool = static(default=False)
-
-    functions_per_piece = 1
-    arms_are_alike = False
 
     @classmethod
     def in_frame(cls, frame: Frame, parameter: Array) -> "LinearPoint":
@@ -63,7 +60,7 @@ class LinearPoint(SmoothPoint):
         return self.theta - dot(self.frame.basis, move)
 
     def alternatives(self, goal: Goal, answer: Array) -> "LinearAlternatives":
-        rows, margins, counted = goal.pieces(self.values, answer)
+        rows, margins, counted = goal.pieces(self.values, answer).dense()
         directions, sizes = dot(rows, self.answers), dot(abs(rows), abs(self.answers))
         rounding = 4 * jnp.finfo(sizes.dtype).eps * sizes
         # Answers that are copies or sums of others can cancel, and leave only rounding.
@@ -71,21 +68,6 @@ class LinearPoint(SmoothPoint):
         margins = jnp.where(abs(margins) <= dot(rounding, abs(self.theta)), 0, margins)
         closed = goal.closed_pieces(answer)
         return self.beyond(Pieces(directions, margins, counted).without_constants(closed))
-
-    def costs(self, goal: Goal, answer: Array, weights: Array) -> Array:
-        if goal.table(self.values, answer).shape[1] > 1 or self.frame.parameter_set is not None:
-            return self.alternatives(goal, answer).project(weights).costs
-        margins, directions, norms = self.halfspaces(goal, answer, weights)
-        constant = ~directions.any(1) & ~jnp.asarray(goal.closed_pieces(answer))
-        return costs_of_rows(margins, margins**2 / (2 * norms), constant)
-
-    def halfspaces(self, goal: Goal, answer: Array, weights: Array) -> tuple[Array, Array, Array]:
-        """For pieces of one row: the margins, their directions (P, d), and |y|² under V⁻¹."""
-        margins, design = goal.table(self.values, answer), self.frame.design(weights)
-        directions = goal.slopes_along(self.values, answer, self.frame.answers.T).T
-        # A direction is a sum of answers, which may each be longer than it is.
-        sizes = jnp.broadcast_to(4 * abs(directions).max(1, keepdims=True), directions.shape)
-        return margins[:, 0], directions, jax.vmap(design.squared_norms)(directions, sizes)
 
     def beyond(self, pieces: Pieces) -> "LinearAlternatives":
         """From pieces in the coordinates that the parameter came in."""
@@ -109,7 +91,7 @@ class LinearPoint(SmoothPoint):
 
 
 @pytree
-class LinearAlternatives:
+class LinearAlternatives(Alternatives):
     frame: Frame
     region: Region | None  # the moves allowed, wherever a QP is needed
     pieces: Pieces

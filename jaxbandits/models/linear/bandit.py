@@ -1,21 +1,26 @@
 """Linear bandits: pulling arm a gives <θ, a> plus Gaussian noise."""
 
 import dataclasses
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxbandits.families import Gaussian
 from jaxbandits.goals import Best, Goal
 from jaxbandits.goals.built_in import rounding_of
+from jaxbandits.goals.pieces import Sums
+from jaxbandits.models.bandit import BaseBandit
+from jaxbandits.models.costing import Costing
 from jaxbandits.models.costs import checked_costs
 from jaxbandits.models.linear.alternatives import LinearPoint
+from jaxbandits.models.linear.costings import LinearRows, Rivals
 from jaxbandits.models.linear.frame import Frame
 from jaxbandits.models.parameter_sets import ParameterSet
-from jaxbandits.models.stacks import Stackable
-from jaxbandits.numerics.solvers.linalg import dot, row_span
+from jaxbandits.models.problem import BaseProblem
+from jaxbandits.numerics.solvers.linalg import dot, least_singular_share, row_span
 from jaxbandits.numerics.tracing.checks import (
     Valid,
     require,
@@ -35,11 +40,14 @@ from jaxbandits.numerics.tracing.pytrees import (
     with_fields,
 )
 
+if TYPE_CHECKING:
+    from jaxbandits.models.statistics import Statistics
+
 FEATURE_AXES = {"arms": ("arm", "feature"), "answers": ("answer", "feature")}
 
 
 @pytree
-class LinearProblem:
+class LinearProblem(BaseProblem):
     """All of a `LinearBandit` but θ: what an algorithm is allowed to know."""
 
     arms: Numeric
@@ -48,7 +56,6 @@ class LinearProblem:
     parameter_set: ParameterSet | None = None
     costs: Numeric = option(None)
 
-    has_independent_arms = False
     _axes: ClassVar = FEATURE_AXES
 
     def __post_init__(self) -> None:
@@ -72,6 +79,10 @@ class LinearProblem:
     @property
     def noise_differs(self) -> bool:
         return np.ndim(self.noise_std) > len(self.batch_shape)
+
+    @property
+    def answers_are_arms(self) -> Valid:
+        return self.answers.shape == self.arms.shape and (self.answers == self.arms).all((-2, -1))
 
     @property
     def noise_unit(self) -> Any:
@@ -124,7 +135,6 @@ class LinearProblem:
         return type(self)(arms, answers, noise_std, parameter_set, costs=costs), valid
 
     def check_goal(self, goal: Goal) -> Valid:
-        """Requires that enough pulls could settle the goal."""
         if not is_traced(self) and np.array_equal(self.answers, self.arms):
             return True
         compared = goal.centred(self.answers)
@@ -145,24 +155,32 @@ class LinearProblem:
 
     @property
     def step_size(self) -> int:
-        """About how many numbers one pull works on."""
         return max(self.num_arms, self.num_values) * self.arms.shape[-1]
 
     def frame(self, goal: Goal | None) -> Frame:
         return Frame.of(self, goal or Best())
 
-    def estimate(self, statistics: Any) -> Array:
+    def estimated_parameter(self, statistics: "Statistics") -> Array:
         return dot(statistics.frame.basis, statistics.fit().parameter)
 
-    def expected_rewards(self, statistics: Any) -> Array:
+    def expected_rewards(self, statistics: "Statistics") -> Array:
         return dot(statistics.frame.arms, statistics.fit().parameter) * self.noise_std
 
-    def estimated_point(self, statistics: Any, ridge: Any) -> tuple[LinearPoint, Array]:
+    def estimated_point(
+        self, statistics: "Statistics", ridge: Array | None
+    ) -> tuple[LinearPoint, Array]:
         fit = statistics.fit(ridge)
         return LinearPoint.in_frame(fit.frame, fit.parameter), fit.weights
 
-    def start_tally(self, frame: Frame, dtype: Any) -> None:
-        return None
+    def costing(self, goal: Goal) -> type[Costing]:
+        return Rivals if isinstance(goal, Best) else LinearRows
+
+    def least_share(self, given: DTypeLike) -> Numeric:
+        return least_singular_share(self.arms, given)
+
+    def spoiled(self, precise_enough: Array) -> Self:
+        noise_std = jnp.where(precise_enough, self.noise_std, jnp.nan)
+        return dataclasses.replace(self, noise_std=noise_std)
 
     def squared_norms(self, frame: Frame, vectors: Array, weights: Array) -> Array:
         coordinates = frame.coordinates(vectors)
@@ -171,13 +189,9 @@ class LinearProblem:
             / self.noise_unit**2
         )
 
-    def may_matter(self, means: Array, distances: Array) -> bool:
-        """An error in any mean reaches every estimate."""
-        return True
-
 
 @pytree
-class LinearBandit(Stackable):
+class LinearBandit(BaseBandit):
     """Pulling arm a gives <θ, a> plus Gaussian noise, and answer z is worth <θ, z>.
 
     Attributes:
@@ -259,13 +273,10 @@ class LinearBandit(Stackable):
         answers = jnp.asarray(self.problem.answers)
         return LinearPoint(frame, dot(frame.inverse_basis, theta), answers, theta, frame.basis)
 
-    def noise_along(self, rows: Array) -> tuple[Array, Array]:
-        """For sums of values (P, Z): the size of what is rounded, and the noise of one pull."""
-        return self.noise_toward(dot(rows, self.answers), dot(abs(rows), abs(self.answers)))
-
-    def noise_toward(self, directions: Any, magnitudes: Any) -> tuple[Any, Any]:
-        """The same for directions (..., P, d), made from features of these `magnitudes`."""
-        xp, theta, problem = namespace(self, directions), abs(self.theta[..., None]), self.problem
+    def noise_along(self, sums: Sums) -> tuple[Numeric, Numeric]:
+        xp, theta, problem = namespace(self, sums), abs(self.theta[..., None]), self.problem
+        terms = sums.terms(problem.answers)
+        directions, magnitudes = terms.sum(-2), abs(terms).sum(-2)
         span = row_span(arms := problem.evened(self.arms))
         whitened = xp.where(span.spanned[..., None, :], dot(directions, span.basis), 0)
         lengths = xp.sqrt((whitened**2).sum(-1))

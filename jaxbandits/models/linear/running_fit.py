@@ -41,7 +41,7 @@ class RunningFit(NamedTuple):
         root = jnp.where(measured, jnp.sqrt(design.scales), 1)[:, None] * design.transform
         limits = jnp.where(measured, jnp.inf, design.rounding(magnitudes))
         values = dot(frame.answers, parameter)
-        anchor = frame.answers[values.argmax()]
+        anchor = frame.answers[goal.answer(values)]
         norms = design.squared_norms(goal.discount(frame.answers), magnitudes, anchor)
         return cls(root, limits, parameter, values, design.squared_norms(frame.arms), anchor, norms)
 

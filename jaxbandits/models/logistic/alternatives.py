@@ -9,7 +9,7 @@ from jax import Array
 from jax.nn import sigmoid
 
 from jaxbandits.goals import Goal, Pieces
-from jaxbandits.models.alternatives import Projection, SmoothPoint, nearest
+from jaxbandits.models.alternatives import Alternatives, ModelAt, Projection
 from jaxbandits.models.linear.alternatives import LinearPoint
 from jaxbandits.numerics.maximin.functions import Expansion
 from jaxbandits.numerics.solvers.linalg import dot
@@ -19,13 +19,10 @@ from jaxbandits.numerics.tracing.pytrees import pytree, static
 
 
 @pytree
-class LogisticPoint(SmoothPoint):
+class LogisticPoint(ModelAt):
     """Its values and its pieces are those of a linear model."""
 
     linear: LinearPoint
-
-    functions_per_piece = 1
-    is_symmetric = arms_are_alike = False
 
     @property
     def values(self) -> Array:
@@ -46,12 +43,9 @@ class LogisticPoint(SmoothPoint):
         logits = dot(frame.arms, self.linear.parameter)
         return LogisticAlternatives(frame.arms, frame.spanned, logits, pieces, self.linear.run)
 
-    def costs(self, goal: Goal, answer: Array, weights: Array) -> Array:
-        return self.alternatives(goal, answer).project(weights).costs
-
 
 @pytree
-class LogisticAlternatives:
+class LogisticAlternatives(Alternatives):
     """The pieces of one answer. In a run they are `rough`: low by a little, with no derivative."""
 
     arms: Array
@@ -61,23 +55,11 @@ class LogisticAlternatives:
     rough: bool = static()
 
     @property
-    def counted(self) -> Array:
-        return self.pieces.counted
-
-    @property
     def traits(self) -> tuple[None, Array]:
         return None, self.pieces.flattened
 
     def only(self, kept: Array) -> Self:
         return dataclasses.replace(self, pieces=jax.tree.map(lambda x: x[kept], self.pieces))
-
-    def functions(self) -> tuple[Self, Array]:
-        return self, jnp.ones_like(self.logits[0])
-
-    def closest(self, weights: Array) -> tuple[Array, Array]:
-        costs, _, moves = self.project(weights)
-        index = nearest(costs, self.pieces)
-        return costs[index], moves[index]
 
     def project(self, weights: Array) -> Projection:
         costs, slopes, moves, _ = self._solved(weights)

@@ -1,24 +1,31 @@
 """Logistic bandits: pulling arm a gives 1 with the chance σ(<θ, a>), and otherwise 0."""
 
 import dataclasses
-from typing import Any, ClassVar, NamedTuple, Self
+import operator
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxbandits.families import Bernoulli
 from jaxbandits.goals import Goal
+from jaxbandits.goals.pieces import Sums
+from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.models.linear.alternatives import LinearPoint
 from jaxbandits.models.linear.bandit import FEATURE_AXES, LinearBandit, LinearProblem
 from jaxbandits.models.linear.frame import Frame
 from jaxbandits.models.logistic.alternatives import LogisticPoint
-from jaxbandits.models.stacks import Stackable
+from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics.solvers.linalg import dot
 from jaxbandits.numerics.solvers.logistic import Loss
 from jaxbandits.numerics.tracing.checks import Valid
 from jaxbandits.numerics.tracing.pytrees import Numeric, namespace, option, pytree
+
+if TYPE_CHECKING:
+    from jaxbandits.models.statistics import Statistics
 
 # The fit ends within about half of this many nats of the greatest likelihood. If the data are
 # separable there is no greatest, and this is what keeps the estimate finite.
@@ -31,41 +38,19 @@ class _Estimate(NamedTuple):
 
 
 @pytree
-class LogisticProblem:
+class LogisticProblem(BaseProblem):
     """All of a `LogisticBandit` but θ. Its features and costs are held as a linear problem."""
 
     linear: LinearProblem
 
     family = Bernoulli()
-    has_independent_arms = False
-
-    @property
-    def arms(self) -> Array:
-        return self.linear.arms
-
-    @property
-    def answers(self) -> Array:
-        return self.linear.answers
-
-    @property
-    def costs(self) -> Array | None:
-        return self.linear.costs
-
-    @property
-    def batch_shape(self) -> tuple[int, ...]:
-        return self.linear.batch_shape
-
-    @property
-    def num_arms(self) -> int:
-        return self.linear.num_arms
-
-    @property
-    def num_values(self) -> int:
-        return self.linear.num_values
+    arms, answers, costs, answers_are_arms, batch_shape, num_arms, num_values = (
+        property(operator.attrgetter(f"linear.{name}"))
+        for name in "arms answers costs answers_are_arms batch_shape num_arms num_values".split()  # noqa: SIM905
+    )
 
     @property
     def step_size(self) -> int:
-        """About how many numbers one pull works on."""
         return self.linear.step_size * self.num_values
 
     def checked(self, dtype: Any) -> tuple[Self, Valid]:
@@ -84,23 +69,33 @@ class LogisticProblem:
     def frame(self, goal: Goal | None) -> Frame:
         return self.linear.frame(goal)
 
-    def start_tally(self, frame: Frame, dtype: Any) -> _Estimate:
+    def least_share(self, given: DTypeLike) -> Numeric:
+        return self.linear.least_share(given)
+
+    def spoiled(self, precise_enough: Array) -> Self:
+        return type(self)(self.linear.spoiled(precise_enough))
+
+    def start_tally(self, frame: Frame, goal: Goal | None, dtype: Any) -> _Estimate:
         return _Estimate(jnp.zeros(len(frame.basis), dtype), jnp.array(True))
 
-    def tally(self, before: Any, after: Any, arm: Array, reward: Array) -> _Estimate:
+    def tally(
+        self, before: "Statistics", after: "Statistics", arm: Array, reward: Array
+    ) -> _Estimate:
         """The fit goes on from the last, which takes a step or two."""
         frame, hits = after.frame, jnp.nan_to_num(after.totals)
         loss = Loss(frame.arms, frame.spanned, 0 * hits, hits, jnp.maximum(after.counts - hits, 0))
         parameter, gap = loss.descend(before.tally.parameter, None, absolute=_FIT_TOLERANCE)
         return _Estimate(parameter, gap < jnp.inf)
 
-    def estimate(self, statistics: Any) -> Array:
+    def estimated_parameter(self, statistics: "Statistics") -> Array:
         return dot(statistics.frame.basis, statistics.tally.parameter)
 
-    def expected_rewards(self, statistics: Any) -> Array:
+    def expected_rewards(self, statistics: "Statistics") -> Array:
         return jax.nn.sigmoid(dot(statistics.frame.arms, statistics.tally.parameter))
 
-    def estimated_point(self, statistics: Any, ridge: None) -> tuple[LogisticPoint, Array]:
+    def estimated_point(
+        self, statistics: "Statistics", ridge: Array | None
+    ) -> tuple[LogisticPoint, Array]:
         """From the greatest likelihood, a piece's cost is the log likelihood that it gives up."""
         parameter, found = statistics.tally
         point = LogisticPoint(LinearPoint.in_frame(statistics.frame, parameter))
@@ -109,12 +104,9 @@ class LogisticProblem:
     def squared_norms(self, frame: Frame, vectors: Array, weights: Array) -> Array:
         return self.linear.squared_norms(frame, vectors, weights)
 
-    def may_matter(self, means: Array, distances: Array) -> bool:
-        return True
-
 
 @pytree
-class LogisticBandit(Stackable):
+class LogisticBandit(BaseBandit):
     """Pulling arm a gives 1 with the chance 1/(1 + exp(−<θ, a>)), and otherwise 0.
 
     Answer z is worth <θ, z>, so a goal's levels, margins and ε are **on the logit scale**.
@@ -180,9 +172,9 @@ class LogisticBandit(Stackable):
     def point(self, goal: Goal) -> LogisticPoint:
         return LogisticPoint(self._linear.point(goal))
 
-    def noise_along(self, rows: Array) -> tuple[Array, Array]:
+    def noise_along(self, sums: Sums) -> tuple[Numeric, Numeric]:
         """A pull measures a logit to a deviation of 2 at best."""
-        sizes, spreads = self._linear.noise_along(rows)
+        sizes, spreads = self._linear.noise_along(sums)
         return sizes, 2 * spreads
 
     def for_regret(self) -> Self:

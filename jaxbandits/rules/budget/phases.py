@@ -52,10 +52,7 @@ class Phased(SamplingRule):
 
     def check(self, problem: Any, goal: Any) -> Valid:
         require_goal_is(Best, self.name, goal)
-        if problem.has_independent_arms:
-            return True
-        same = problem.answers.shape == problem.arms.shape
-        same = same and (problem.answers == problem.arms).all((-2, -1))
+        same = problem.answers_are_arms
         message = f"{self.name} drops arms, so the answers must be the arms themselves"
         return require(same, message, batch_ndim=np.ndim(same))
 

@@ -1,10 +1,11 @@
 """LinGame and DKM: exact best-answer identification as a game, with one learner for each answer."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.allocation.paths.rivals import closest
 from jaxbandits.goals import Best
 from jaxbandits.models.linear.bandit import LinearProblem
 from jaxbandits.models.linear.fit import Fit
@@ -41,8 +42,8 @@ class LinGame(SamplingRule):
         (learners, tracker), fit = state.memory, state.fit()
         greedy, log_time = fit.values.argmax(), jnp.log(state.round)
         game = Game(jax.tree.map(lambda leaf: leaf[greedy], learners), tracker)
-        _, alternative = closest(fit.under(game.learner.weights), Best(), greedy)
-        distances = abs(dot(fit.frame.arms, fit.parameter - alternative))
+        exact: Any = state.replace(goal=Best()).costing()[0]
+        distances = abs(dot(fit.frame.arms, exact.closest_move(greedy, game.learner.weights)))
         optimism = jnp.sqrt(2 * log_time * self._variances(state, fit))
         gains = jnp.minimum((distances + optimism) ** 2 / 2, log_time)
         learner, tracker = game.play(state, game.learner.weights, gains)

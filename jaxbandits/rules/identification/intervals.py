@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.allocation.paths.leaders import Leaders
 from jaxbandits.goals import Best, TopM
 from jaxbandits.models.independent.bandit import Problem
+from jaxbandits.models.independent.leaders import Leaders
 from jaxbandits.numerics import random
 from jaxbandits.numerics.tracing.checks import Valid
 from jaxbandits.numerics.tracing.pytrees import pytree
@@ -77,8 +77,8 @@ class _IntervalRule(SamplingRule):
             current.waiting.any(), lambda: current, lambda: self._next_round(state, current)
         )
 
-    def assess(self, state: Any, key: Array) -> Assessment:
-        answer = state.path.answer_of(state.memory.leaders.inside)
+    def assess(self, state: State, key: Array) -> Assessment:
+        answer = state.goal.answer_of(state.memory.leaders.inside)
         broken = jnp.isnan(state.totals).any()
         return Assessment(answer, jnp.where(broken, jnp.nan, state.memory.evidence))
 

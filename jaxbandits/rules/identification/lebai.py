@@ -5,10 +5,11 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.allocation.paths.rivals import closest, instant_furthest
+from jaxbandits.goals import Goal
 from jaxbandits.models.costs import per_cost, pull_shares
 from jaxbandits.models.linear.bandit import LinearProblem
 from jaxbandits.models.linear.fit import Fit
+from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics.solvers.linalg import short_dot
 from jaxbandits.numerics.tracing.checks import Valid, require_choice, require_number
 from jaxbandits.numerics.tracing.pytrees import Numeric, option, pytree, static
@@ -51,8 +52,7 @@ class LeBAI(SamplingRule):
     problems = (LinearProblem,)
     needs_goal = True
 
-    @property
-    def follows_furthest(self) -> bool:
+    def follows_furthest(self, problem: BaseProblem, goal: Goal) -> bool:
         return self.target == "furthest"
 
     def check(self, problem: Any, goal: Any) -> Valid:
@@ -69,10 +69,10 @@ class LeBAI(SamplingRule):
         return Game.start(state)
 
     @transition
-    def select(self, state: Any, key: Array) -> tuple[Array, State]:
+    def select(self, state: State, key: Array) -> tuple[Array, State]:
         game, fit, t, prices = state.memory, state.fit(), state.round, state.problem.costs
         weights = 1 / (t * state.num_arms) + (1 - 1 / t) * pull_shares(game.learner.weights, prices)
-        distances = abs(short_dot(fit.frame.arms, self._closest_move(state, fit, weights)))
+        distances = abs(short_dot(fit.frame.arms, self._closest_move(state, weights)))
         gains = per_cost(
             (1 - 1 / t) * (distances + jnp.sqrt(self._bonuses(state, fit))) ** 2, prices
         )
@@ -82,19 +82,13 @@ class LeBAI(SamplingRule):
     def observe(self, state: State, arm: Array, reward: Array) -> Game:
         return state.memory.pulled(arm)
 
-    def _closest_move(self, state: Any, fit: Fit, weights: Array) -> Array:
+    def _closest_move(self, state: State, weights: Array) -> Array:
         """From the estimate to the target answer's closest alternative."""
-        goal, followed = state.goal, state.path.furthest.answer if self.follows_furthest else None
-        if state.path.is_classic:
-            target = instant_furthest(fit, goal)[0] if followed is None else followed
-            return fit.parameter - closest(fit.under(weights), goal, target)[1]
-        contest = state.path.contest(state.point()[0], goal)
-        target = (
-            contest.furthest_under(state.counts)[0]
-            if followed is None
-            else contest.answer(followed)
-        )
-        return contest.against(target).closest(weights)[1]
+        costing: Any
+        costing, counts = state.costing()
+        if self.target == "furthest":
+            return costing.closest_move(state.furthest_answer, weights)
+        return costing.closest_move(costing.furthest_under(counts)[0], weights)
 
     def _bonuses(self, state: State, fit: Fit) -> Array:
         t, variances = state.round, fit.arm_variances()

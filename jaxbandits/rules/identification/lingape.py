@@ -6,16 +6,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.allocation.arguments import answer_form
+from jaxbandits.allocation.arguments import blank_answer
+from jaxbandits.goals import Best
 from jaxbandits.models.costs import per_cost
 from jaxbandits.models.linear.bandit import LinearProblem
-from jaxbandits.models.linear.fit import Fit, confidence_widths
+from jaxbandits.models.linear.fit import confidence_widths
 from jaxbandits.numerics import random
 from jaxbandits.numerics.tracing.checks import Valid
 from jaxbandits.numerics.tracing.pytrees import pytree
 from jaxbandits.rules.rule import Assessment, SamplingRule, transition
 from jaxbandits.rules.state import State
-from jaxbandits.stopping.thresholds import ridge_of
 
 
 @pytree
@@ -43,7 +43,7 @@ class LinGapE(SamplingRule):
 
     def check(self, problem: Any, goal: Any) -> Valid:
         values = jax.ShapeDtypeStruct((problem.num_values,), problem.arms.dtype)
-        if jax.eval_shape(type(goal).table, goal, values, answer_form(problem, goal)).shape[1] > 1:
+        if jax.eval_shape(type(goal).table, goal, values, blank_answer(problem, goal)).shape[1] > 1:
             raise ValueError(
                 f"LinGapE needs pieces of one row, and those of {type(goal).__name__} have "
                 "several; use LeBAI, FrankWolfe, TrackAndStop or TopTwo"
@@ -56,40 +56,24 @@ class LinGapE(SamplingRule):
 
     @transition
     def select(self, state: State, key: Array) -> tuple[Array, State]:
-        fit = state.fit(ridge_of(state.threshold))
-        if state.path.is_classic:
-            greedy, gaps = _optimistic_gaps(state, fit)
-            answers = state.frame.answers
-            direction = answers[greedy] - answers[random.argmax(gaps, key, salt=1)]
-        else:
-            _, directions, gaps = _shortfalls(state)
-            direction = directions[random.argmax(gaps, key, salt=1)]
+        fit, (_, directions, gaps) = state.fit(state.penalty), _shortfalls(state)
+        direction = directions[random.argmax(gaps, key, salt=1)]
         (gains,) = per_cost(fit.reductions(direction[None], state.frame.arms), state.problem.costs)
         return random.argmax(jnp.where(state.pulls == 0, jnp.inf, gains), key), state
 
     def assess(self, state: State, key: Array) -> Assessment:
-        if not state.path.is_classic:
-            answer, _, gaps = _shortfalls(state)
-            return Assessment(answer, -gaps.max())
-        greedy, gaps = _optimistic_gaps(state, state.fit(ridge_of(state.threshold)))
-        return Assessment(greedy, state.goal.epsilon - gaps.max())
+        answer, _, gaps = _shortfalls(state)
+        return Assessment(answer, -gaps.max())
 
 
-def _shortfalls(state: Any) -> tuple[Array, Array, Array]:
+def _shortfalls(state: State) -> tuple[Array, Array, Array]:
     """The natural answer, the direction of each of its pieces, and its width less its margin."""
-    point, weights = state.point(ridge_of(state.threshold))
-    answer = jnp.asarray(state.goal.answer(point.values))
-    margins, directions, norms = point.halfspaces(state.goal, answer, weights)
+    costing: Any
+    goal, level = state.goal, state.level()
+    if isinstance(goal, Best) and goal.multiplicative and not goal.lowest:
+        state = state.replace(goal=Best(), running=None)  # the paper's rule measures z − x
+    costing, weights = state.costing(state.penalty)
+    margins, directions, norms = costing.halfspaces(answer := costing.natural(), weights)
     never = (margins == jnp.inf) | (~directions.any(1) & (margins >= 0))
-    gaps = jnp.where(never, -jnp.inf, confidence_widths(norms, state.level()) - margins)
+    gaps = jnp.where(never, -jnp.inf, confidence_widths(norms, level) - margins)
     return answer, directions, gaps
-
-
-def _optimistic_gaps(state: State, fit: Fit) -> tuple[Array, Array]:
-    """The greedy answer, and an upper bound on how much each rival beats it by."""
-    values, answers = fit.values, state.frame.answers
-    greedy = values.argmax()
-    widths = confidence_widths(fit.squared_norms(answers - answers[greedy][None]), state.level())
-    return greedy, jnp.where(
-        state.frame.rivals_of(greedy), values - values[greedy] + widths, -jnp.inf
-    )

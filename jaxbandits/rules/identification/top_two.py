@@ -7,33 +7,29 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.allocation.paths import path_for
-from jaxbandits.allocation.paths.swaps import swaps_against
 from jaxbandits.models.costs import per_cost
+from jaxbandits.models.independent.costings import ArmSingles, ArmSwaps
 from jaxbandits.numerics import random
 from jaxbandits.numerics.lanes import first_success
 from jaxbandits.numerics.tracing.checks import Valid, require, require_choice, require_number
 from jaxbandits.numerics.tracing.pytrees import Numeric, is_traced, option, pytree, static
-from jaxbandits.rules.parts.costs import piece_costs
 from jaxbandits.rules.parts.tracking import force_exploration
 from jaxbandits.rules.rule import SamplingRule, transition
 from jaxbandits.rules.state import State
-from jaxbandits.stopping.thresholds import level_of
+from jaxbandits.stopping.thresholds import as_threshold
 
 # The redraws that TTTS needs grow like exp(evidence), so they need a limit.
 _MOST_REDRAWS = 100
 
 
-def _empirical_leaders(state: Any, key: Array) -> tuple[Array, Array]:
-    """The leaders as indices, () or (m,), and as a mask."""
-    return state.path.leaders(state, key)
+def _empirical_leaders(state: State, key: Array) -> Array:
+    return state.costing()[0].greedy(state, key)
 
 
-def _drawn_leaders(state: State, key: Array) -> tuple[Array, Array]:
+def _drawn_leaders(state: State, key: Array) -> Array:
     draws, size = _draws(state, key, 0), state.goal.size
     leaders = random.argmax(draws, key) if size == 1 else jax.lax.top_k(draws, size)[1]
-    arms = jnp.arange(state.num_arms, dtype=jnp.int32)
-    return leaders, (arms[None] == leaders.reshape(-1, 1)).any(0)
+    return leaders.reshape(state.goal.answer_shape)
 
 
 def _draws(state: State, key: Array, attempt: Any) -> Array:
@@ -43,7 +39,7 @@ def _draws(state: State, key: Array, attempt: Any) -> Array:
 
 def _cheapest(state: State, key: Array, leaders: Array, inside: Array, costs: Array) -> Array:
     """A leader and its challenger, as a place in `costs` (m, K)."""
-    return random.argmax(-jnp.where(inside[None], jnp.inf, costs).reshape(-1), key, salt=1)
+    return random.argmax(-costs.reshape(-1), key, salt=1)
 
 
 def _penalised(state: State, key: Array, leaders: Array, inside: Array, costs: Array) -> Array:
@@ -122,7 +118,7 @@ class TopTwo(SamplingRule):
         require_choice("variant", self.variant, _VARIANTS)
         require_choice("tracking", self.tracking, (True, False))
         require_choice("skip_beaten", self.skip_beaten, (True, False))
-        if not path_for(problem, goal).swaps_arms:
+        if problem.costing(goal) is not ArmSwaps:
             if self.share is not None or self.variant not in ("forced", "EB-TC", "TCI"):
                 raise ValueError(
                     'share, "T3C" and "TTTS" are for Best and TopM on independent arms, additive, '
@@ -143,47 +139,46 @@ class TopTwo(SamplingRule):
         return valid & require(self.share < 1, "share must be below 1", got=self.share)
 
     def start(self, state: State) -> Array | None:
-        """The pulls owed: to the challenger of each pair, or else to each arm."""
-        size = state.num_arms**2 if state.path.swaps_arms else state.num_arms
-        if state.path.moves_one_arm:
-            return None
-        return jnp.zeros(size, state.dtype) if self.tracking else None
+        """The pulls owed: to the challenger of each pair, to none, or else to each arm."""
+        sizes = {ArmSwaps: state.num_arms**2, ArmSingles: 0}
+        size = sizes.get(state.problem.costing(state.goal), state.num_arms)
+        return jnp.zeros(size, state.dtype) if self.tracking and size else None
 
     @transition
     def select(self, state: State, key: Array) -> tuple[Array, State]:
-        return (self._of_pair if state.path.swaps_arms else self._of_piece)(state, key)
+        ways = {ArmSwaps: self._of_pair, ArmSingles: self._of_arm}
+        return ways.get(state.problem.costing(state.goal), self._of_piece)(state, key)
 
-    def _unless_beaten(
-        self, state: State, answer: Array, costs: Array, leaders: Any = None
-    ) -> Array:
+    def _unless_beaten(self, state: State, answer: Array, costs: Array) -> Array:
         """The costs, but infinite for the pieces that are ruled out, unless all are."""
         if not self.skip_beaten:
             return costs
-        threshold = state.threshold
-        evidence = (
-            threshold.log_e(state, answer).reshape(costs.shape)
-            if hasattr(threshold, "log_e")
-            else costs
-        )
-        if leaders is not None and leaders.size > 1 and evidence is not costs:
-            evidence = evidence[jnp.argsort(jnp.argsort(leaders))]  # from the order of the arms
-        level = level_of(threshold)(state.pulls, state.log_inverse_delta, state.problem, state.goal)
-        still_open = ~(evidence > level)
+        rule = as_threshold(state.threshold).stopping_rule
+        level = rule.level(state.pulls, state.log_inverse_delta, state.problem, state.goal)
+        still_open = ~(rule.evidence(state, answer).reshape(costs.shape) > level)
         return jnp.where(still_open | ~still_open.any(), costs, jnp.inf)
 
+    def _of_arm(self, state: State, key: Array) -> tuple[Array, State]:
+        costing, weights = state.costing()
+        answer, _ = costing.furthest_under(weights)
+        costs = self._unless_beaten(state, answer, costing.costs(answer, weights))
+        penalties = jnp.log(jnp.maximum(state.counts, 1)) / 2 if self.variant == "TCI" else 0
+        return random.argmax(force_exploration(state, -costs - penalties), key), state
+
     def _of_piece(self, state: State, key: Array) -> tuple[Array, State]:
-        costs, gradients, answer = piece_costs(state)
+        costing, weights = state.costing()
+        answer, _ = costing.furthest_under(weights)
+        costs, slopes = costing.slopes(answer, weights)
         costs = self._unless_beaten(state, answer, costs)
-        if state.path.moves_one_arm:
-            penalties = jnp.log(jnp.maximum(state.counts, 1)) / 2 if self.variant == "TCI" else 0
-            return random.argmax(force_exploration(state, -costs - penalties), key), state
-        parts = per_cost(state.counts * gradients, state.problem.costs)
+        amounts = per_cost(state.counts, state.problem.costs)
         # A piece that the estimate touches costs nothing, and says nothing about its arms.
-        parts = jnp.where(parts.sum(1, keepdims=True) > 0, parts, 1)
-        shares = parts / parts.sum(1, keepdims=True)
         if self.variant == "TCI":
-            costs += jnp.log(jnp.maximum((shares * state.counts).sum(1), 1)) / 2
-        shares = shares[random.argmax(-costs, key, salt=1)]
+            totals, weighted = slopes.times(amounts), slopes.times(amounts * state.counts)
+            pulls = jnp.where(totals > 0, weighted / totals, state.counts.mean())
+            costs += jnp.log(jnp.maximum(pulls, 1)) / 2
+        parts = amounts * slopes.of_piece(random.argmax(-costs, key, salt=1))
+        parts = jnp.where(parts.sum() > 0, parts, 1)
+        shares = parts / parts.sum()
         if not self.tracking:
             below = jnp.cumsum(shares)[:-1] < _coin(state, key)
             drawn = jax.nn.one_hot(below.sum(), state.num_arms, dtype=state.dtype)
@@ -194,12 +189,13 @@ class TopTwo(SamplingRule):
         settled = owed.at[arm].add(-1)
         return arm, state.replace(memory=jnp.where(owed[arm] == owed.max(), settled, state.memory))
 
-    def _of_pair(self, state: Any, key: Array) -> tuple[Array, State]:
+    def _of_pair(self, state: State, key: Array) -> tuple[Array, State]:
         (lead, challenge), size = _VARIANTS[self.variant], state.num_arms
-        leaders, inside = lead(state, key)
-        swaps = swaps_against(state, leaders)
+        costing: Any
+        (costing, counts), leaders = state.costing(), lead(state, key)
+        swaps, inside = costing.moves(leaders, counts), costing.inside(leaders)
         cost_leader, costs = (x.reshape(-1, size) for x in (swaps.cost_a, swaps.cost))
-        open_costs = self._unless_beaten(state, state.path.answer_of(inside), costs, leaders)
+        open_costs = self._unless_beaten(state, leaders, costs)
         leaders = leaders.reshape(-1)
         pair = challenge(state, key, leaders, inside, open_costs)
         leader, challenger = leaders[pair // size], pair % size

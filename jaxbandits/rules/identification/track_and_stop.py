@@ -5,6 +5,12 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandits.allocation.solving.running import RunningAllocation
+from jaxbandits.allocation.solving.running_pairs import RunningPairAllocation
+from jaxbandits.goals import Goal
+from jaxbandits.models.costs import pull_shares
+from jaxbandits.models.independent.costings import ArmSwaps
+from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics import random
 from jaxbandits.numerics.tracing.checks import Valid, require_choice
 from jaxbandits.numerics.tracing.pytrees import pytree, static
@@ -14,7 +20,7 @@ from jaxbandits.rules.state import State
 
 
 class _Memory(NamedTuple):
-    pursuit: Any
+    running: Any  # of the empirical best's allocation, unless the state follows the furthest's
     tracker: Tracker | None
 
 
@@ -42,9 +48,8 @@ class TrackAndStop(SamplingRule):
 
     needs_goal = True
 
-    @property
-    def follows_furthest(self) -> bool:
-        return True
+    def follows_furthest(self, problem: BaseProblem, goal: Goal) -> bool:
+        return problem.costing(goal) is not ArmSwaps
 
     def check(self, problem: Any, goal: Any) -> Valid:
         require_choice("tracking", self.tracking, ("C", "D"))
@@ -52,18 +57,38 @@ class TrackAndStop(SamplingRule):
 
     def start(self, state: State) -> _Memory:
         tracker = Tracker.start(state.num_arms, state.dtype) if self.tracking == "C" else None
-        return _Memory(state.path.start_following(state), tracker)
+        costing, _ = state.costing()
+        if self.follows_furthest(state.problem, state.goal):
+            return _Memory(None, tracker)
+        if state.problem.costs is not None:
+            return _Memory(RunningAllocation.start(costing), tracker)
+        running = RunningPairAllocation.start(state.num_arms, state.goal.size, state.dtype)
+        return _Memory(running, tracker)
 
     @transition
     def select(self, state: State, key: Array) -> tuple[Array, State]:
-        pursuit, tracker = state.memory
-        weights, pursuit = state.path.optimal_weights(state, pursuit, key)
+        running, tracker = state.memory
+        weights, running = _optimal_weights(state, running, key)
         weights = jnp.where((state.pulls > 0).all(), weights, 1 / state.num_arms)
         tracker = tracker and tracker.add(weights)
         owed = tracker.owed if tracker else behind(state, weights)
         arm = random.argmax(force_exploration(state, owed), key)
-        return arm, state.replace(memory=_Memory(pursuit, tracker))
+        return arm, state.replace(memory=_Memory(running, tracker))
 
     def observe(self, state: State, arm: Array, reward: Array) -> _Memory:
-        pursuit, tracker = state.memory
-        return _Memory(pursuit, tracker and tracker.pulled(arm))
+        running, tracker = state.memory
+        return _Memory(running, tracker and tracker.pulled(arm))
+
+
+def _optimal_weights(state: State, running: Any, key: Array) -> tuple[Array, Any]:
+    family, costs = state.problem.family, state.problem.costs
+    if running is None:
+        return pull_shares(state.furthest.weights, costs), None
+    costing: Any = state.costing()[0]
+    leaders = costing.greedy(state, key)
+    if costs is not None:
+        running = running.advance(costing, costing.listed(leaders[None]), costs)
+        return pull_shares(running.weights, costs), running
+    # Until every arm has a mean, all are held to be tied.
+    means = jnp.where((state.pulls > 0).all(), state.means, family.typical(0.5))
+    return running.advance(family, means, state.goal.epsilon, costing.inside(leaders))

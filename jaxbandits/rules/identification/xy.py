@@ -20,7 +20,6 @@ from jaxbandits.numerics.tracing.pytrees import pytree
 from jaxbandits.rules.parts.survivors import Survivors, differences, pair_norms
 from jaxbandits.rules.rule import Assessment, SamplingRule, transition
 from jaxbandits.rules.state import State
-from jaxbandits.stopping.thresholds import ridge_of
 
 
 def _require_pairs_fit(name: str, problem: LinearProblem) -> Valid:
@@ -101,10 +100,10 @@ class XYAdaptive(SamplingRule):
     @transition
     def select(self, state: State, key: Array) -> tuple[Array, State]:
         compared = state.memory.survivors.pairs(state)
-        return _most_useful_arm(state, state.fit(ridge_of(state.threshold)), compared, key), state
+        return _most_useful_arm(state, state.fit(state.penalty), compared, key), state
 
     def observe(self, state: State, arm: Array, reward: Array) -> _Phase:
-        phase, fit = state.memory, state.fit(ridge_of(state.threshold))
+        phase, fit = state.memory, state.fit(state.penalty)
         norms = pair_norms(fit, differences(state))
         spread = (
             jnp.where(phase.survivors.pairs(state), norms, 0).max() / state.problem.noise_unit**2

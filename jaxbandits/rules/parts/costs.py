@@ -39,17 +39,12 @@ def piece_costs(state: State, *, answer: Numeric = None, weights: Numeric = None
     """
     if state.goal is None:
         raise ValueError("piece_costs needs a goal; set needs_goal = True on the rule")
-    (answer, valid), (point, evident) = (
-        checked_answer(answer, state.problem, state.goal),
-        state.point(),
-    )
+    answer, valid = checked_answer(answer, state.problem, state.goal)
+    costing, evident = state.costing()
     weights = evident if weights is None else _weights(state, weights)
-    contest = state.path.contest(point, state.goal, None if answer is None else jnp.asarray(answer))
-    # With one answer the costs that this finds are not read, and so are not computed.
-    answer, _ = contest.furthest_under(weights)
-    costs, gradients = contest.costs_and_slopes(answer, weights)
-    gradients = jnp.where(jnp.isinf(costs)[:, None], 0, gradients)
-    return PieceCosts(jnp.where(valid, costs, jnp.nan), gradients, answer)
+    answer = costing.furthest_under(weights)[0] if answer is None else jnp.asarray(answer)
+    costs, slopes = costing.slopes(answer, weights)
+    return PieceCosts(jnp.where(valid, costs, jnp.nan), slopes.dense(), answer)
 
 
 def squared_norms(state: State, vectors: Numeric, *, weights: Numeric = None) -> Array:

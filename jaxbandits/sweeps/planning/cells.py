@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from jaxbandits.goals import require_goal
-from jaxbandits.models.checks import AnyBandit
+from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.numerics.tracing.checks import blaming, whole_number
 from jaxbandits.numerics.tracing.fingerprints import Fingerprint
 from jaxbandits.numerics.tracing.labels import Labels, labelled_fields
@@ -122,7 +122,7 @@ class CheckedSweep(NamedTuple):
         for name, algorithm in _named("algorithms", algorithms).items():
             with blaming(f"algorithm {name!r}"):
                 strategies[name] = experiment.strategy(algorithm)
-        is_one = isinstance(instances, AnyBandit) or callable(instances)
+        is_one = isinstance(instances, BaseBandit) or callable(instances)
         given = {"": instances} if is_one else _named("instances", instances)
         fields = {x: settable(y, goal, stops=experiment.stops) for x, y in strategies.items()}
         targets = find_targets(grid, fields, {x for y in given.values() for x in arguments_of(y)})

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from jaxbandits.allocation.arguments import answer_form
+from jaxbandits.allocation.arguments import blank_answer
 from jaxbandits.allocation.times import characteristic_time
 from jaxbandits.bounds import lai_robbins_constant
 from jaxbandits.goals import log_inverse
@@ -119,7 +119,9 @@ class Regret(_OfFixedLength):
         return arrays, ~np.isnan(arrays["regret"]).any((1, 2))
 
     def hardness(self, tasks: list[RegretTask], cores: int) -> np.ndarray:
-        if not tasks[0].bandit.has_regret_bound:
+        try:
+            tasks[0].bandit.require_regret_bound()
+        except (TypeError, ValueError):
             return np.full(len(tasks), np.nan)
         return in_stacks(lai_robbins_constant, [task.bandit for task in tasks], None, cores)
 
@@ -185,7 +187,7 @@ def _refuse(arguments: dict[str, Any], reason: str) -> None:
 
 def answer_length(task: Any) -> int:
     """The entries of an answer, or 0 if it is a single number or there is none."""
-    form = answer_form(task.bandit, task.goal) if hasattr(task, "goal") else np.zeros(())
+    form = blank_answer(task.bandit, task.goal) if hasattr(task, "goal") else np.zeros(())
     return form.size if form.shape else 0
 
 

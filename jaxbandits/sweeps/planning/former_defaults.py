@@ -4,12 +4,13 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from jaxbandits.allocation.paths import path_for
 from jaxbandits.goals.built_in import BuiltIn
+from jaxbandits.models.independent.costings import ArmSwaps
+from jaxbandits.models.linear.costings import Rivals
 from jaxbandits.rules.strategy import Strategy
 from jaxbandits.simulation.identification import Task
 from jaxbandits.stopping.defaults import glr_threshold
-from jaxbandits.stopping.e_value import EValue, why_refused
+from jaxbandits.stopping.e_values.e_value import EValue, martingales_of
 from jaxbandits.stopping.thresholds import UnionBound
 
 
@@ -17,8 +18,9 @@ def former_threshold(task: Task) -> Any:
     problem, goal = task.bandit.problem, task.goal
     if task.strategy.use in ("intervals", "racing"):
         return UnionBound()
-    plain = path_for(problem, goal).is_classic and not getattr(problem, "noise_differs", False)
-    if plain or not isinstance(goal, BuiltIn) or why_refused(problem, goal):
+    plain = problem.costing(goal) in (ArmSwaps, Rivals) and not goal.lowest
+    plain = plain and not getattr(problem, "noise_differs", False)
+    if plain or not isinstance(goal, BuiltIn) or martingales_of(problem).refusal(goal):
         return glr_threshold(problem)
     return EValue()
 

@@ -15,7 +15,6 @@ from jax.flatten_util import ravel_pytree
 
 from jaxbandits.numerics.tracing.pytrees import cast_numbers, pytree, static
 from jaxbandits.simulation.batch import RunRange
-from jaxbandits.stopping.thresholds import UnionBound
 from jaxbandits.tuning.calibrated import Calibrated
 from jaxbandits.tuning.json_values import THRESHOLDS
 from jaxbandits.tuning.recorders.evidence_records import RecordFilter
@@ -48,9 +47,7 @@ class Candidates:
 
     def _least(self) -> int | None:
         """The library's thresholds have numbers above a limit, and are fitted on a log scale."""
-        if type(self.start) not in THRESHOLDS.values():
-            return None
-        return 1 if isinstance(self.start, UnionBound) else 0
+        return self.start.least_parameter if type(self.start) in THRESHOLDS.values() else None
 
     def first_parameters(self) -> Any:
         """The threshold's tree, with None in place of any leaf that is not floating-point."""

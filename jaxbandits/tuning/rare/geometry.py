@@ -4,7 +4,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from jaxbandits.allocation.paths import path_for
+from jaxbandits.models.independent.costings import ArmSwaps
+from jaxbandits.models.linear.costings import Rivals
 
 
 class Geometry(NamedTuple):
@@ -19,7 +20,8 @@ class Geometry(NamedTuple):
 
     @classmethod
     def of(cls, bandit: Any, goal: Any) -> Self:
-        if not path_for(bandit.problem, goal).is_classic or bandit.rewards is not None:
+        served = bandit.problem.costing(goal) in (ArmSwaps, Rivals) and not goal.lowest
+        if not served or bandit.rewards is not None:
             raise ValueError(
                 "importance_sample and worst_instance serve only Best and TopM, of the highest, on "
                 "a Bandit with a known variance, and Best on a LinearBandit, with the model's own "

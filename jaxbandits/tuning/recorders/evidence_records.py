@@ -69,7 +69,7 @@ class _LadderRecorder(NamedTuple):
             return carry, jnp.where(kept, count, self.rungs.size)
 
         (found, highest), slots = lax.scan(step, (ladder.found, ladder.highest), evidence)
-        correct = jax.vmap(self.task.judged)(answers)[1]
+        correct = jax.vmap(self.task.is_correct)(answers)
         return Ladder(
             times=ladder.times.at[slots].set(block.times, mode="drop"),
             evidence=ladder.evidence.at[slots].set(evidence, mode="drop"),

@@ -6,12 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandits.allocation.arguments import blank_answer
 from jaxbandits.numerics.solvers.linalg import dot
 from jaxbandits.simulation.batch import RunRange, simulation
 from jaxbandits.simulation.identification import Task
 from jaxbandits.simulation.play import Block, RunSetup, reward_from
 from jaxbandits.simulation.stopping import Outcome
-from jaxbandits.stopping.e_summaries import summary
+from jaxbandits.stopping.e_values.e_value import martingales_of
 
 
 class _Snapshots(NamedTuple):
@@ -89,11 +90,12 @@ def summaries(task: Task, times: Array, batch: RunRange) -> Summaries:
         first = task.strategy.first_state(
             task.bandit.problem, task.goal, kept.totals.dtype, task.log_inverse_delta
         )
-        blank = first.path.blank_answer(first)
+        blank = blank_answer(task.bandit, task.goal)
 
         def of_time(pulls: Array, totals: Array, answer: Array) -> Any:
             state = first.replace(pulls=pulls.astype(jnp.int32), totals=totals)
-            return summary(state.problem, state, answer.reshape(blank.shape).astype(blank.dtype))
+            answer = answer.reshape(blank.shape).astype(blank.dtype)
+            return martingales_of(state.problem).summary(state, answer)
 
         return jax.vmap(jax.vmap(of_time))(*kept[:3])
 

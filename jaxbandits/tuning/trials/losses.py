@@ -45,7 +45,7 @@ class FewPulls(NamedTuple):
 
     def verdict(self, outcome: Outcome) -> Verdict:
         status, answer, pulls = (field[0] for field in outcome)
-        correct = self.task.judged(answer)[1]
+        correct = self.task.is_correct(answer)
         loss = jnp.where(status == INVALID, jnp.nan, self._spent(pulls))
         return Verdict(loss, (status == STOPPED) & ~correct, status == CUT_OFF)
 

@@ -2,15 +2,17 @@
 
 import dataclasses
 import math
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits.allocation.paths import path_for
+from jaxbandits.goals import Goal
+from jaxbandits.models.independent.bandit import Problem
 from jaxbandits.models.linear.bandit import LinearProblem
+from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics.tracing.checks import Valid, require, require_finite, require_positive
 from jaxbandits.numerics.tracing.labels import Labels
 from jaxbandits.numerics.tracing.pytrees import (
@@ -22,14 +24,22 @@ from jaxbandits.numerics.tracing.pytrees import (
     pytree,
     real_array,
 )
-from jaxbandits.stopping.e_summaries import linear_level, summary
+from jaxbandits.stopping.e_values.arms import ArmMartingales
+from jaxbandits.stopping.e_values.linear import LinearMartingales
+from jaxbandits.stopping.e_values.martingales import Martingales
+from jaxbandits.stopping.rule import StoppingRule
 from jaxbandits.stopping.thresholds import Threshold
 
+if TYPE_CHECKING:
+    from jaxbandits.rules.state import State
+
+
+_MARTINGALES = {Problem: ArmMartingales, LinearProblem: LinearMartingales}
 _FIELDS = ("sizes", "weights", "shift", "share")
 
 
 @pytree
-class EValue(Threshold):
+class EValue(Threshold, StoppingRule):
     """Stops when a mixture of supermartingales rules out every piece of the answer.
 
     The evidence is the least ln e over the pieces, and it must exceed ln(J/δ). J is m(K − m) on
@@ -49,8 +59,9 @@ class EValue(Threshold):
         weights: Each component's weight. They sum to at most 1, and None makes them equal.
         shift: On independent arms, how many deviations the prior leans toward the answer. Like
             `share`, it is one number or one for each component.
-        share: For `Best` and `TopM` there, the leader's share of the prior, in (0, 1). None is
-            r/(1 + r), with r² = (K − m)/m.
+        share: For `Best`, `TopM` and `BeatsControl` there, the leader's or the control's share of
+            the prior, in (0, 1). None is r/(1 + r), with r² = (K − m)/m, for the highest values
+            with an additive ε, and else 1/2.
         metric: On a linear bandit, the shape of the prior: a positive definite matrix (d, d). None
             is the mean of a a' over the arms.
 
@@ -73,7 +84,7 @@ class EValue(Threshold):
         lists_to_arrays(self, *_FIELDS, "metric")
 
     def __call__(self, pulls: Array, log_inverse_delta: Numeric, problem: Any, goal: Any) -> Array:
-        if not isinstance(problem, LinearProblem):
+        if martingales_of(problem).dimension is None:
             raise ValueError(
                 "on independent arms EValue is a stopping rule, and gives no level for confidence "
                 "intervals; use it with TopTwo, TrackAndStop or Uniform, or give Mixture()"
@@ -82,7 +93,7 @@ class EValue(Threshold):
         problem, _ = problem.checked(dtype)
         counts = jnp.asarray(pulls).astype(dtype)
         with jax.numpy_rank_promotion("allow"):
-            return linear_level(self.spread(dtype), problem, counts, log_inverse_delta)
+            return martingales_of(problem).level(self.spread(dtype), counts, log_inverse_delta)
 
     def spread(self, dtype: Any) -> Self:
         """With one number for each component in every field, and weights that cannot exceed 1."""
@@ -99,19 +110,26 @@ class EValue(Threshold):
             fields["metric"] = (metric + metric.T) / 2
         return dataclasses.replace(self, **fields)
 
-    def log_e(self, state: Any, answer: Array) -> Array:
+    def evidence(self, state: "State", answer: Array) -> Array:
         """The evidence against each piece."""
         # Its formulas broadcast over whatever axes a batch adds, whatever the user has forbidden.
         with jax.numpy_rank_promotion("allow"):
-            return summary(state.problem, state, answer).log_e(self.spread(state.dtype))
+            return (
+                martingales_of(state.problem).summary(state, answer).log_e(self.spread(state.dtype))
+            )
 
-    def own_evidence(self, state: Any, answer: Array, glr: Array) -> Array:
+    def least_evidence(self, state: "State", answer: Array, glr: Array) -> Array:
         # An e-value is never above the GLR, which also knows when a goal has no meaning.
-        return jnp.clip(self.log_e(state, answer).min(), 0, glr)
+        return jnp.clip(self.evidence(state, answer).min(), 0, glr)
 
-    def own_level(self, *arguments: Any) -> Array:
-        _, log_inverse_delta, problem, goal = arguments
-        return log_inverse_delta + math.log(_count(problem, goal))
+    def level(
+        self, pulls: Array, log_inverse_delta: Array, problem: BaseProblem, goal: Goal
+    ) -> Array:
+        return log_inverse_delta + math.log(martingales_of(problem).count(goal))
+
+    @property
+    def stopping_rule(self) -> Self:
+        return self
 
     def check(self, problem: Any) -> Valid:
         given = {x: real_array(x, y, float) for x in _FIELDS if (y := getattr(self, x)) is not None}
@@ -135,7 +153,7 @@ class EValue(Threshold):
 
     def _check_metric(self, problem: Any) -> Valid:
         metric = real_array("metric", self.metric)
-        size = problem.arms.shape[-1] if isinstance(problem, LinearProblem) else metric.shape[:1]
+        size = martingales_of(problem).dimension
         if problem is not None and metric.shape != (size, size):
             raise ValueError(f"metric must be (d, d), on a linear bandit; got shape {metric.shape}")
         valid, xp = require_finite("metric", metric), namespace(metric)
@@ -147,25 +165,11 @@ class EValue(Threshold):
         return valid & require(sound, "metric must be symmetric and positive definite")
 
     def check_goal(self, problem: Any, goal: Any) -> Valid:
-        if reason := why_refused(problem, goal):
+        if reason := martingales_of(problem).refusal(goal):
             raise ValueError(f"{reason}; leave the threshold at its default")
         return True
 
 
-def why_refused(problem: Any, goal: Any) -> str | None:
-    """What keeps `EValue` from a problem and its goal, if anything."""
-    if isinstance(problem, LinearProblem):
-        return None
-    if not problem.has_independent_arms:
-        return "EValue has no closed form for a LogisticBandit or a ModelBandit"
-    family, name = problem.family, type(problem.family).__name__
-    if not hasattr(family, "tilts"):
-        return f"EValue has no closed form for {getattr(family, 'in_words', f'{name} rewards')}"
-    if not family.is_convex and not path_for(problem, goal).swaps_arms:
-        return f"on {name} arms EValue serves only Best and TopM, additive and of the highest"
-    return None
-
-
-def _count(problem: Any, goal: Any) -> int:
-    """How many supermartingales share δ."""
-    return 1 if isinstance(problem, LinearProblem) else goal.union_size(problem.num_arms)
+def martingales_of(problem: BaseProblem | None) -> Martingales:
+    known = (_MARTINGALES[kind] for kind in type(problem).__mro__ if kind in _MARTINGALES)
+    return next(known, Martingales)(problem)

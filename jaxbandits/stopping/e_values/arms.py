@@ -1,36 +1,28 @@
-"""What `EValue` needs from a run, for each piece of an answer, and the formulas that use it.
-
-A summary does not depend on the rule's parameters, so a fit makes it once. Its arrays have the arms
-or dimensions first, then the pieces, then any axes of a batch. Components go before them all.
-"""
+"""`EValue` on independent arms: a product of one mixture for each arm of a piece."""
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.models.independent.bandit import Problem
-from jaxbandits.models.linear.bandit import LinearProblem
-from jaxbandits.numerics.solvers.linalg import dot, inverse_form, weighted_gram
+from jaxbandits.goals import Goal
+from jaxbandits.goals.pieces import Pairs, Rows, Singles, Swaps
+from jaxbandits.models.costing import Costing
+from jaxbandits.numerics.solvers.linalg import dot
 from jaxbandits.numerics.tracing.pytrees import pytree
+from jaxbandits.stopping.e_values.martingales import Martingales, ahead, log_sum
+
+if TYPE_CHECKING:
+    from jaxbandits.rules.state import State
+    from jaxbandits.stopping.e_values.e_value import EValue
+
 
 # On 0/1 rewards, the weight of the Krichevsky-Trofimov term, which saves runs with huge gaps.
 _JEFFREYS = 0.15
-_SWEEPS, _SQUARINGS = 8, 8
-
-
-def _ahead(values: Array, like: Array) -> Array:
-    """One value a component, shaped to go before the axes of `like`."""
-    return values.reshape(-1, *[1] * like.ndim)
-
-
-def _log_sum(logs: Array, factors: Any) -> Array:
-    """ln Σ factors · exp(logs) over the first axis."""
-    top = jax.lax.stop_gradient(jnp.maximum(logs.max(0), -1e30))
-    return top + jnp.log((factors * jnp.exp(logs - top)).sum(0) + jnp.finfo(top.dtype).tiny)
+_SWEEPS = 8
 
 
 class _Arms(NamedTuple):
@@ -46,7 +38,7 @@ class _Arms(NamedTuple):
 class ArmSummary:
     """Each piece as one row, whose errors Σ coefficients · d exceed its margin if it holds."""
 
-    groups: tuple[_Arms, ...]  # the leaders and the rivals of swaps, or else all arms
+    groups: tuple[_Arms, ...]  # the leaders and the rivals of pairs, or else all arms
     margins: Array  # (1, pieces)
     settled: Array  # the evidence where it needs no formula, else NaN
     jeffreys: Any
@@ -55,7 +47,7 @@ class ArmSummary:
     def leader_share(self) -> Any:
         return self.groups[0].shares.ravel()[0] if len(self.groups) == 2 else None
 
-    def log_e(self, rule: Any) -> Array:
+    def log_e(self, rule: "EValue") -> Array:
         def over_arms(terms: Any, reduce: Any = jnp.sum, combine: Any = jnp.add) -> Array:
             axis = -self.margins.ndim
             return functools.reduce(
@@ -64,11 +56,11 @@ class ArmSummary:
             )
 
         sizes, shift, weights = (
-            _ahead(x, self.margins) for x in (rule.sizes, rule.shift, rule.weights)
+            ahead(x, self.margins) for x in (rule.sizes, rule.shift, rule.weights)
         )
         shares = [jnp.where(x.shares > 0, x.shares, 1) for x in self.groups]
         if rule.share is not None and len(shares) == 2:
-            shares = [(share := _ahead(rule.share, self.margins)), 1 - share]
+            shares = [(share := ahead(rule.share, self.margins)), 1 - share]
         bases = [x.tilts.scale * share for x, share in zip(self.groups, shares, strict=True)]
         norm = over_arms(x.pattern**2 / base for x, base in zip(self.groups, bases, strict=True))
         reach = shift * jnp.sqrt(sizes) * jax.lax.rsqrt(jnp.maximum(norm, 1e-30))
@@ -86,7 +78,7 @@ class ArmSummary:
             weights *= jnp.sqrt(priors[0].kept * priors[1].kept)
         else:
             logs += over_arms([jnp.log(priors[0].kept)]) / 2
-        log_e = _log_sum(logs, weights)
+        log_e = log_sum(logs, weights)
         if self.jeffreys is not None:
             log_e = jnp.logaddexp(
                 log_e + math.log(1 - _JEFFREYS), self.jeffreys + math.log(_JEFFREYS)
@@ -130,96 +122,28 @@ class _Prior(NamedTuple):
         )
 
 
-@pytree
-class LinearSummary:
-    """In the frame, scaled so that the default R is the identity."""
-
-    gram: Array  # V, (d, d)
-    to_frame: Any  # (d, d), for a metric in the user's coordinates
-    moves: Array  # (d, pieces), to the closest point of each
-    costs: Array  # (pieces,)
-
-    def leader_share(self) -> None:
+class ArmMartingales(Martingales):
+    def refusal(self, goal: Goal) -> str | None:
+        family = self.problem.family
+        if not hasattr(family, "tilts"):
+            return f"EValue has no closed form for {family.in_words}"
+        if not family.is_convex and goal.piece_form is not Swaps:
+            name = type(family).__name__
+            return f"on {name} arms EValue serves only Best and TopM, additive and of the highest"
         return None
 
-    def log_e(self, rule: Any) -> Array:
-        metric = _metric(rule, self.to_frame, self.gram)
-        lengths = self.moves**2
-        if rule.metric is not None:
-            lengths = self.moves * (metric[:, :, None] * self.moves[None]).sum(1)
-        live = (self.costs > 0) & (self.costs < jnp.inf)
-        costs = jnp.where(live, self.costs, 1)
-        shrunk = costs / (1 + _ahead(rule.sizes, costs) * (lengths.sum(0) / (2 * costs)))
-        logs = shrunk - _volumes(rule.sizes, self.gram, metric)[:, None]
-        return jnp.where(live, _log_sum(logs, _ahead(rule.weights, costs)), self.costs)
+    def count(self, goal: Goal) -> int:
+        return goal.union_size(self.problem.num_arms)
+
+    def summary(self, state: "State", answer: Array) -> ArmSummary:
+        costing, _ = state.costing()
+        pieces = state.goal.pieces(costing.point.values, answer)
+        return _joined(state, *_FORMS[type(pieces)](state, costing, pieces, answer))
 
 
-def _metric(rule: Any, to_frame: Array, gram: Array) -> Array:
-    eye = jnp.eye(len(gram), dtype=gram.dtype).reshape(*gram.shape[:2], *[1] * (gram.ndim - 2))
-    if rule.metric is None:
-        return eye
-    own = jnp.einsum("ai...,ab,bj...->ij...", to_frame, rule.metric, to_frame, precision="highest")
-    return own + eye * ~to_frame.any(0)
-
-
-def _volumes(sizes: Array, gram: Array, metric: Array) -> Array:
-    """ln det(I + V/(n R))/2 for each size n."""
-
-    def log_det(matrix: Array) -> Array:
-        """By elimination, on the two axes after the first."""
-        total: Any = 0
-        while matrix.shape[1]:
-            pivot = matrix[:, :1, :1]
-            total += jnp.log(pivot[:, 0, 0])
-            matrix = matrix[:, 1:, 1:] - matrix[:, 1:, :1] / pivot * matrix[:, :1, 1:]
-        return total
-
-    return (log_det(metric + gram / _ahead(sizes, gram)) - log_det(metric[None])) / 2
-
-
-def _scaled(frame: Any, problem: Any, weights: Array) -> tuple[Array, Array, Array]:
-    """V, the way into the frame, and the factor on arms that makes their mean square I."""
-    unit = problem.noise_unit * problem.num_arms**0.5
-    to_frame = jnp.where(frame.spanned, frame.basis, 0) * problem.num_arms**0.5
-    return weighted_gram(frame.arms * unit, weights), to_frame, unit
-
-
-def linear_level(rule: Any, problem: Any, counts: Array, log_inverse_delta: Array) -> Array:
-    """What |estimate − θ|²_V / 2 ever exceeds with chance δ at most; inf while V is singular."""
-    frame = problem.frame(None)
-    gram, to_frame, _ = _scaled(frame, problem, counts)
-    metric, form = _metric(rule, to_frame, gram), inverse_form(gram)
-    power = dot(dot(form.transform.T * form.scales, form.transform), metric)
-    # The trace of a high power of V⁻¹R bounds its largest eigenvalue, within d^(1/256).
-    log_largest: Any = 0
-    for step in range(_SQUARINGS + 1):
-        trace = jnp.trace(power)
-        log_largest += jnp.log(trace) / 2**step
-        power = dot(power / trace, power / trace)
-    levels = log_inverse_delta - jnp.log(rule.weights) + _volumes(rule.sizes, gram, metric)
-    level = ((1 + rule.sizes * jnp.exp(log_largest)) * levels).min()
-    return jnp.where((frame.spanned & (form.scales == 0)).any(), jnp.inf, level)
-
-
-@functools.singledispatch
-def summary(problem: Any, state: Any, answer: Array) -> Any:
-    """For an answer in the form of a run."""
-
-
-@summary.register
-def _linear(problem: LinearProblem, state: Any, answer: Array) -> LinearSummary:
-    costs, moves = state.path.closest_moves(state, answer)
-    gram, to_frame, unit = _scaled(state.frame, problem, state.counts)
-    return LinearSummary(gram, to_frame, jnp.where(state.frame.spanned, moves, 0).T / unit, costs)
-
-
-@summary.register
-def _arms(problem: Problem, state: Any, answer: Array) -> ArmSummary:
-    form = _swaps if state.path.swaps_arms else _levels if state.path.moves_one_arm else _rows
-    return _joined(state, *form(state, answer, _own(state)))
-
-
-def pair_summary(state: Any, first: Array, second: Array, margins: Array, glr: Array) -> ArmSummary:
+def pair_summary(
+    state: "State", first: Array, second: Array, margins: Array, glr: Array
+) -> ArmSummary:
     """Against the `first` arms leading the `second` by `margins` less than they seem to.
 
     The prior of an ordered pair is the same for every margin. It is not for exponential arms.
@@ -232,7 +156,7 @@ def pair_summary(state: Any, first: Array, second: Array, margins: Array, glr: A
     return _joined(state, groups, margins[None], glr)
 
 
-def _own(state: Any) -> Any:
+def _own(state: "State") -> Any:
     # An arm with no pulls gets stand-ins, and leaves its pieces no evidence.
     family, counts, pulled = state.problem.family, jnp.maximum(state.counts, 1), state.pulls > 0
     tilts = family.tilts(counts, jnp.where(pulled, state.means, family.typical(0.5)))
@@ -240,7 +164,7 @@ def _own(state: Any) -> Any:
 
 
 def _joined(
-    state: Any, groups: list[_Arms], margins: Array, costs: Array, prices: Any = None
+    state: "State", groups: list[_Arms], margins: Array, costs: Array, prices: Any = None
 ) -> ArmSummary:
     family, missing, sizes = state.problem.family, jnp.array(False), jnp.zeros((), state.dtype)
     for group in groups:
@@ -254,38 +178,47 @@ def _joined(
     )
 
 
-def _swaps(state: Any, answer: Array, own: Any) -> tuple[list[_Arms], Array, Array]:
-    """Each arm of the answer against each arm, in that order."""
-    size, count = state.goal.size, state.num_arms
-    leaders = state.path.public_answer(state.goal, answer)
-    costs = state.path.piece_evidence(state, answer, None)
-    first = jax.tree.map(
-        lambda x: jnp.repeat(x[leaders].reshape(1, -1), count if size > 1 else 1, 1), own
-    )
-    second = jax.tree.map(lambda x: jnp.tile(x, (1, size)), own)
+def _sides(state: "State", pieces: Pairs) -> tuple[Any, Any]:
+    """`_own` of each piece's leader, and of its rival."""
+    own, size = _own(state), jnp.size(pieces.leaders)
+    repeats = state.num_arms if size > 1 else 1
+    first = jax.tree.map(lambda x: jnp.repeat(x[pieces.leaders].reshape(1, -1), repeats, 1), own)
+    return first, jax.tree.map(lambda x: jnp.tile(x, (1, size)), own)
+
+
+def _swaps(state: "State", costing: Costing, pieces: Swaps, answer: Array) -> tuple[Any, ...]:
+    """The leaders' share of the prior grows with the rivals that each has."""
+    (first, second), size = _sides(state, pieces), state.goal.size
     *coefficients, margins = first[0].swap_row(second[0], state.goal.epsilon)
-    ratio, one = math.sqrt(max(count - size, 1) / size), jnp.ones((1, 1), state.dtype)
+    ratio, one = math.sqrt(max(state.num_arms - size, 1) / size), jnp.ones((1, 1), state.dtype)
     sides = zip((first, second), coefficients, (1, -1), (ratio, 1), strict=True)
     groups = [
         _Arms(x, y * one, sign * x[0].direction() * one, part / (1 + ratio) * one)
         for x, y, sign, part in sides
     ]
-    return groups, margins, costs
+    return groups, margins, costing.costs(answer, state.counts)
 
 
-def _levels(state: Any, answer: Array, own: Any) -> tuple[list[_Arms], Array, Array]:
-    """Each arm against its own bar."""
-    signs = jnp.where(answer ^ state.goal.lowest, 1, -1).astype(state.dtype)[None]
-    arms = _Arms(jax.tree.map(lambda x: x[None], own), signs, signs, jnp.ones_like(signs))
-    margins = state.goal.margins(state.point()[0].values, answer)
-    return [arms], margins[None], state.path.piece_evidence(state, answer, None)
+def _pairs(state: "State", costing: Costing, pieces: Pairs, answer: Array) -> tuple[Any, ...]:
+    one, margins = jnp.ones((1, 1), state.dtype), pieces.margins
+    # A piece with no row has no evidence, or all there is, and any row will do.
+    rowless = (pieces.other == 0) | jnp.isinf(margins)
+    rates = (jnp.where(rowless, 1, x) * one for x in (pieces.own, pieces.other))
+    groups = [_Arms(x, y, y, one / 2) for x, y in zip(_sides(state, pieces), rates, strict=True)]
+    return groups, jnp.where(rowless, -1e6, margins)[None], costing.costs(answer, state.counts)
 
 
-def _rows(state: Any, answer: Array, own: Any) -> tuple[list[_Arms], Array, Array, Any]:
-    alternatives = state.path.contest(state.point()[0], state.goal, answer).against(answer)
+def _singles(state: "State", costing: Costing, pieces: Singles, answer: Array) -> tuple[Any, ...]:
+    signs = pieces.signs[None]
+    arms = _Arms(jax.tree.map(lambda x: x[None], _own(state)), signs, signs, jnp.ones_like(signs))
+    return [arms], pieces.margins[None], costing.costs(answer, state.counts)
+
+
+def _rows(state: "State", costing: Costing, pieces: Rows, answer: Array) -> tuple[Any, ...]:
+    alternatives, own = costing.against(answer), _own(state)
     (rows, margins, counted), tilts = alternatives.pieces, own[0]
     # Only 0/1 rewards need the costs themselves.
-    costs = alternatives.project(state.counts).costs if state.problem.family.is_binary else 0
+    costs = costing.costs(answer, state.counts) if state.problem.family.is_binary else 0
     used, variances = rows.any(1), (tilts.spread + tilts.scale) / tilts.pulls**2
     mix = jax.vmap(_strongest_mix, (0, 0, None))(rows, margins, variances)
     coefficients, margins = (mix[..., None] * rows).sum(1), (mix * margins).sum(1)
@@ -317,3 +250,6 @@ def _strongest_mix(rows: Array, margins: Array, variances: Array) -> Array:
 
     mix = jax.lax.fori_loop(0, _SWEEPS * len(rows), improve, jnp.zeros_like(margins))
     return mix / jnp.where(mix.any(), mix.max(), 1)
+
+
+_FORMS: dict[type, Any] = {Rows: _rows, Singles: _singles, Pairs: _pairs, Swaps: _swaps}

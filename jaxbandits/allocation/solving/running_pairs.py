@@ -64,13 +64,13 @@ class RunningPairAllocation(NamedTuple):
 
 
 def _step_for_one_arm(
-    pursuit: RunningPairAllocation, family: Family, means: Array, epsilon: Array, inside: Array
+    running: RunningPairAllocation, family: Family, means: Array, epsilon: Array, inside: Array
 ) -> tuple[Array, RunningPairAllocation]:
     """Newton's step in log weights on: all costs are equal, and Σ d(μ_a, x) / d(μ_b, y) = 1.
 
     Each term of that sum is taken to grow as the square of w_b / w_a, as it does for Gaussians.
     """
-    weights = pursuit.weights
+    weights = running.weights
     leader, weight, mean = jax.tree.map(
         lambda values: jnp.where(inside, values, 0).sum(), (family, weights, means)
     )
@@ -87,10 +87,10 @@ def _step_for_one_arm(
 
 
 def _step_for_several(
-    pursuit: RunningPairAllocation, family: Family, means: Array, epsilon: Array, inside: Array
+    running: RunningPairAllocation, family: Family, means: Array, epsilon: Array, inside: Array
 ) -> tuple[Array, RunningPairAllocation]:
     """Raises the multipliers of the cheap pairs, then moves each weight toward what they ask."""
-    weights, mixture = pursuit
+    weights, mixture = running
     assert mixture is not None
     m, places = len(mixture), _places(means, inside)
     ranked = jax.tree.map(lambda v: jnp.where(places, v[None, :], 0).sum(1), (family, means))

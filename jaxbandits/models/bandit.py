@@ -5,24 +5,60 @@ from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
+from jax.typing import DTypeLike
 
+from jaxbandits.goals import Goal
 from jaxbandits.goals.built_in import rounding_of
+from jaxbandits.goals.pieces import Sums
+from jaxbandits.models.alternatives import ModelAt
+from jaxbandits.models.costing import Costing
 from jaxbandits.models.own_rewards import OwnRewards, checked_rewards
+from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics.tracing.checks import Valid
 from jaxbandits.numerics.tracing.labels import Labels
-from jaxbandits.numerics.tracing.pytrees import given_dtype, lists_to_arrays, unstack
+from jaxbandits.numerics.tracing.pytrees import Numeric, given_dtype, lists_to_arrays, unstack
 
 
-class Stackable:
+class BaseBandit:
+    """A model and its true parameter. The members take stacks, except `point` and `costing`."""
+
     batch_shape: Any
-    checked: Any
-    problem: Any
+    costs: Any
     rewards: Any
+    means: Any
     values: Any
     # The fields that hold numbers, beside the costs, and what their last axes run over.
     _axes: ClassVar[dict[str, tuple[str, ...]]]
-    has_regret_bound: ClassVar[bool] = False  # that of Lai and Robbins
     is_certified: ClassVar[bool] = True  # whether each cost is the global least
+    # Solvers may take a unit of reward to its fourth power, which past this leaves float32's range.
+    most_unit: ClassVar[float] = np.inf
+
+    @property
+    def problem(self) -> BaseProblem:
+        """All of the bandit but its true parameter."""
+        raise NotImplementedError
+
+    def checked(self, dtype: DTypeLike) -> tuple[Self, Valid]:
+        """With arrays of one floating type, every one of them with the instance axis."""
+        raise NotImplementedError
+
+    def point(self, goal: Goal) -> ModelAt:
+        raise NotImplementedError
+
+    def costing(self, goal: Goal) -> Costing:
+        return self.problem.costing(goal)(self.point(goal), goal)
+
+    def noise_along(self, sums: Sums) -> tuple[Numeric, Numeric]:
+        """For sums of values: the size of what is rounded in each, and the noise of one pull."""
+        raise NotImplementedError
+
+    def size_over_spread(self) -> Numeric:
+        """How large the means are beside a deviation that a run has to measure."""
+        return 0
+
+    def require_regret_bound(self) -> None:
+        """Raises an error unless the bounds for independent arms of one parameter apply."""
+        raise TypeError(f"bandit must be a Bandit with independent arms, got {type(self).__name__}")
 
     def __post_init__(self) -> None:
         self._known_labels().settle(self)

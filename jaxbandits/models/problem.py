@@ -1,0 +1,91 @@
+"""All of a bandit that an algorithm may know: the protocol that each model's folder fills in."""
+
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from jax import Array
+from jax.typing import DTypeLike
+
+from jaxbandits.goals import Goal
+from jaxbandits.models.alternatives import ModelAt
+from jaxbandits.models.costing import Costing
+from jaxbandits.numerics.tracing.checks import Valid
+from jaxbandits.numerics.tracing.pytrees import Numeric
+
+if TYPE_CHECKING:
+    from jaxbandits.models.statistics import Statistics
+
+
+class BaseProblem:
+    """The first group of members takes stacks. The second is for one run, and is unchecked."""
+
+    family: Any
+    costs: Any
+    batch_shape: Any
+    num_arms: Any
+    num_values: Any
+    step_size: Any  # about how many numbers one pull works on
+    has_independent_arms = False
+
+    @property
+    def problem(self) -> Self:
+        """So that it serves wherever only a bandit's problem is read."""
+        return self
+
+    def checked(self, dtype: DTypeLike) -> tuple[Self, Valid]:
+        """With arrays of one floating type, every one of them with the instance axis."""
+        raise NotImplementedError
+
+    def check_goal(self, goal: Goal) -> Valid:
+        """Requires that enough pulls could settle the goal."""
+        return True
+
+    def costing(self, goal: Goal) -> type[Costing]:
+        return Costing
+
+    def error_sets(self, goal: Goal | None) -> tuple[int, int]:
+        """Every error is a large deviation in one of so many sets, of so many arms each."""
+        return 1, self.num_arms
+
+    def least_share(self, given: DTypeLike) -> Numeric:
+        """The thinnest direction that the arms span, over the widest, for numbers so `given`."""
+        return np.inf
+
+    def spoiled(self, precise_enough: Array) -> Self:
+        """With NaN in every estimate and all evidence, unless `precise_enough`."""
+        return self
+
+    def frame(self, goal: Goal | None) -> Any:
+        """Whatever is worked out before the first pull."""
+        return None
+
+    def start_tally(self, frame: Any, goal: Goal | None, dtype: DTypeLike) -> Any:
+        """What a run keeps up beside each arm's pulls and total, if anything."""
+        return None
+
+    def tally(self, before: "Statistics", after: "Statistics", arm: Array, reward: Array) -> Any:
+        raise NotImplementedError
+
+    def estimated_parameter(self, statistics: "Statistics") -> Array:
+        raise NotImplementedError
+
+    def estimated_point(
+        self, statistics: "Statistics", ridge: Array | None
+    ) -> tuple[ModelAt, Array]:
+        """The model at its estimate, and the weights under which costs are evidence."""
+        raise NotImplementedError
+
+    def expected_rewards(self, statistics: "Statistics") -> Array:
+        """For each arm, the reward that would leave the estimate where it is."""
+        raise NotImplementedError
+
+    def measured(self, statistics: "Statistics") -> Valid:
+        """Which values have an estimate that is more than a stand-in."""
+        return True
+
+    def squared_norms(self, frame: Any, vectors: Array, weights: Array) -> Array:
+        raise ValueError("squared_norms would linearise a Model; use jb.parts.piece_costs")
+
+    def near_another(self, means: Array, distances: Array) -> Valid:
+        """Whether an error of these sizes in each arm's mean can reach a close race."""
+        return True

@@ -1,0 +1,1 @@
+"""Mixtures of supermartingales, one for each piece, and their form on each model."""
