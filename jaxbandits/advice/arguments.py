@@ -8,12 +8,11 @@ import numpy as np
 from jaxbandits.advice.arm_procedure import ArmProcedure
 from jaxbandits.advice.linear_procedure import LinearProcedure
 from jaxbandits.advice.procedure import MOST_COUNT, Procedure
-from jaxbandits.advice.summary import Rewards, Summary
 from jaxbandits.allocation.arguments import checked_floor
 from jaxbandits.families import Family
 from jaxbandits.families.bounded import InRange
 from jaxbandits.families.ratings import Ratings
-from jaxbandits.families.unknown_variance import UnknownVariance
+from jaxbandits.families.shared.rewards import Rewards, Summary
 from jaxbandits.goals import log_inverse
 from jaxbandits.models.checks import checked_with_goal
 from jaxbandits.models.independent.bandit import Problem
@@ -150,20 +149,12 @@ def checked_totals(problem: Any, pulls: Any, totals: Any, deviations: Any) -> Su
         )
         require(totals % 1 == 0, message, got=totals)
     means = np.where(pulls > 0, totals / np.maximum(pulls, 1), family.typical(1))
-    if isinstance(family, InRange):
-        _require_in_bounds("totals / pulls", family, means, rounding=1e-12)
-    else:
-        family.check_means("totals / pulls", means)
-    if (deviations is None) == isinstance(family, UnknownVariance):
-        raise ValueError(
-            "deviations go with jb.Gaussian(known=False), which needs them beside pulls and totals"
-        )
-    if deviations is None:
-        return Summary.of_totals(family, pulls, totals)
-    # One reward has no deviation, which NumPy and pandas write as NaN.
-    deviations = np.where(pulls > 1, _for_each_arm("deviations", deviations, len(pulls)), 0)
-    require_positive("deviations", deviations, or_zero=True)
-    return Summary.of_squares(pulls, totals, deviations**2 * np.maximum(pulls - 1, 0))
+    family.check_means("totals / pulls", means)
+    if deviations is not None:
+        # One reward has no deviation, which NumPy and pandas write as NaN.
+        deviations = np.where(pulls > 1, _for_each_arm("deviations", deviations, len(pulls)), 0)
+        require_positive("deviations", deviations, or_zero=True)
+    return family.of_totals(pulls, totals, deviations)
 
 
 def checked_rewards(problem: Any, rewards: Any) -> Rewards:
@@ -196,15 +187,7 @@ def checked_histogram(problem: Any, histogram: Any) -> Rewards:
 
 def _require_possible(family: Family, rewards: np.ndarray) -> None:
     require_finite("rewards", rewards)
-    if isinstance(family, InRange):
-        _require_in_bounds("rewards", family, rewards)
     family.check_reward(rewards)
-
-
-def _require_in_bounds(name: str, family: InRange, values: Any, rounding: float = 0) -> None:
-    (low, high), slack = family.ratings, rounding * abs(values)
-    inside = (values >= low - slack) & (values <= high + slack)
-    require(inside, f"{name} must be within the bounds {low:g} and {high:g}", got=values)
 
 
 def _require_counts(name: str, counts: np.ndarray) -> None:

@@ -141,21 +141,12 @@ class ArmProcedure(Procedure):
     def fitted_means(self, state: State) -> Array:
         return state.means
 
-    def _level(self, counts: Array, log_inverse_delta: Array, arms: int) -> Array:
-        """What the evidence against the true means of some arms, with these mean pulls, exceeds.
-
-        On 0/1 rewards that is ln(2√N) for each, and ln(1/δ), by Ville's inequality for the Jeffreys
-        mixture, whose likelihood is within 2√N of the largest.
-        """
-        family, log_counts = self.problem.family, jnp.log(jnp.maximum(counts, 1))
-        if family.is_binary:
-            return arms * (math.log(2) + log_counts / 2) + log_inverse_delta
-        return family.deviation_level(log_counts, log_inverse_delta / arms, arms)
-
     def intervals(self, state: State) -> Intervals:
         """Each arm gets δ/K, and the means against which its evidence is at most the level."""
         family, means, weights = state.problem.family.fitted(state)
-        level = self._level(state.counts, self.log_inverse_delta + math.log(len(means)), 1)
+        level = state.problem.family.interval_level(
+            state.counts, self.log_inverse_delta + math.log(len(means)), 1
+        )
         level /= jnp.maximum(weights, 1)
         return Intervals(
             jnp.where(state.pulls > 0, state.means, jnp.nan),
@@ -175,12 +166,14 @@ class ArmProcedure(Procedure):
         second = jnp.roll(first, count)
         own = Side(family.cast(means)[0], weights, means)
         a, b = (jax.tree.map(lambda x, end=end: x[end], own) for end in (first, second))
-        by_e_values = self.uses_e_values and family.is_convex
+        by_e_values = self.uses_e_values and not family.lacks_tilts(of_swaps=False)
         if by_e_values:
             level = self.log_inverse_delta + math.log(2 * pairs)
         else:
             counts = (state.counts[first] + state.counts[second]) / 2
-            level = self._level(counts, self.log_inverse_delta + math.log(pairs), 2)
+            level = state.problem.family.interval_level(
+                counts, self.log_inverse_delta + math.log(pairs), 2
+            )
 
         def is_possible(shortfall: Array) -> Array:
             evidence = pair_move(a, b, 1, -1, shortfall).cost

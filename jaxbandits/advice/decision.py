@@ -12,8 +12,8 @@ from jaxbandits.advice.arguments import MOST_BATCH, Bounded
 from jaxbandits.advice.extrapolation import Outlook, compiled
 from jaxbandits.advice.model_checks import Doubt, Spelling
 from jaxbandits.advice.procedure import Intervals, Procedure, require_intact
-from jaxbandits.advice.summary import Summary
 from jaxbandits.families import Family
+from jaxbandits.families.shared.rewards import Summary
 from jaxbandits.goals import Goal
 from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics.tracing.checks import whole_number
@@ -147,7 +147,7 @@ def advise(
                 listed = arguments.checked_rewards(problem, rewards)
             else:
                 listed = arguments.checked_histogram(problem, histogram)
-            summary = listed.summary(problem.family)
+            summary = problem.family.of_rewards(listed)
             doubts = model_checks.about_rewards(names, listed, problem.family, words)
     return advice_on(procedure, summary, batch, doubts + procedure.doubts(names, summary, words))
 

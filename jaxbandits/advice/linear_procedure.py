@@ -9,8 +9,8 @@ from jax import Array
 
 from jaxbandits.advice.model_checks import Doubt, Spelling, about_fit
 from jaxbandits.advice.procedure import MOST_COMPARED, Intervals, Procedure
-from jaxbandits.advice.summary import Summary
 from jaxbandits.allocation.solving.running import RunningAllocation
+from jaxbandits.families.shared.rewards import Summary
 from jaxbandits.goals.pieces import Rows
 from jaxbandits.models.linear.alternatives import LinearPoint
 from jaxbandits.models.linear.bandit import LinearBandit
@@ -83,7 +83,7 @@ class LinearProcedure(Procedure):
         """Of one ellipsoid: the threshold's if it is of these kinds, else that of `Mixture`."""
         threshold = self.strategy.threshold
         threshold = threshold if isinstance(threshold, kinds) else Mixture()
-        level = threshold(state.pulls, self.log_inverse_delta, state.problem, self.goal)  # type: ignore[operator]
+        level = threshold(state.pulls, self.log_inverse_delta, state.problem, self.goal)
         vectors, fit = (
             state.frame.coordinates(directions),
             state.fit(as_threshold(threshold).stopping_rule.penalty),

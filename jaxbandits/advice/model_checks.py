@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import chdtrc
 
-from jaxbandits.advice.summary import Rewards, Summary
 from jaxbandits.families import Gaussian
+from jaxbandits.families.shared.rewards import Rewards, Summary
 from jaxbandits.families.unknown_variance import UnknownVariance
 
 # About how often each check may doubt a model that is true.

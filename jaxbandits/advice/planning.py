@@ -15,7 +15,7 @@ from jaxbandits.advice import split
 from jaxbandits.advice.draws import Truth
 from jaxbandits.advice.extrapolation import PLAIN_CODE
 from jaxbandits.advice.procedure import Procedure, require_intact
-from jaxbandits.advice.summary import Summary
+from jaxbandits.families.shared.rewards import Summary
 from jaxbandits.goals.built_in import rounding_of
 from jaxbandits.numerics.tracing.programs import Program
 from jaxbandits.rules.strategy import Decision

@@ -14,8 +14,8 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.advice.model_checks import Doubt, Spelling
-from jaxbandits.advice.summary import Summary
 from jaxbandits.allocation.solving.running import RunningAllocation
+from jaxbandits.families.shared.rewards import Rewards, Summary
 from jaxbandits.goals import Goal
 from jaxbandits.goals.built_in import ranks_of
 from jaxbandits.goals.pieces import Rows
@@ -144,8 +144,8 @@ class Procedure(abc.ABC):
 
     def trace_users_code(self) -> Any:
         """Calls whatever may be a user's code."""
-        nothing = np.zeros(self.problem.num_arms)
-        summary = Summary.of_totals(self.problem.family, nothing, nothing)
+        nothing = Rewards(np.zeros(0, int), np.zeros(0), np.zeros(0), self.problem.num_arms)
+        summary = self.problem.family.of_rewards(nothing)
         return self.decide(self.state(jax.tree.map(jnp.asarray, summary)))
 
     def state(self, summary: Summary) -> State:

@@ -14,9 +14,7 @@ from jaxbandits.numerics.solvers.roots import find_root
 def chernoff_information(family: Family, mean: Array, other: Array) -> Array:
     """d(z, mean) at the z where it equals d(z, other), elementwise."""
     family, x, y = family.cast(mean, other)
-    if family.is_binary:
-        # The family is symmetric about 1/2, and floats are denser near 0 than near 1.
-        x, y = jnp.where(x + y > 1, 1 - x, x), jnp.where(x + y > 1, 1 - y, y)
+    x, y = family.densest(x, y)
     x, y = jnp.where(x < y, x, y), jnp.where(x < y, y, x)
     forth, back = family.kl(x, y), family.kl(y, x)
     # If one mean is at an end of the range, z is there too.

@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxbandits.families.family import ClosedForm, floats
@@ -58,17 +59,36 @@ class Bernoulli(ClosedForm):
     def reward(self, mean: Array, noise: Array) -> Array:
         return (noise < mean).astype(mean.dtype)
 
-    def total_reward(self, generator: Any, means: Any, pulls: Any) -> Any:
+    def total_reward(
+        self, generator: np.random.Generator, means: Numeric, pulls: Numeric
+    ) -> Numeric:
         return generator.binomial(pulls, means)
 
     def hoeffding_radius(self, level: Array) -> Array:
         return 0.5 * jnp.sqrt(2 * level)
+
+    def require_light_tails(self, user: str, alternative: str) -> None:
+        pass
+
+    def densest(self, first: Array, second: Array) -> tuple[Array, Array]:
+        mirrored = first + second > 1
+        return jnp.where(mirrored, 1 - first, first), jnp.where(mirrored, 1 - second, second)
+
+    def assumed(self) -> str:
+        return "are 0 or 1, with one chance"
+
+    def interval_level(self, counts: Array, log_inverse_delta: Array, arms: int) -> Array:
+        """By Ville's inequality for Jeffreys's mixture, which is within 2√N of the best fit."""
+        return arms * jnp.log(4 * jnp.maximum(counts, 1)) / 2 + log_inverse_delta
 
     def smoothed_means(self, pulls: Array, totals: Array, means: Array) -> Array:
         return (totals + 0.5) / (pulls + 1)
 
     def tilts(self, pulls: Array, means: Array) -> BernoulliTilts:
         return BernoulliTilts(pulls, pulls * means * (1 - means), 0.25, means)
+
+    def lacks_tilts(self, *, of_swaps: bool) -> None:
+        return None
 
     def posterior_sample(self, key: Array, pulls: Array, totals: Array) -> Array:
         return beta(random.key_words(key), *_shapes(pulls, totals))
@@ -79,7 +99,6 @@ class Bernoulli(ClosedForm):
         )
 
     def quantile_range(self, tail: Array, pulls: Array, totals: Array) -> tuple[Array, Array]:
-        """Cheap bounds on an increasing function of `posterior_quantile`."""
         return quantiles.beta_log_odds_range(*_shapes(pulls, totals), tail)
 
 

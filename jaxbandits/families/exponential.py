@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxbandits.families.family import ClosedForm, floats
@@ -59,11 +60,19 @@ class Exponential(ClosedForm):
     def reward(self, mean: Array, noise: Array) -> Array:
         return mean * noise
 
-    def total_reward(self, generator: Any, means: Any, pulls: Any) -> Any:
+    def total_reward(
+        self, generator: np.random.Generator, means: Numeric, pulls: Numeric
+    ) -> Numeric:
         return generator.gamma(pulls, means)
 
     def tilts(self, pulls: Array, means: Array) -> RateTilts:
         return RateTilts(pulls * self.inside(means), pulls, 1.0, self.inside(means))
+
+    def lacks_tilts(self, *, of_swaps: bool) -> str | None:
+        refusal = (
+            "on Exponential arms EValue serves only Best and TopM, additive and of the highest"
+        )
+        return None if of_swaps else refusal
 
     def posterior_sample(self, key: Array, pulls: Array, totals: Array) -> Array:
         draws = totals / gamma(random.key_words(key), jnp.maximum(pulls, 1))

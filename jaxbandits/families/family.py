@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.families.shared.calibration import exponential_calibration
+from jaxbandits.families.shared.rewards import Rewards, Summary
 from jaxbandits.families.shared.swaps import Side, Swap, first_share, searched_swap
 from jaxbandits.numerics import random
 from jaxbandits.numerics.solvers.roots import bisect, slope_of
@@ -26,6 +27,8 @@ from jaxbandits.numerics.tracing.pytrees import (
 
 # After 0, the nodes of Gauss's rule for ∫ t f(t) over [0, 1]; and the weight of the first.
 _PLACES, _SHARE = np.array([0, 6 - 6**0.5, 6 + 6**0.5]) / 10, 1 / 4 - 6**0.5 / 36
+
+DEVIATIONS = "deviations go with jb.Gaussian(known=False), which needs them beside pulls and totals"
 
 
 class Family:
@@ -116,6 +119,79 @@ class Family:
     def as_told(self) -> "Family":
         """What an algorithm may know of it."""
         return self
+
+    def require_fixed_by_mean(self, user: str, hint: str = "") -> None:
+        """Raises an error if there is no divergence between any two means."""
+
+    def require_light_tails(self, user: str, alternative: str) -> None:
+        """Raises an error if there is no `hoeffding_radius`."""
+        raise ValueError(
+            f"{user} needs Bernoulli or Gaussian rewards, because Hoeffding's inequality does not "
+            f"hold for {type(self).__name__} ones; use {alternative}"
+        )
+
+    def quantile_range(
+        self, tail: Array, pulls: Array, totals: Array
+    ) -> tuple[Array, Array] | None:
+        """Cheap bounds on an increasing function of `posterior_quantile`, if there are any."""
+        return None
+
+    def lacks_tilts(self, *, of_swaps: bool) -> str | None:
+        """Why `EValue` cannot serve it, if it cannot."""
+        return f"EValue has no closed form for {self.in_words}"
+
+    def can_count(self, reward: Array) -> Array:
+        """A mean needs only rewards in its range, such as fractions in place of 0 and 1."""
+        return Family.in_support(self, reward)
+
+    def densest(self, first: Array, second: Array) -> tuple[Array, Array]:
+        """Two means with the same divergences as these, where floats are closest together."""
+        return first, second
+
+    # On the host, for the results of an experiment.
+
+    def described(self) -> str:
+        return self.in_words
+
+    def assumed(self) -> str:
+        """What an arm's rewards do."""
+        return f"follow one {type(self).__name__} law"
+
+    def impossible_in_words(self, advice: str) -> str:
+        return f"is impossible for {self.in_words}{advice}"
+
+    unmeasured_in_words: ClassVar[str] = "no pulls yet"
+
+    def of_totals(self, pulls: np.ndarray, totals: np.ndarray, deviations: Numeric) -> Summary:
+        if deviations is not None:
+            raise ValueError(DEVIATIONS)
+        return Summary(pulls, totals)
+
+    def of_rewards(self, rewards: Rewards) -> Summary:
+        return Summary(*rewards.centred()[:2])
+
+    def law_behind(self, summary: Summary) -> tuple["Family", np.ndarray]:
+        """The one that best explains it, and its means. They are NaN where it is too little."""
+        return self, summary.totals / summary.pulls
+
+    def total_reward(
+        self, generator: np.random.Generator, means: Numeric, pulls: Numeric
+    ) -> Numeric:
+        raise ValueError(f"a plan cannot draw sums of {self.in_words}; use jb.identify")
+
+    def after_batch(
+        self, generator: np.random.Generator, means: Numeric, before: Summary, added: np.ndarray
+    ) -> Summary:
+        """With so many more rewards of each arm, drawn at once."""
+        return Summary(
+            before.pulls + added, before.totals + self.total_reward(generator, means, added)
+        )
+
+    def interval_level(self, counts: Array, log_inverse_delta: Array, arms: int) -> Array:
+        """What the evidence against the true means of some arms, with these mean pulls, exceeds."""
+        return self.deviation_level(jnp.log(jnp.maximum(counts, 1)), log_inverse_delta / arms, arms)
+
+    # In runs and solvers.
 
     def around(self, means: Array) -> "Family":
         """The family whose divergence is the cost of moving these true means."""
@@ -280,6 +356,12 @@ class Undetermined(ClosedForm):
     def tally(self, before: Any, arm: Array, reward: Array) -> Any:
         """The tally of the statistics `before`, with one more reward."""
         raise NotImplementedError
+
+    def require_fixed_by_mean(self, user: str, hint: str = "") -> None:
+        raise ValueError(f"{user} does not serve {self.in_words}{hint}")
+
+    def can_count(self, reward: Array) -> Array:
+        return self.in_support(reward)
 
     def smoothed_means(self, pulls: Array, totals: Array, means: Array) -> Array:
         """A fitted divergence applies only from the fitted mean."""

@@ -4,11 +4,13 @@ import math
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy.special import ndtri
 
 from jaxbandits.families.family import ClosedForm, Family, floats
 from jaxbandits.families.shared.calibration import gaussian_calibration
+from jaxbandits.families.shared.rewards import Summary
 from jaxbandits.families.shared.swaps import Side, Swap
 from jaxbandits.families.shared.tilts import GaussianTilts
 from jaxbandits.families.unknown_variance import Studentised, UnknownVariance
@@ -88,7 +90,9 @@ class Gaussian(ClosedForm):
     def reward(self, mean: Array, noise: Array) -> Array:
         return mean + self.std * noise
 
-    def total_reward(self, generator: Any, means: Any, pulls: Any) -> Any:
+    def total_reward(
+        self, generator: np.random.Generator, means: Numeric, pulls: Numeric
+    ) -> Numeric:
         return generator.normal(pulls * means, pulls**0.5 * self.std)
 
     def deviation_level(self, log_pulls: Array, level: Array, arms: int) -> Array:
@@ -97,8 +101,29 @@ class Gaussian(ClosedForm):
     def hoeffding_radius(self, level: Array) -> Array:
         return self.std * jnp.sqrt(2 * level)
 
+    def require_light_tails(self, user: str, alternative: str) -> None:
+        pass
+
+    def described(self) -> str:
+        std = np.ravel(self.std)
+        each = f"a std for each arm, from {std.min():g} to {std.max():g}"
+        return f"{self.in_words} with {each if np.ptp(std) else f'std {std[0]:g}'}"
+
+    def assumed(self) -> str:
+        return "follow one normal law of that std"
+
+    def after_batch(
+        self, generator: np.random.Generator, means: Numeric, before: Summary, added: np.ndarray
+    ) -> Summary:
+        if self.known:
+            return super().after_batch(generator, means, before, added)
+        return Studentised(means, self.std**2).after_batch(generator, means, before, added)
+
     def tilts(self, pulls: Array, means: Array) -> GaussianTilts:
         return GaussianTilts(pulls, pulls * self.std**2, self.std**2, means)
+
+    def lacks_tilts(self, *, of_swaps: bool) -> None:
+        return None
 
     def posterior_sample(self, key: Array, pulls: Array, totals: Array) -> Array:
         words = random.threefry(random.key_words(key), jnp.arange(len(pulls)), 0)

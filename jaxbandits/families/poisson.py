@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxbandits.families.family import ClosedForm, floats
@@ -54,7 +55,9 @@ class Poisson(ClosedForm):
     def sample(self, key: Array, mean: Numeric) -> Array:
         return jax.random.poisson(key, mean).astype(float_dtype(mean))
 
-    def total_reward(self, generator: Any, means: Any, pulls: Any) -> Any:
+    def total_reward(
+        self, generator: np.random.Generator, means: Numeric, pulls: Numeric
+    ) -> Numeric:
         return generator.poisson(pulls * means)
 
     def smoothed_means(self, pulls: Array, totals: Array, means: Array) -> Array:
@@ -62,6 +65,9 @@ class Poisson(ClosedForm):
 
     def tilts(self, pulls: Array, means: Array) -> PoissonTilts:
         return PoissonTilts(pulls, pulls * means, 1.0, means)
+
+    def lacks_tilts(self, *, of_swaps: bool) -> None:
+        return None
 
     def posterior_sample(self, key: Array, pulls: Array, totals: Array) -> Array:
         draws = gamma(random.key_words(key), 1 + totals) / jnp.maximum(pulls, 1)

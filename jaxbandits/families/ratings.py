@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.families.family import ClosedForm, Undetermined
+from jaxbandits.families.shared.rewards import Summary
 from jaxbandits.numerics import random
 from jaxbandits.numerics.solvers.roots import implicit
 from jaxbandits.numerics.tracing.pytrees import Numeric, pytree, static
@@ -120,6 +121,17 @@ class Histogram(_OnScale):
             found = noise < above
         return reward
 
+    def _points(self) -> np.ndarray:
+        return np.array(self.ratings)
+
+    def after_batch(
+        self, generator: np.random.Generator, means: Numeric, before: Summary, added: np.ndarray
+    ) -> Summary:
+        counts = generator.multinomial(added, np.stack(self.shares, -1))
+        counts = counts + (before.tally[0] if before.tally else 0.0)
+        points = np.broadcast_to(self._points(), counts.shape)
+        return Summary(before.pulls + added, (counts * points).sum(-1), (counts, points))
+
 
 @pytree
 class Ratings(_OnScale, Undetermined):
@@ -133,6 +145,12 @@ class Ratings(_OnScale, Undetermined):
     def in_support(self, reward: Any) -> Any:
         # A rating that float32 has rounded is still that rating.
         return (abs(self.scale(reward * 1.0) - reward) <= 1e-6 * abs(reward)).any(0)
+
+    def described(self) -> str:
+        return f"{self.in_words} from {self.lowest:g} to {self.highest:g}"
+
+    def assumed(self) -> str:
+        return f"follow one law, of any shape, within {self.lowest:g} to {self.highest:g}"
 
     def start_tally(self, size: int, dtype: Any) -> Array:
         return jnp.zeros((len(self.ratings), size), jnp.int32)

@@ -8,10 +8,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln, logsumexp
 
-from jaxbandits.families.family import ClosedForm, Undetermined
+from jaxbandits.families.family import DEVIATIONS, ClosedForm, Family, Undetermined
+from jaxbandits.families.shared.rewards import Rewards, Summary
 from jaxbandits.numerics.special.sums import add_at
 from jaxbandits.numerics.tracing.pytrees import Numeric, pytree
 
@@ -41,6 +43,16 @@ class Studentised(ClosedForm):
     def _invert(self, p: Array, level: Array, upward: bool) -> Array:
         width = jnp.sqrt(self.spread * jnp.expm1(2 * jnp.maximum(level, 0)))
         return p + width if upward else p - width
+
+    def after_batch(
+        self, generator: np.random.Generator, means: Numeric, before: Summary, added: np.ndarray
+    ) -> Summary:
+        spread, pulls = np.asarray(self.spread), before.pulls + added
+        sums = generator.normal(added * means, np.sqrt(added * spread))
+        within = 2 * spread * generator.gamma(np.maximum(added - 1, 0) / 2)
+        shift = sums / np.maximum(added, 1) - before.totals / np.maximum(before.pulls, 1)
+        squares = within + shift**2 * before.pulls * added / np.maximum(pulls, 1)
+        return with_squares(pulls, before.totals + sums, squares + (before.tally or [0])[0])
 
 
 @pytree
@@ -72,6 +84,31 @@ class UnknownVariance(Undetermined):
         """By a t-test martingale in each arm's own time; docs/proofs.md has the proof."""
         regret = jnp.log(math.pi / 2 * (jnp.exp(log_pulls) + 2)) / 2
         return arms * regret + _gamma_quantile(arms * level, arms)
+
+    unmeasured_in_words = "under three rewards, or only equal ones"
+
+    def assumed(self) -> str:
+        return "follow one normal law"
+
+    def of_totals(self, pulls: np.ndarray, totals: np.ndarray, deviations: Numeric) -> Summary:
+        if deviations is None:
+            raise ValueError(DEVIATIONS)
+        return with_squares(pulls, totals, deviations**2 * np.maximum(pulls - 1, 0))
+
+    def of_rewards(self, rewards: Rewards) -> Summary:
+        pulls, totals, deviations = rewards.centred()
+        with np.errstate(over="ignore"):  # the advice refuses what is not finite
+            return with_squares(pulls, totals, rewards.sums(deviations**2))
+
+    def law_behind(self, summary: Summary) -> tuple[Family, np.ndarray]:
+        pulls, totals, (squares, _) = summary
+        means = np.where(squares > 0, totals / pulls, np.nan)
+        return Studentised(means, squares / (pulls - 1)), means
+
+
+def with_squares(pulls: np.ndarray, totals: np.ndarray, squares: np.ndarray) -> Summary:
+    """`squares` sums each arm's squared deviations from its mean."""
+    return Summary(pulls, totals, (squares, np.zeros_like(squares)))
 
 
 def _gamma_quantile(level: Array, count: int) -> Array:

@@ -1,5 +1,7 @@
 """The answers whose values are above a level."""
 
+from collections.abc import Callable
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -31,6 +33,9 @@ class AboveLevel(Mask):
 
     def leads(self, values: Array) -> Array:
         return self.oriented(values - self.level)
+
+    def wanted_in_words(self, name_of: Callable[[int], str]) -> str:
+        return f"all {'below' if self.lowest else 'above'} {self.level:g}"
 
     def margins(self, values: Array, answer: Array) -> Array:
         leads = self.leads(values)

@@ -1,6 +1,7 @@
 """Every answer within ε of the best."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -37,12 +38,16 @@ class AllGood(Mask):
 
     _allowances = ("epsilon", "slack")
     is_two_sided = False
+    tolerance_name = "slack"
 
     def _bar(self, rivals: Array, allowance: Array) -> Array:
         return (1 - allowance) * rivals if self.multiplicative else rivals - allowance
 
     def leads(self, values: Array) -> Array:
         return values - self._bar(values.max(), self.epsilon + self.slack / 2)
+
+    def wanted_in_words(self, name_of: Callable[[int], str]) -> str:
+        return f"all within {self.amount_in_words(self.epsilon)} of the best"
 
     def margins(self, values: Array, answer: Array) -> Array:
         """A flagged value falls to any one rival. Another is wrong if it is good against all."""

@@ -1,6 +1,7 @@
 """The answers that are better than a control."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -37,6 +38,7 @@ class BeatsControl(Mask):
     kind: str = static(default="additive", kw_only=True)
 
     _signed = ("margin",)
+    reference_in_words = ""
 
     @property
     def is_two_sided(self) -> bool:  # type: ignore[override]
@@ -45,6 +47,13 @@ class BeatsControl(Mask):
 
     def leads(self, values: Array) -> Array:
         return jnp.where(self._is_control(values), -jnp.inf, self._gains(values))
+
+    def wanted_in_words(self, name_of: Callable[[int], str]) -> str:
+        wanted = f"all {'below' if self.lowest else 'above'} {name_of(self.control)}"
+        if not self.margin:
+            return wanted
+        size = self.amount_in_words(abs(self.margin))
+        return wanted + (f" by {size}" if self.margin > 0 else f", or at most {size} worse")
 
     def margins(self, values: Array, answer: Array) -> Array:
         gains = self._gains(values)

@@ -1,5 +1,6 @@
 """An answer within ε of the best."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -31,6 +32,9 @@ class Best(Tolerant):
 
     def answer(self, values: Array) -> Array:
         return self.oriented(values).argmax().astype(jnp.int32)
+
+    def wanted_in_words(self, name_of: Callable[[int], str]) -> str:
+        return "the lowest" if self.lowest else "the best"
 
     def margins(self, values: Array, answer: Array) -> Array:
         own = jnp.arange(len(values)) == answer

@@ -1,6 +1,7 @@
 """What the package's own goals share. They are checked by their fields, and not by probing."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jax
@@ -36,6 +37,10 @@ class BuiltIn(Goal):
     _allowances: ClassVar[tuple[str, ...]] = ("epsilon",)
     _signed: ClassVar[tuple[str, ...]] = ()
     lowest: bool = False
+    tolerance_name: ClassVar[str] = "epsilon"  # the field that lets a tie be settled
+    # A tie in words: as it is, and as it looks.
+    ties: ClassVar[tuple[str, str]]
+    reference_in_words: ClassVar[str] = ", whichever arm leads"
 
     def __post_init__(self) -> None:
         """`checked` explains a list that is given as a number."""
@@ -51,6 +56,12 @@ class BuiltIn(Goal):
     def oriented(self, values: Numeric) -> Numeric:
         """The values, with the wanted ones highest."""
         return -values if self.lowest else values
+
+    def wanted_in_words(self, name_of: Callable[[int], str]) -> str:
+        raise NotImplementedError
+
+    def amount_in_words(self, amount: float) -> str:
+        return f"{amount * 100:g}%" if self.multiplicative else f"{amount:g}"
 
     def best_value(self, values: Array) -> Array:
         return values.min(-1) if self.lowest else values.max(-1)
@@ -105,6 +116,7 @@ class Tolerant(BuiltIn):
 
     size: ClassVar[int]
     answer_shape: ClassVar[tuple[int, ...]]
+    ties = "The answer is tied with a rival", "The leaders look tied"
 
     @property
     def piece_form(self) -> type[Pairs]:
@@ -183,6 +195,7 @@ class Mask(BuiltIn):
 
     # Whether a flag's two choices have one piece each, on either side of one bar.
     is_two_sided: ClassVar[bool] = True
+    ties = "A value is on the bar", "An arm looks tied with the bar"
 
     def leads(self, values: Array) -> Array:
         """How far each value is above the point at which its natural flag turns true."""

@@ -1,6 +1,7 @@
 """The m best answers."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -52,6 +53,9 @@ class TopM(Tolerant):
         best = best.sum(1, dtype=jnp.int32)
         in_order = ranks_of(-best)[None, :] == places[:, None]
         return jnp.where(in_order, best[None, :], 0).sum(1, dtype=jnp.int32)
+
+    def wanted_in_words(self, name_of: Callable[[int], str]) -> str:
+        return f"the {'lowest' if self.lowest else 'best'} {self.m}"
 
     def margins(self, values: Array, answer: Array) -> Array:
         """An answer that is wrong has a negative one. Unless `pairwise`, so can a correct one."""

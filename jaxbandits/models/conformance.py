@@ -13,7 +13,7 @@ from jaxbandits.models.general.model import Model, is_feasible
 from jaxbandits.models.general.search import Objective, misfit
 from jaxbandits.models.general.starts import starts_around
 from jaxbandits.numerics.tracing.programs import Program
-from jaxbandits.numerics.tracing.pytrees import Numeric
+from jaxbandits.numerics.tracing.pytrees import Numeric, cast_numbers, float_dtype
 
 _PROMISES = (
     "closest must give a θ that meets its rows",
@@ -41,9 +41,9 @@ def check_model(model: Model, theta: Numeric) -> None:
     """
     name = type(model).__name__
     try:
-        bandit, _ = checked_bandit(ModelBandit(model, theta))
+        bandit, _ = checked_bandit(given := ModelBandit(model, theta))
         bandit.check_for_runs()
-        kept = _promises(bandit)
+        kept = _promises(cast_numbers(given, float_dtype(bandit)))
     except (ValueError, TypeError, IndexError) as error:
         cause = str(error).partition("\n")[0]
         raise AssertionError(cause if name in cause else f"{name} fails: {cause}") from error

@@ -38,8 +38,4 @@ class OwnRewards:
         reward = jnp.asarray(self.function(random.as_key(noise), self.arm, mean), mean.dtype)
         if reward.shape:
             raise ValueError(f"rewards must return one number, got shape {reward.shape}")
-        # A mean needs only rewards in its range, such as fractions in place of 0 and 1.
-        counted = (
-            Family.in_support if self.assumed.is_fixed_by_mean else type(self.assumed).in_support
-        )
-        return jnp.where(counted(self.assumed, reward), reward, jnp.nan)
+        return jnp.where(self.assumed.can_count(reward), reward, jnp.nan)

@@ -40,6 +40,14 @@ class BaseProblem:
         """Requires that enough pulls could settle the goal."""
         return True
 
+    def described(self) -> str:
+        """A default that the user overlooked would change every number, so results state it."""
+        return self.family.described()
+
+    def assumed(self) -> str:
+        """What the guarantee rests on."""
+        return f"an arm's rewards are independent and {self.family.assumed()} at all times"
+
     def costing(self, goal: Goal) -> type[Costing]:
         return Costing
 

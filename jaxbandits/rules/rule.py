@@ -170,9 +170,8 @@ class SamplingRule:
             kinds = " or a ".join(x.__name__.replace("Problem", "Bandit") for x in self.problems)
             hint = "" if goal is None else f"; {general}"
             raise ValueError(f"{self.name} runs only on a {kinds}{hint}")
-        if self.needs_one_parameter and not family.is_fixed_by_mean:
-            hint = "" if goal is None else f"; {general}"
-            raise ValueError(f"{self.name} does not serve {family.in_words}{hint}")
+        if self.needs_one_parameter:
+            family.require_fixed_by_mean(self.name, "" if goal is None else f"; {general}")
         if goal is None and self.needs_goal:
             raise ValueError(f"{self.name} identifies an answer, so it needs a goal")
         if goal is not None and Goal not in self.goals:
@@ -275,14 +274,6 @@ def as_rule(algorithm: Any) -> SamplingRule:
             "start and observe"
         )
     return algorithm if plain else _Adapted(algorithm)
-
-
-def require_light_tails(name: str, problem: Any, alternative: str) -> None:
-    if not hasattr(problem.family, "hoeffding_radius"):
-        raise ValueError(
-            f"{name} needs Bernoulli or Gaussian rewards, because Hoeffding's inequality does not "
-            f"hold for {type(problem.family).__name__} ones; use {alternative}"
-        )
 
 
 def checked_problem(problem: Any, goal: Any) -> tuple[Any, Any, Any]:

@@ -235,7 +235,11 @@ class Strategy:
         return jnp.maximum(level.astype(log_inverse_delta.dtype), 0)
 
 
-def as_strategy(algorithm: Any, **options: Any) -> Strategy:
+# Also any pytree with `init`, `select` and `update`.
+Algorithm = SamplingRule | Strategy
+
+
+def as_strategy(algorithm: Algorithm, **options: Any) -> Strategy:
     """A rule or a strategy, with the options given beside it. Neither overrides the other."""
     strategy = algorithm if isinstance(algorithm, Strategy) else Strategy(algorithm)
     given = {name: value for name, value in options.items() if value is not None}

@@ -6,7 +6,7 @@ import itertools
 import math
 import warnings
 from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,9 +18,13 @@ from jaxbandits.numerics.lanes import on_cpu, one_at_a_time
 from jaxbandits.numerics.tracing.checks import Valid, require, require_scalar, whole_number
 from jaxbandits.numerics.tracing.platforms import platform_of
 from jaxbandits.numerics.tracing.programs import Program
-from jaxbandits.numerics.tracing.pytrees import is_traced, pytree, static, under_trace
+from jaxbandits.numerics.tracing.pytrees import Numeric, is_traced, pytree, static, under_trace
 from jaxbandits.simulation import engine
 from jaxbandits.simulation.play import RunSetup
+
+if TYPE_CHECKING:
+    from jaxbandits.simulation.task import Task
+
 
 T = TypeVar("T")
 
@@ -48,7 +52,7 @@ class RunRange:
 
     @classmethod
     def checked(
-        cls, key: Any, task: Any, runs: Any, first_run: Any, tile_width: Any
+        cls, key: Array, task: "Task", runs: int, first_run: Numeric, tile_width: int | None
     ) -> tuple[Self, Valid]:
         shape = task.bandit.batch_shape
         size = math.prod(shape)
@@ -80,29 +84,43 @@ class RunRange:
         places = jnp.arange(math.prod(self.shape), dtype=jnp.int32)
         return self.jobs.at(places, self.instance_numbers.size)[0]
 
-    def instances(self, task: Any) -> engine.Instances:
-        """What the runs start from. The task has `instance(key)`, and `axes()` for a stack."""
+    def instances(self, task: "Task", added: "AddedRecorder | None" = None) -> engine.Instances:
+        """What the runs start from."""
 
-        def build(task: Any, key: Array, number: Array) -> RunSetup:
-            return task.instance(engine.instance_key((key[0], key[-1]), number))
+        def build(task: "Task", key: Array, number: Array, given: object) -> RunSetup:
+            setup = task.instance(engine.instance_key((key[0], key[-1]), number))
+            return added.to(setup, task, given) if added else setup
 
-        arguments = task, jax.random.key_data(self.key), self.instance_numbers
+        arguments = (
+            task,
+            jax.random.key_data(self.key),
+            self.instance_numbers,
+            added and added.given,
+        )
         if not self.instance_numbers.ndim:
             return engine.Instances.of(build, arguments, None)
-        axes = task.axes(*self.varied), 0 if self.key.ndim else None, 0
+        axes = task.axes(*self.varied), 0 if self.key.ndim else None, 0, added and added.axis
         return engine.Instances.of(build, arguments, axes)
 
-    def simulate(self, task: Any, *, one_length: bool = False) -> Any:
+    def simulate(self, task: "Task", added: "AddedRecorder | None" = None) -> Any:
         """The final record of each run, with `shape` for its first axes."""
-        simulate = engine.simulate_in_step if one_length else engine.simulate
+        simulate = engine.simulate if task.times is None else engine.simulate_in_step
         room = math.prod(self.shape)
-        records = simulate(self.instances(task), self.jobs, room, self.first_run, self.width)
+        records = simulate(self.instances(task, added), self.jobs, room, self.first_run, self.width)
         return jax.tree.map(lambda leaf: leaf.reshape(*self.shape, *leaf.shape[1:]), records)
 
     def cut(self, room: int, first: int, count: int) -> Self:
         """The piece that makes `count` of this batch's runs."""
         chunk = engine.Jobs(*(np.int32(x) for x in (self.runs, first, count)))
         return dataclasses.replace(self, runs=room, chunk=chunk)
+
+
+class AddedRecorder(NamedTuple):
+    """One that goes around a task's own, and keeps more."""
+
+    to: Callable[[RunSetup, "Task", Any], RunSetup]
+    given: Any = None  # the last argument of that
+    axis: int | None = None  # 0 if it differs between instances
 
 
 def room_for(task: Any, width: int) -> int:

@@ -1,6 +1,6 @@
 """Simulated identification with a fixed budget, and the error at any time before it."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,22 +8,19 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.allocation.arguments import answer_unless_invalid, blank_answer
-from jaxbandits.allocation.precision import require_precision, widening
-from jaxbandits.families.conformance import require_sound
-from jaxbandits.goals import Goal
+from jaxbandits.allocation.precision import widening
+from jaxbandits.goals import Goal, require_goal
 from jaxbandits.models.bandit import BaseBandit
-from jaxbandits.models.checks import checked_with_goal
+from jaxbandits.numerics import random
 from jaxbandits.numerics.tracing.ownership import overridden
 from jaxbandits.numerics.tracing.pytrees import (
-    cast_numbers,
-    float_dtype,
+    Numeric,
     is_traced,
     pytree,
-    unstack,
 )
-from jaxbandits.rules.rule import SamplingRule, as_rule
+from jaxbandits.rules.rule import SamplingRule
 from jaxbandits.rules.state import State
-from jaxbandits.rules.strategy import Strategy
+from jaxbandits.rules.strategy import Algorithm
 from jaxbandits.simulation.batch import (
     RunRange,
     in_pieces,
@@ -31,9 +28,9 @@ from jaxbandits.simulation.batch import (
     simulation,
     warn_of_derivatives,
 )
-from jaxbandits.simulation.feedback import checked_batch_size, in_batches
-from jaxbandits.simulation.play import Block, RunSetup, traced_step
-from jaxbandits.simulation.regret import checked_times
+from jaxbandits.simulation.feedback import in_batches
+from jaxbandits.simulation.play import Block, RunSetup
+from jaxbandits.simulation.task import Task, checked_times
 
 
 @pytree
@@ -75,6 +72,28 @@ class _AnswerRecorder:
     errors: Array
     times: Array  # at which answers are read; they may repeat
     blank: _Answers
+
+    most_tiles: ClassVar[int] = 16
+
+    @classmethod
+    def setup(cls, task: Task, key: random.Words) -> RunSetup:
+        bandit, times, state = task.bandit, task.times, task.first_state()
+        if task.batch_size is not None:
+            # Only the budget cuts a batch short, so other times get the last answer before them.
+            times = jnp.where(times == times[-1], times, times - times % task.batch_size)
+        answer = jnp.asarray(blank_answer(bandit, task.goal))
+        look = answer, jnp.array(False), jnp.zeros((), state.dtype)
+        looks: Any = tuple(jnp.broadcast_to(x, (len(times), *x.shape)) for x in look)
+        blank = _Answers(looks, jnp.zeros_like(state.pulls), task.valid, jnp.array(False))
+        recorder = cls(task.goal, bandit.values, bandit.value_errors, times, blank)
+        player = _Explorer(task.rule, answer)
+        instance = RunSetup(key, bandit.law, bandit.means, player, state, recorder, times)
+        return in_batches(instance, task.batch_size)
+
+    @staticmethod
+    def bytes_per_run(task: Task) -> int:
+        answer = blank_answer(task.bandit, task.goal).size
+        return 4 * task.bandit.problem.num_arms + (9 + 4 * answer) * len(task.times)
 
     def start(self) -> _Answers:
         return self.blank
@@ -119,89 +138,23 @@ class _Explorer(NamedTuple):
         return answer.astype(self.blank_answer.dtype), sound & ~jnp.isnan(state.totals).any()
 
 
-class ExploreTask(NamedTuple):
-    """The checked arguments of an exploration."""
-
-    rule: SamplingRule
-    bandit: Any
-    goal: Any
-    times: Array
-    valid: Array
-    ends: Any = None
-    batch_size: Any = None
-    rounding_carry: Any = None  # the first state's
-
-    @classmethod
-    def checked(
-        cls, algorithm: Any, bandit: Any, goal: Any, budget: Any, times: Any, batch: Any = 1
-    ) -> "ExploreTask":
-        if isinstance(algorithm, Strategy):
-            raise TypeError(
-                "a run with a budget never stops early, so it takes a rule, not a Strategy"
-            )
-        given = bandit, goal
-        bandit, goal, valid = checked_with_goal(bandit, goal)
-        rule = cast_numbers(as_rule(algorithm), float_dtype(bandit))
-        if rule.uses_threshold:
-            raise ValueError(f"{rule.name} samples by its confidence, and a budget has no delta")
-        valid = valid & rule.require_support(bandit.problem, goal)
-        rule.require_stack(bandit.batch_shape)
-        times = checked_times(budget, times, "budget")
-        ends = rule.checked_budget(bandit.problem, budget)
-        valid = valid & require_precision(*given, times[-1])
-        valid &= require_sound(bandit.problem.family, bandit.means)
-        # Carrying rounding takes a quarter of a simple rule's time, and sums of 0 and 1 have none.
-        exact = bandit.problem.family.is_binary and bandit.rewards is None and times[-1] <= 2**24
-        rounding_carry = None if exact else np.zeros(bandit.problem.num_arms, float_dtype(bandit))
-        return cls(
-            rule, bandit, goal, times, valid, ends, checked_batch_size(batch), rounding_carry
-        )
-
-    @property
-    def most_tiles(self) -> int:
-        return 16
-
-    @property
-    def bytes_per_run(self) -> int:
-        answer = blank_answer(self.bandit, self.goal).size
-        return 4 * self.bandit.problem.num_arms + (9 + 4 * answer) * len(self.times)
-
-    def axes(self, *varied: str) -> Any:
-        """The `in_axes` over a stack, along which the "strategy" and the "goal" may vary too."""
-        rule = 0 if "strategy" in varied else self.rule.instance_axes()
-        axes: list[Any] = [rule, 0, 0 if "goal" in varied else None, None, 0]
-        return type(self)(*axes)
-
-    def instance(self, key: Any) -> RunSetup:
-        rule, bandit, goal, times, valid, ends, batch_size, rounding_carry = self
-        problem, dtype = bandit.problem, bandit.means.dtype
-        if batch_size is not None:
-            # Only the budget cuts a batch short, so other times get the last answer before them.
-            times = jnp.where(times == times[-1], times, times - times % batch_size)
-        form = blank_answer(bandit, goal)
-        answer = jnp.zeros(form.shape, bool if form.dtype == bool else jnp.int32)
-        look = answer, jnp.array(False), jnp.zeros((), dtype)
-        looks: Any = tuple(jnp.broadcast_to(x, (len(times), *x.shape)) for x in look)
-        blank = _Answers(looks, jnp.zeros(problem.num_arms, jnp.int32), valid, jnp.array(False))
-        recorder = _AnswerRecorder(goal, bandit.values, bandit.value_errors, times, blank)
-        state = rule.first_state(problem, goal, dtype, ends=ends).replace(
-            rounding_carry=rounding_carry
-        )
-        player = _Explorer(rule, answer)
-        instance = RunSetup(key, bandit.law, bandit.means, player, state, recorder, times)
-        return in_batches(instance, batch_size)
-
-    def trace_users_code(self) -> Any:
-        """Calls whatever in the task may be a user's code."""
-        task = unstack(self, 0, self.axes()) if self.bandit.batch_shape else self
-        state, (after, ((answer, _), arm)) = traced_step(task.instance(np.zeros((2, 2), np.uint32)))
-        return state, after, arm, task.goal.simple_regret(task.bandit.values, answer)
+def budget_task(
+    algorithm: Algorithm,
+    bandit: BaseBandit,
+    goal: Goal,
+    budget: int,
+    times: Numeric,
+    batch: int = 1,
+) -> Task:
+    require_goal(goal)
+    times = checked_times(budget, times, "budget")
+    return Task.of_length(_AnswerRecorder, algorithm, bandit, goal, times, batch)
 
 
 @widening
 def explore(
     key: Array,
-    algorithm: Any,
+    algorithm: Algorithm,
     bandit: BaseBandit,
     goal: Goal,
     *,
@@ -216,7 +169,7 @@ def explore(
 
     Args:
         key: A JAX random key. With the instance and the run's number it fixes a run's randomness.
-        algorithm: Any sampling rule that needs no δ.
+        algorithm: Algorithm sampling rule that needs no δ.
         bandit: One instance, or a `stack` of them.
         goal: One of the library's, or a `Goal` of your own.
         budget: The pulls in each run, whatever they cost.
@@ -231,9 +184,9 @@ def explore(
         found = jb.explore(key, jb.SuccessiveRejects(), bandit, jb.Best(), budget=60, runs=1000)
         1 - found.correct[:, -1].mean(), found.simple_regret[:, -1].mean()
     """
-    task = ExploreTask.checked(algorithm, bandit, goal, budget, times, batch)
+    task = budget_task(algorithm, bandit, goal, budget, times, batch)
     wanted, valid = RunRange.checked(key, task, runs, first_run, tile_width)
-    task = warn_of_derivatives(task._replace(valid=task.valid & valid), "explore")
+    task = warn_of_derivatives(task.replace(valid=task.valid & valid), "explore")
     found = in_pieces(explorations, task, wanted, "times")
     if not is_traced(found):
         require_intact(not np.isnan(np.asarray(found.simple_regret)[..., -1]).any(), task.rule.name)
@@ -241,9 +194,9 @@ def explore(
 
 
 @simulation
-def explorations(task: ExploreTask, batch: RunRange) -> Exploration:
+def explorations(task: Task, batch: RunRange) -> Exploration:
     """`explore` on checked arguments."""
-    (answer, correct, regret), pulls, intact, _ = batch.simulate(task, one_length=True)
+    (answer, correct, regret), pulls, intact, _ = batch.simulate(task)
     answer = answer_unless_invalid(jnp.expand_dims(intact, range(intact.ndim, answer.ndim)), answer)
     intact = intact[..., None]
     return Exploration(

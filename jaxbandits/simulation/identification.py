@@ -2,36 +2,28 @@
 
 import dataclasses
 import warnings
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from jaxbandits.allocation.arguments import answer_unless_invalid, blank_answer
-from jaxbandits.allocation.precision import require_precision, widening
-from jaxbandits.families.conformance import require_sound
-from jaxbandits.goals import Goal, log_inverse
+from jaxbandits.allocation.arguments import answer_unless_invalid
+from jaxbandits.allocation.precision import widening
+from jaxbandits.goals import Goal
 from jaxbandits.models.bandit import BaseBandit
-from jaxbandits.models.checks import checked_with_goal
-from jaxbandits.numerics.tracing.ownership import holds_users_code
-from jaxbandits.numerics.tracing.pytrees import float_dtype, namespace, pytree, static, unstack
-from jaxbandits.rules.strategy import Strategy, as_strategy
+from jaxbandits.numerics.tracing.pytrees import namespace, pytree, static, unstack
+from jaxbandits.rules.strategy import Algorithm
 from jaxbandits.simulation.batch import (
-    MOST_PULLS,
     RunRange,
-    checked_count,
     in_pieces,
     require_intact,
     simulation,
     warn_of_derivatives,
 )
-from jaxbandits.simulation.feedback import checked_batch_size, stopping_in_batches
-from jaxbandits.simulation.play import RunSetup, traced_step
-from jaxbandits.simulation.stopping import INVALID, STOPPED, Outcome, StoppingRecorder
+from jaxbandits.simulation.stopping import INVALID, STOPPED, Outcome
+from jaxbandits.simulation.task import Task, deaf_to_delta
 from jaxbandits.stopping.proofs import is_proven
-from jaxbandits.stopping.thresholds import as_threshold
 
 
 @pytree
@@ -63,92 +55,10 @@ class Runs:
     test: str = static(default="")
 
 
-class Task(NamedTuple):
-    """The checked arguments of an identification."""
-
-    strategy: Strategy
-    bandit: Any
-    goal: Any
-    log_inverse_delta: Array
-    max_pulls: Array
-    valid: Array
-    batch_size: Any = None
-
-    @classmethod
-    def checked(
-        cls,
-        algorithm: Any,
-        bandit: Any,
-        goal: Any,
-        delta: Any,
-        max_pulls: Any,
-        batch: Any = 1,
-        **options: Any,
-    ) -> "Task":
-        given = bandit, goal
-        bandit, goal, valid = checked_with_goal(bandit, goal)
-        dtype = float_dtype(bandit)
-        strategy, suits = as_strategy(algorithm, **options).checked(bandit.problem, goal, dtype)
-        strategy.rule.require_stack(bandit.batch_shape)
-        level, possible = log_inverse(delta, dtype)
-        if level.size > 1 and not strategy.reads_delta:
-            raise ValueError(f"{_deaf_to_delta(strategy)}, or give one delta")
-        max_pulls, bounded = checked_count("max_pulls", max_pulls, np.int32, 1, MOST_PULLS)
-        valid = valid & suits & possible & bounded & require_precision(*given, max_pulls)
-        valid &= require_sound(bandit.problem.family, bandit.means) & bandit.check_for_runs()
-        return cls(strategy, bandit, goal, level, max_pulls, valid, checked_batch_size(batch))
-
-    @property
-    def most_tiles(self) -> int:
-        """In a piece. Lanes idle while its last runs end, for as long as about four tiles take."""
-        return 128
-
-    @property
-    def bytes_per_run(self) -> int:
-        return self.log_inverse_delta.size * (10 + 4 * self.bandit.problem.num_arms)
-
-    def axes(self, *varied: str) -> Any:
-        """The `in_axes` over a stack, along which the "strategy" and the "goal" may vary too."""
-        strategy = 0 if "strategy" in varied else self.strategy.instance_axes()
-        axes: list[Any] = [strategy, 0, 0 if "goal" in varied else None, None, None, 0]
-        return type(self)(*axes)
-
-    def instance(self, key: Any) -> RunSetup:
-        strategy, bandit, goal, level, max_pulls, valid, batch_size = self
-        state = strategy.first_state(bandit.problem, goal, level.dtype, level)
-        limits = level.reshape(-1), max_pulls, valid, blank_answer(bandit, goal)
-        recorder = StoppingRecorder(strategy, bandit.problem, goal, *limits)
-        instance = RunSetup(key, bandit.law, bandit.means, strategy, state, recorder)
-        return stopping_in_batches(instance, batch_size, max_pulls)
-
-    def is_correct(self, answer: Array) -> Array:
-        return self.goal.is_correct(self.bandit.values, answer, self.bandit.value_errors)
-
-    def trace_users_code(self) -> Any:
-        """Calls whatever in the task may be a user's code."""
-        task = unstack(self, 0, self.axes()) if self.bandit.batch_shape else self
-        strategy, bandit, goal, levels = task[:4]
-        pulls, level = jnp.zeros(bandit.problem.num_arms, jnp.int32), levels.reshape(-1)[0]
-        results = [
-            as_threshold(strategy.threshold).stopping_rule.level(pulls, level, bandit.problem, goal)
-        ]
-        if holds_users_code(dataclasses.replace(strategy, threshold=None), bandit, goal):
-            instance = task._replace(log_inverse_delta=level).instance(np.zeros((2, 2), np.uint32))
-            results += traced_step(instance)
-        return results
-
-
-def _deaf_to_delta(strategy: Strategy) -> str:
-    return (
-        f"{strategy.rule.name} stops by its own assess, which does not see delta. Set "
-        "uses_threshold = True on it and read state.level()"
-    )
-
-
 @widening
 def identify(
     key: Array,
-    algorithm: Any,
+    algorithm: Algorithm,
     bandit: BaseBandit,
     goal: Goal,
     *,
@@ -186,23 +96,23 @@ def identify(
     options = {"threshold": threshold, "recommend": recommend, "stopping": stopping}
     task = Task.checked(algorithm, bandit, goal, delta, max_pulls, batch, **options)
     if not task.strategy.reads_delta:
-        warnings.warn(_deaf_to_delta(task.strategy), stacklevel=3)
+        warnings.warn(deaf_to_delta(task.strategy), stacklevel=3)
     wanted, valid = RunRange.checked(key, task, runs, first_run, tile_width)
-    task = warn_of_derivatives(task._replace(valid=task.valid & valid), "identify")
+    task = warn_of_derivatives(task.replace(valid=task.valid & valid), "identify")
     result = in_pieces(identification_runs, task, wanted, "proven")
     times = namespace(result).asarray(result.stopping_time)
-    require_intact(times.min() >= 0, task.strategy.rule.name)
+    require_intact(times.min() >= 0, task.rule.name)
     return result
 
 
 @simulation
 def identification_runs(task: Task, batch: RunRange) -> Runs:
     """`identify` on checked arguments."""
-    strategy, bandit, goal, levels = task[:4]
+    strategy, bandit, goal, levels = task.strategy, task.bandit, task.goal, task.log_inverse_delta
     delta_axis = len(batch.shape)
 
     def outcomes(levels: Array) -> Outcome:
-        return batch.simulate(task._replace(log_inverse_delta=levels))
+        return batch.simulate(task.replace(log_inverse_delta=levels))
 
     if levels.ndim and strategy.plays_by_delta:
         outcome = jax.tree.map(

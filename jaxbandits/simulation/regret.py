@@ -1,40 +1,33 @@
 """Simulated regret minimisation."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits.allocation.precision import require_precision, widening
-from jaxbandits.families.conformance import require_sound
+from jaxbandits.allocation.precision import widening
 from jaxbandits.models.bandit import BaseBandit
-from jaxbandits.models.checks import checked_bandit
-from jaxbandits.numerics.tracing.checks import require, whole_number
+from jaxbandits.numerics import random
 from jaxbandits.numerics.tracing.pytrees import (
-    cast_numbers,
-    float_dtype,
+    Numeric,
     is_traced,
     pytree,
-    real_array,
-    unstack,
 )
-from jaxbandits.rules.rule import SamplingRule, as_rule
+from jaxbandits.rules.rule import SamplingRule
 from jaxbandits.rules.state import State
-from jaxbandits.rules.strategy import Strategy
+from jaxbandits.rules.strategy import Algorithm
 from jaxbandits.simulation.batch import (
-    MOST_PULLS,
     RunRange,
     in_pieces,
     require_intact,
     simulation,
     warn_of_derivatives,
 )
-from jaxbandits.simulation.feedback import checked_batch_size, in_batches
-from jaxbandits.simulation.play import Block, RunSetup, traced_step
-
-_DEFAULT_TIMES = 100
+from jaxbandits.simulation.feedback import in_batches
+from jaxbandits.simulation.play import Block, RunSetup
+from jaxbandits.simulation.task import Task, checked_times
 
 
 @pytree
@@ -63,6 +56,20 @@ class _RegretRecorder:
     gaps: Array
     times: Array
     valid: Array
+
+    most_tiles: ClassVar[int] = 16
+
+    @classmethod
+    def setup(cls, task: Task, key: random.Words) -> RunSetup:
+        law, means, state = task.bandit.law, task.bandit.means, task.first_state()
+        recorder = cls(means.max() - means, task.times, task.valid)
+        return in_batches(
+            RunSetup(key, law, means, _Policy(task.rule), state, recorder), task.batch_size
+        )
+
+    @staticmethod
+    def bytes_per_run(task: Task) -> int:
+        return 4 * task.bandit.problem.num_arms + 8 * len(task.times)
 
     def start(self) -> _Curve:
         regret = jnp.zeros(len(self.times), self.gaps.dtype)
@@ -97,64 +104,17 @@ class _Policy(NamedTuple):
         return None
 
 
-class RegretTask(NamedTuple):
-    """The checked arguments of a regret simulation."""
-
-    rule: SamplingRule
-    bandit: Any
-    times: Array
-    valid: Array
-    batch_size: Any = None
-
-    @classmethod
-    def checked(
-        cls, algorithm: Any, bandit: Any, horizon: Any, times: Any, batch: Any = 1
-    ) -> "RegretTask":
-        if isinstance(algorithm, Strategy):
-            raise TypeError("minimize_regret never stops early, so it takes a rule, not a Strategy")
-        given, (bandit, valid) = bandit, checked_bandit(bandit)
-        rule = cast_numbers(as_rule(algorithm), float_dtype(bandit))
-        valid = (
-            valid & rule.require_support(bandit.problem, None) & np.ones(bandit.batch_shape, bool)
-        )
-        rule.require_stack(bandit.batch_shape)
-        rule.checked_budget(bandit.problem, None)
-        times = checked_times(horizon, times)
-        valid = valid & require_precision(given, None, times[-1])
-        valid &= require_sound(bandit.problem.family, bandit.means)
-        return cls(rule, bandit, times, valid, checked_batch_size(batch))
-
-    @property
-    def most_tiles(self) -> int:
-        return 16
-
-    @property
-    def bytes_per_run(self) -> int:
-        return 4 * self.bandit.problem.num_arms + 8 * len(self.times)
-
-    def axes(self, *varied: str) -> Any:
-        """The `in_axes` over a stack, along which the "strategy" may vary too."""
-        axes: list[Any] = [0 if "strategy" in varied else self.rule.instance_axes(), 0, None, 0]
-        return type(self)(*axes)
-
-    def instance(self, key: Any) -> RunSetup:
-        rule, bandit, times, valid, batch_size = self
-        means = bandit.means
-        state = rule.first_state(bandit.problem, None, means.dtype)
-        recorder = _RegretRecorder(means.max() - means, times, valid)
-        instance = RunSetup(key, bandit.law, means, _Policy(rule), state, recorder)
-        return in_batches(instance, batch_size)
-
-    def trace_users_code(self) -> Any:
-        """Calls whatever in the task may be a user's code."""
-        task = unstack(self, 0, self.axes()) if self.bandit.batch_shape else self
-        return traced_step(task.instance(np.zeros((2, 2), np.uint32)))
+def regret_task(
+    algorithm: Algorithm, bandit: BaseBandit, horizon: int, times: Numeric, batch: int = 1
+) -> Task:
+    times = checked_times(horizon, times)
+    return Task.of_length(_RegretRecorder, algorithm, bandit, None, times, batch)
 
 
 @widening
 def minimize_regret(
     key: Array,
-    algorithm: Any,
+    algorithm: Algorithm,
     bandit: BaseBandit,
     *,
     horizon: int,
@@ -184,9 +144,9 @@ def minimize_regret(
         curve = jb.minimize_regret(key, jb.KLUCB(), bandit, horizon=20_000, runs=1000)
         curve.regret[:, -1].mean()
     """
-    task = RegretTask.checked(algorithm, bandit, horizon, times, batch)
+    task = regret_task(algorithm, bandit, horizon, times, batch)
     wanted, valid = RunRange.checked(key, task, runs, first_run, tile_width)
-    task = warn_of_derivatives(task._replace(valid=task.valid & valid), "minimize_regret")
+    task = warn_of_derivatives(task.replace(valid=task.valid & valid), "minimize_regret")
     curves = in_pieces(regret_curves, task, wanted, "times")
     if not is_traced(curves):
         require_intact(not np.isnan(np.asarray(curves.regret)[..., -1]).any(), task.rule.name)
@@ -194,26 +154,7 @@ def minimize_regret(
 
 
 @simulation
-def regret_curves(task: RegretTask, batch: RunRange) -> RegretCurves:
+def regret_curves(task: Task, batch: RunRange) -> RegretCurves:
     """`minimize_regret` on checked arguments."""
-    regret, pulls, intact = batch.simulate(task, one_length=True)
+    regret, pulls, intact = batch.simulate(task)
     return RegretCurves(task.times, jnp.where(intact[..., None], regret, jnp.nan), pulls)
-
-
-def checked_times(horizon: Any, times: Any, name: str = "horizon") -> Any:
-    horizon = whole_number(name, horizon, most=MOST_PULLS)
-    if times is None:
-        # Early times are pushed apart, so that there are always as many and nothing recompiles.
-        count = min(_DEFAULT_TIMES, horizon)
-        steps = np.arange(1, count + 1)
-        spaced = np.geomspace(horizon, 1, count)[::-1].round()
-        return (np.maximum.accumulate(np.maximum(spaced - steps, 0)) + steps).astype(np.int32)
-    if is_traced(times):
-        raise ValueError("times sets a size, so it cannot be traced; pass a list or a NumPy array")
-    times = real_array("times", times, np.float64)
-    if times.ndim != 1:
-        raise ValueError(f"times must be a list of numbers of pulls, got shape {times.shape}")
-    in_range = (times >= 1) & (times <= horizon) & (np.floor(times) == times)
-    require(in_range, f"times must be whole numbers from 1 to the {name}, {horizon}", got=times)
-    require(np.diff(times, prepend=0) > 0, "times must increase", got=times)
-    return np.union1d(times, [horizon]).astype(np.int32)

@@ -19,10 +19,11 @@ from jaxbandits.numerics.tracing.checks import require_scalar, whole_number
 from jaxbandits.numerics.tracing.programs import Program
 from jaxbandits.numerics.tracing.pytrees import is_traced
 from jaxbandits.rules.state import State
+from jaxbandits.rules.strategy import Algorithm
 from jaxbandits.simulation.batch import RunRange, require_intact
-from jaxbandits.simulation.identification import Task
 from jaxbandits.simulation.play import BLOCK_LENGTH, Block, reward_from
 from jaxbandits.simulation.stopping import INVALID, RUNNING, STOPPED
+from jaxbandits.simulation.task import Task
 
 # The blocks played between two looks from the host at whether the run has ended.
 _BLOCKS = 16
@@ -64,7 +65,7 @@ class Trace:
 @widening
 def replay(
     key: Array,
-    algorithm: Any,
+    algorithm: Algorithm,
     bandit: BaseBandit,
     goal: Goal,
     *,
@@ -104,7 +105,7 @@ def replay(
         pieces.append(jax.device_get(piece))
         outcome = jax.tree.map(lambda x: np.asarray(x)[0, ..., 0], progress[0].record)
         status = outcome.status.array
-    require_intact(status != INVALID, task.strategy.rule.name)
+    require_intact(status != INVALID, task.rule.name)
 
     time = int(outcome.pulls.array.sum())
     steps, looks = jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)

@@ -1,14 +1,21 @@
 """The recorder behind `identify`: when a run stops, for each δ."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxbandits.allocation.arguments import blank_answer
+from jaxbandits.numerics import random
 from jaxbandits.numerics.tracing.pytrees import Numeric, pytree
 from jaxbandits.rules.strategy import Strategy
-from jaxbandits.simulation.play import Block
+from jaxbandits.simulation.feedback import stopping_in_batches
+from jaxbandits.simulation.play import Block, RunSetup
+
+if TYPE_CHECKING:
+    from jaxbandits.simulation.task import Task
+
 
 RUNNING, STOPPED, CUT_OFF, INVALID = range(4)
 
@@ -30,6 +37,26 @@ class StoppingRecorder:
     max_pulls: Array
     valid: Array
     blank_answer: Numeric
+
+    most_tiles: ClassVar[int] = 128
+
+    @classmethod
+    def setup(cls, task: "Task", key: random.Words) -> RunSetup:
+        strategy, bandit, goal, level = (
+            task.strategy,
+            task.bandit,
+            task.goal,
+            task.log_inverse_delta,
+        )
+        state = strategy.first_state(bandit.problem, goal, level.dtype, level)
+        limits = level.reshape(-1), task.max_pulls, task.valid, blank_answer(bandit, goal)
+        recorder = cls(strategy, bandit.problem, goal, *limits)
+        instance = RunSetup(key, bandit.law, bandit.means, strategy, state, recorder)
+        return stopping_in_batches(instance, task.batch_size, task.max_pulls)
+
+    @staticmethod
+    def bytes_per_run(task: "Task") -> int:
+        return task.log_inverse_delta.size * (10 + 4 * task.bandit.problem.num_arms)
 
     def start(self) -> Outcome:
         deltas = self.log_inverse_deltas.shape

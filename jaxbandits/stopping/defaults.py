@@ -24,7 +24,7 @@ def default_threshold(use: Any, problem: Any, goal: Any, *, reads_level: bool) -
     if use in ("intervals", "racing"):
         return UnionBound()
     martingales = martingales_of(problem)
-    if (reads_level and martingales.dimension is None) or martingales.refusal(goal):
+    if goal is None or (reads_level and not martingales.dimension) or martingales.refusal(goal):
         return glr_threshold(problem)
     return EValue()
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
@@ -15,9 +16,15 @@ from jaxbandits.numerics.tracing.pytrees import Numeric, float_dtype, pytree, st
 from jaxbandits.stopping.glr import GLR
 from jaxbandits.stopping.rule import StoppingRule
 
+# Any pytree that can be called as (pulls, ln(1/δ), problem, goal).
+AnyThreshold = Callable[[Array, Array, Any, Any], Array]
+
 
 class Threshold:
     """What the library's thresholds share. Yours need only be a pytree that can be called."""
+
+    def __call__(self, pulls: Array, log_inverse_delta: Numeric, problem: Any, goal: Any) -> Array:
+        raise NotImplementedError
 
     def check(self, problem: Any) -> Valid:
         return True
@@ -32,6 +39,10 @@ class Threshold:
     def stopping_rule(self) -> StoppingRule:
         return GLR(self)
 
+    @property
+    def uncalibrated(self) -> Any:
+        return self
+
     # A fit moves the numbers of a library threshold on a log scale, above this.
     least_parameter: ClassVar[int] = 0
 
@@ -41,6 +52,10 @@ class _Plain(Threshold):
     """A user's threshold, with the defaults of the library's."""
 
     function: Any
+
+    @property
+    def uncalibrated(self) -> Any:
+        return self.function
 
     def for_use(self, use: str) -> Any:
         return self.function

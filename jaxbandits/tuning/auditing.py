@@ -10,8 +10,9 @@ from jax import Array
 from jaxbandits.goals import Goal
 from jaxbandits.numerics.random.binomial import failure_bound, trials_needed
 from jaxbandits.numerics.tracing.checks import require_choice, whole_number
+from jaxbandits.rules.strategy import Algorithm
 from jaxbandits.tuning.trials.instance_set import (
-    Study,
+    InstanceSet,
     Tally,
     checked_share,
     drawn_instances,
@@ -52,7 +53,7 @@ class Audit(NamedTuple):
 def audit(
     key: Array,
     threshold: Any,
-    algorithm: Any,
+    algorithm: Algorithm,
     bandit: Any,
     goal: Goal,
     *,
@@ -89,21 +90,27 @@ def audit(
     runs, risk = whole_number("runs", runs), 1 - checked_share("confidence", confidence)
     require_choice("error", error, ("worst", "average"))
 
-    def study_of(instances: Any) -> Study:
-        return Study.checked(threshold, algorithm, instances, goal, delta, max_pulls, tile_width)
+    def set_of(instances: Any) -> InstanceSet:
+        return InstanceSet.checked(
+            threshold, algorithm, instances, goal, delta, max_pulls, tile_width
+        )
 
     if callable(bandit):
         # In equal parts, which share a program.
         size, tallies = math.ceil(runs / (parts := math.ceil(runs / _MOST_DRAWN))), []
         for part in range(parts):
-            study = study_of(drawn_instances(stream(key, "audit draws", part), bandit, size))
-            tallies.append(tally_of_stack(stream(key, "audit", part), study.first, tile_width))
+            instance_set = set_of(drawn_instances(stream(key, "audit draws", part), bandit, size))
+            tallies.append(
+                tally_of_stack(stream(key, "audit", part), instance_set.first, tile_width)
+            )
         counts, runs = Tally.joined(tallies, 0), size
     else:
-        counts = (study := study_of(bandit)).tally(stream(key, "audit"), runs)
-    result = audit_of(study, counts, runs, risk, pooled=callable(bandit) or error == "average")
+        counts = (instance_set := set_of(bandit)).tally(stream(key, "audit"), runs)
+    result = audit_of(
+        instance_set, counts, runs, risk, pooled=callable(bandit) or error == "average"
+    )
     if not result.enough_runs:
-        least = study.deltas.min()
+        least = instance_set.deltas.min()
         needed = trials_needed(least, risk / result.error_rate.size)
         warnings.warn(
             f"{result.runs:,} runs are too few to show an error of at most {least:g}: even with no "
@@ -114,8 +121,10 @@ def audit(
     return result
 
 
-def audit_of(study: Study, counts: Tally, runs: int, risk: float, *, pooled: bool = False) -> Audit:
-    shape, names, mean = study.shape, study.names, counts.pulls / runs
+def audit_of(
+    instance_set: InstanceSet, counts: Tally, runs: int, risk: float, *, pooled: bool = False
+) -> Audit:
+    shape, names, mean = instance_set.shape, instance_set.names, counts.pulls / runs
     variance = np.maximum(counts.squared_pulls / runs - mean**2, 0)
     error = np.sqrt(variance / (runs - 1)) if runs > 1 else np.full_like(mean, np.nan)
     if pooled:
@@ -123,7 +132,7 @@ def audit_of(study: Study, counts: Tally, runs: int, risk: float, *, pooled: boo
         runs, mean, error = runs * len(mean), mean.mean(0), np.hypot.reduce(error) / len(mean)
         counts, shape, names = (
             Tally(*np.sum(counts, 1)),
-            study.first.log_inverse_delta.shape,
+            instance_set.first.log_inverse_delta.shape,
             ("average",),
         )
     each = risk / counts.errors.size
@@ -134,8 +143,8 @@ def audit_of(study: Study, counts: Tally, runs: int, risk: float, *, pooled: boo
         mean_stopping_time=mean.reshape(shape),
         stopping_time_error=error.reshape(shape),
         cut_off=counts.cut_off.astype(np.int64).reshape(shape),
-        passed=bool((bounds <= study.deltas).all()),
-        enough_runs=runs >= trials_needed(study.deltas.min(), each),
+        passed=bool((bounds <= instance_set.deltas).all()),
+        enough_runs=runs >= trials_needed(instance_set.deltas.min(), each),
         runs=runs,
         names=names,
     )

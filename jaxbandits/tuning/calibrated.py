@@ -59,6 +59,10 @@ class Calibrated(Threshold):
     def goal(self) -> Any:
         return from_data(self.calibration["goal"])
 
+    @property
+    def uncalibrated(self) -> Any:
+        return self.base
+
     def check(self, problem: Any) -> Valid:
         valid = require_finite("shifts", self.shifts)
         return valid & as_threshold(self.base).check(problem)

@@ -14,16 +14,19 @@ from jax import Array
 from jaxbandits.goals import Goal
 from jaxbandits.numerics.tracing.checks import require, require_choice, require_number, whole_number
 from jaxbandits.numerics.tracing.programs import Program
-from jaxbandits.simulation.identification import Task
+from jaxbandits.rules.strategy import Algorithm
+from jaxbandits.simulation.task import Task
 from jaxbandits.stopping.e_values.e_value import EValue
+from jaxbandits.stopping.thresholds import as_threshold
 from jaxbandits.tuning.calibrated import Calibrated
 from jaxbandits.tuning.descent.calibration import Standard, calibrate
-from jaxbandits.tuning.descent.loop import checked_optimizer, descend, find_heights
+from jaxbandits.tuning.descent.heights import descend_at_aims, find_heights
+from jaxbandits.tuning.descent.loop import Optimizer, checked_optimizer
 from jaxbandits.tuning.descent.objectives import Candidates, Replayed, Simulated
 from jaxbandits.tuning.json_values import to_data
 from jaxbandits.tuning.recorders.threshold_table import ignores_split, tabulate
 from jaxbandits.tuning.trials.instance_set import (
-    Study,
+    InstanceSet,
     Tally,
     checked_share,
     ignores_threshold,
@@ -60,13 +63,13 @@ class ThresholdFit(NamedTuple):
 def fit_threshold(
     key: Array,
     threshold: Any,
-    algorithm: Any,
+    algorithm: Algorithm,
     bandit: Any,
     goal: Goal,
     *,
     delta: Any,
     error: str = "worst",
-    optimizer: Any = None,
+    optimizer: Optimizer | None = None,
     steps: int | None = None,
     runs: int | None = None,
     temperature: float = 0.2,
@@ -100,7 +103,7 @@ def fit_threshold(
         goal: `Best` or `TopM`.
         delta: The chance of error allowed, or a list of them, each of which gets its own shift.
         error: "worst" bounds the error on every instance, and "average" only their mean.
-        optimizer: Any optax optimiser. None means Adam.
+        optimizer: Optimizer optax optimiser. None means Adam.
         steps: Gradient steps: by default 100 on recordings, or 20 if each must be simulated.
         runs: Runs on each instance for those steps: by default 100/δ, from 1,000 to 20,000.
         temperature: As in `smooth_estimates`.
@@ -113,22 +116,24 @@ def fit_threshold(
         fit = jb.tuning.fit_threshold(key, jb.thresholds.LogLog(), rule, many, goal, delta=0.05)
         strategy = jb.Strategy(rule, threshold=fit.threshold)
     """
-    threshold = threshold.base if isinstance(threshold, Calibrated) else threshold
-    study = Study.checked(threshold, algorithm, bandit, goal, delta, max_pulls, tile_width)
-    strategy = study.first.strategy
+    threshold = as_threshold(threshold).uncalibrated
+    instance_set = InstanceSet.checked(
+        threshold, algorithm, bandit, goal, delta, max_pulls, tile_width
+    )
+    strategy = instance_set.first.strategy
     if strategy.rule.has_own_widths and strategy.stopping != "glr":
         raise ValueError(f"{strategy.rule.name} stops by {strategy.stopping!r} without a threshold")
     if isinstance(strategy.threshold, EValue):
         raise ValueError("a shift would cost EValue its proof; learn it with fit_proven")
     require_choice("error", error, ("worst", "average"))
     require_number("temperature", temperature)
-    deltas, places = np.unique(-study.deltas, return_inverse=True)
-    deltas, dtype = -deltas, study.first.log_inverse_delta.dtype
+    deltas, places = np.unique(-instance_set.deltas, return_inverse=True)
+    deltas, dtype = -deltas, instance_set.first.log_inverse_delta.dtype
     levels = (-np.log(deltas)).astype(dtype)
     require(np.diff(levels) > 0, f"some values of delta are too close to tell apart in {dtype}")
     margin = checked_share("margin", margin, or_zero=True)
     risk = (1 - checked_share("confidence", confidence)) / len(deltas)
-    pooled = len(study.names) if error == "average" else 1
+    pooled = len(instance_set.names) if error == "average" else 1
     counts = [_runs("calibration_runs", calibration_runs, d, **_CALIBRATION) for d in deltas]
     # One number of runs for all δ, so that one program compiles.
     standards = [Standard(own, margin, max(counts), risk, pooled) for own in deltas]
@@ -136,32 +141,34 @@ def fit_threshold(
     runs = _runs("runs", runs, deltas.min(), **_FITTING)
 
     start = jax.tree.map(np.asarray, strategy.threshold)
-    problem = next(study.each(key))[1].bandit.problem
-    anchor = np.full(problem.num_arms, 10, np.int32), problem, study.first.goal
+    problem = next(instance_set.each(key))[1].bandit.problem
+    anchor = np.full(problem.num_arms, 10, np.int32), problem, instance_set.first.goal
     candidates = Candidates(start, levels, aims, *anchor, error == "average")
-    replayed = ignores_threshold(study.first) and all(
-        _is_of_total(task) for task in study.tasks.values()
+    replayed = ignores_threshold(instance_set.first) and all(
+        _is_of_total(task) for task in instance_set.tasks.values()
     )
     steps = (100 if replayed else 20) if steps is None else whole_number("steps", steps, least=0)
     optimizer = checked_optimizer(optimizer, 0.1, steps)
     objective: Any = (
-        Replayed.of(stream(key, "fit"), study, candidates, runs, temperature)
+        Replayed.of(stream(key, "fit"), instance_set, candidates, runs, temperature)
         if replayed
-        else Simulated(candidates, study, stream(key, "fit"), runs)
+        else Simulated(candidates, instance_set, stream(key, "fit"), runs)
     )
     learned, heights, history = _learn(objective, optimizer, steps)
 
     found = [
-        calibrate(stream(key, "calibration", own.delta), study, learned.base, own, guess, height)
+        calibrate(
+            stream(key, "calibration", own.delta), instance_set, learned.base, own, guess, height
+        )
         for own, guess, height in zip(standards, learned.shifts, heights, strict=True)
     ]
     shifts = np.array([shift for shift, _ in found], dtype)
     tally = Tally.joined([own for _, own in found], 1)
     settings = {"error": error, "margin": margin, "confidence": float(confidence)}
-    label = _label(study, deltas, settings, tally, standards[0].runs)
+    label = _label(instance_set, deltas, settings, tally, standards[0].runs)
 
     def shaped(field: np.ndarray) -> np.ndarray:
-        return field[:, places].reshape(study.shape)
+        return field[:, places].reshape(instance_set.shape)
 
     return ThresholdFit(
         threshold=Calibrated(learned.base, levels, shifts, label),
@@ -178,7 +185,9 @@ def _runs(name: str, runs: Any, delta: float, *, errors: int, least: int, most: 
     return default if runs is None else whole_number(name, runs)
 
 
-def _learn(objective: Any, optimizer: Any, steps: int) -> tuple[Calibrated, np.ndarray, np.ndarray]:
+def _learn(
+    objective: Any, optimizer: Optimizer, steps: int
+) -> tuple[Calibrated, np.ndarray, np.ndarray]:
     """The threshold that meets the aims on the fitting runs, its heights, and the history."""
 
     def settled(parameters: Any, guess: np.ndarray) -> tuple[float, Any, np.ndarray]:
@@ -197,7 +206,7 @@ def _learn(objective: Any, optimizer: Any, steps: int) -> tuple[Calibrated, np.n
 
     best, history = (log_time, parameters, np.asarray(heights)), np.empty(0)
     if steps and jax.tree.leaves(parameters):
-        parameters, history = descend(objective, parameters, heights, optimizer, steps)
+        parameters, history = descend_at_aims(objective, parameters, heights, optimizer, steps)
         # A noisy descent can end above where it began.
         best = min(best, settled(parameters, first.log_inverse_deltas), key=lambda each: each[0])
     return jax.tree.map(np.asarray, candidates.threshold(*best[1:])), best[2], history
@@ -214,14 +223,18 @@ def _is_of_total(task: Task) -> Array:
     return ignores_split(task, times, tabulate(task, times), jnp.bool(True))
 
 
-def _label(study: Study, deltas: np.ndarray, settings: Any, tally: Tally, runs: int) -> str:
-    task = study.first
+def _label(
+    instance_set: InstanceSet, deltas: np.ndarray, settings: Any, tally: Tally, runs: int
+) -> str:
+    task = instance_set.first
     algorithm = {
-        "sampling": to_data(task.strategy.rule),
+        "sampling": to_data(task.rule),
         "stopping": task.strategy.stopping,
         "recommend": task.strategy.recommend,
     }
-    instances = [{"name": name, "bandit": to_data(own.bandit)} for name, own in study.tasks.items()]
+    instances = [
+        {"name": name, "bandit": to_data(own.bandit)} for name, own in instance_set.tasks.items()
+    ]
     label = {"deltas": deltas.tolist(), "goal": to_data(task.goal), "algorithm": algorithm}
     label |= settings | {"runs": runs, "max_pulls": int(task.max_pulls), "instances": instances}
     label["errors"], label["cut_off"] = np.array(tally[:2], np.int64).tolist()

@@ -10,13 +10,14 @@ from jax import Array
 
 from jaxbandits.goals import Goal
 from jaxbandits.numerics.tracing.checks import require_scalar, whole_number
-from jaxbandits.simulation.batch import RunRange, require_intact, simulation
-from jaxbandits.simulation.identification import Task
+from jaxbandits.rules.strategy import Algorithm
+from jaxbandits.simulation.batch import AddedRecorder, RunRange, require_intact, simulation
 from jaxbandits.simulation.play import Block, RunSetup, reward_from
 from jaxbandits.simulation.stopping import CUT_OFF, INVALID, STOPPED, Outcome
+from jaxbandits.simulation.task import Task
 from jaxbandits.tuning.rare.proposals import Proposals
 from jaxbandits.tuning.recorders.threshold_table import heights
-from jaxbandits.tuning.trials.instance_set import Study, generator, stream
+from jaxbandits.tuning.trials.instance_set import InstanceSet, generator, stream
 
 # The mixture: the truth, which bounds the weights; closest alternatives; and the estimates of
 # pilot runs that erred, which find the ways of erring that the sampling rule adds.
@@ -47,7 +48,7 @@ class RareError(NamedTuple):
 def importance_sample(
     key: Array,
     threshold: Any,
-    algorithm: Any,
+    algorithm: Algorithm,
     bandit: Any,
     goal: Goal,
     *,
@@ -73,10 +74,14 @@ def importance_sample(
         rare.error_rate, rare.standard_error, rare.effective_sample_size
     """
     require_scalar("delta", delta)
-    study = Study.checked(threshold, algorithm, bandit, goal, delta, max_pulls, tile_width)
+    instance_set = InstanceSet.checked(
+        threshold, algorithm, bandit, goal, delta, max_pulls, tile_width
+    )
     each = whole_number("runs", runs, least=2 * _PARTS * _SIZE) // (_PARTS * _SIZE)
-    rows = [_estimate(*own, each, tile_width) for own in study.each(stream(key, "importance"))]
-    return RareError(*(column.reshape(study.shape) for column in np.transpose(rows)))
+    rows = [
+        _estimate(*own, each, tile_width) for own in instance_set.each(stream(key, "importance"))
+    ]
+    return RareError(*(column.reshape(instance_set.shape) for column in np.transpose(rows)))
 
 
 class _Draws(NamedTuple):
@@ -96,8 +101,8 @@ def _estimate(key: Array, task: Task, each: int, tile_width: int | None) -> list
     def draw(mixture: np.ndarray, part: int) -> tuple[_Draws, np.ndarray]:
         numbers = np.arange(part * _SIZE, (part + 1) * _SIZE, dtype=np.uint32)
         own = RunRange(key, numbers, batch.first_run, each, batch.widths)
-        draws = jax.device_get(_draw(_TiltedTask(task, mixture), own))
-        require_intact((draws.status != INVALID).all(), task.strategy.rule.name)
+        draws = jax.device_get(_draw(task, mixture, own))
+        require_intact((draws.status != INVALID).all(), task.rule.name)
         pairs = zip(draws.pulls, draws.surpluses, strict=True)
         return draws, np.array([proposals.weights(mixture, *pair) for pair in pairs])
 
@@ -165,24 +170,16 @@ class _SurplusRecorder(NamedTuple):
         return self.stopping.finished(record[0])
 
 
-class _TiltedTask(NamedTuple):
-    """One instance whose rewards are drawn with other means, a row of them for each proposal."""
-
-    task: Any
-    means: Any
-
-    def axes(self) -> Any:
-        return _TiltedTask(None, 0)
-
-    def instance(self, key: Any) -> RunSetup:
-        plain = self.task.instance(key)
-        recorder = _SurplusRecorder(plain.recorder, self.means, plain.means)
-        return plain._replace(means=self.means, recorder=recorder)
+def _tilted(plain: RunSetup, task: Task, means: Array) -> RunSetup:
+    return plain._replace(
+        means=means, recorder=_SurplusRecorder(plain.recorder, means, plain.means)
+    )
 
 
 @simulation
-def _draw(tilted: _TiltedTask, batch: RunRange) -> _Draws:
-    outcome, surpluses = batch.simulate(tilted)
+def _draw(task: Task, means: Array, batch: RunRange) -> _Draws:
+    """On one instance whose rewards are drawn with other means, a row for each proposal."""
+    outcome, surpluses = batch.simulate(task, AddedRecorder(_tilted, means, 0))
     status, answer, pulls = (field[:, :, 0] for field in outcome)
-    is_correct = jax.vmap(jax.vmap(tilted.task.is_correct))
+    is_correct = jax.vmap(jax.vmap(task.is_correct))
     return _Draws((status == STOPPED) & ~is_correct(answer), status, pulls, surpluses)

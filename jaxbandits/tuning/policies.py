@@ -13,8 +13,8 @@ from jax import Array
 from jaxbandits.numerics.tracing.checks import require, require_number, whole_number
 from jaxbandits.numerics.tracing.pytrees import real_array
 from jaxbandits.simulation.batch import require_intact
-from jaxbandits.simulation.regret import RegretTask, minimize_regret
-from jaxbandits.tuning.descent.loop import checked_optimizer
+from jaxbandits.simulation.regret import minimize_regret, regret_task
+from jaxbandits.tuning.descent.loop import Optimizer, checked_optimizer
 from jaxbandits.tuning.descent.perturbation import learn_constants, require_fields
 from jaxbandits.tuning.trials.instance_set import named_instances, require_concrete, stream
 
@@ -45,7 +45,7 @@ def tune_policy(
     horizon: int,
     grid: Mapping[str, Any] | None = None,
     learn: str | Sequence[str] | None = None,
-    optimizer: Any = None,
+    optimizer: Optimizer | None = None,
     steps: int = 40,
     spread: float = 0.25,
     runs: int = 200,
@@ -64,7 +64,7 @@ def tune_policy(
         horizon: The pulls in each run.
         grid: Values for some constants, such as `{"alpha": [0.5, 1, 2]}`. All combinations run.
         learn: In place of a grid, the names of positive constants to learn, from their values now.
-        optimizer: Any optax optimiser, for `learn`. None means Adam.
+        optimizer: Optimizer optax optimiser, for `learn`. None means Adam.
         steps: Its steps.
         spread: The standard deviation of the logarithms drawn.
         runs: The runs of each candidate on each instance.
@@ -114,7 +114,7 @@ class _Trial(NamedTuple):
 
     def _require_valid(self, policy: Any) -> None:
         for bandit in self.bandits.values():
-            RegretTask.checked(policy, bandit, self.horizon, None)
+            regret_task(policy, bandit, self.horizon, None)
 
     def policy_at(self, point: Any) -> Any:
         return dataclasses.replace(self.policy, **dict(zip(self.names, point, strict=True)))
@@ -143,7 +143,7 @@ def _axis(name: str, values: Any) -> np.ndarray:
 
 
 def _learn(
-    key: Array, trial: _Trial, optimizer: Any, steps: int, spread: float
+    key: Array, trial: _Trial, optimizer: Optimizer, steps: int, spread: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The constants reached, those before each step, and the regret around those."""
     for name in trial.names:

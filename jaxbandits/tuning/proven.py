@@ -12,19 +12,20 @@ from jax import Array
 from jaxbandits.goals import Goal
 from jaxbandits.numerics.tracing.checks import require_number, require_scalar, whole_number
 from jaxbandits.numerics.tracing.programs import Program
+from jaxbandits.rules.strategy import Algorithm
 from jaxbandits.simulation.batch import RunRange, require_intact
-from jaxbandits.simulation.identification import Task, identification_runs
+from jaxbandits.simulation.identification import identification_runs
 from jaxbandits.simulation.stopping import INVALID
+from jaxbandits.simulation.task import Task
 from jaxbandits.stopping.e_values.e_value import EValue
 from jaxbandits.tuning.descent.loop import (
+    Optimizer,
     checked_optimizer,
-    first_state,
+    descend,
     improve,
-    reached,
-    require_no_divergence,
 )
 from jaxbandits.tuning.recorders.snapshots import Summaries, summaries
-from jaxbandits.tuning.trials.instance_set import Study, drawn_instances, stream
+from jaxbandits.tuning.trials.instance_set import InstanceSet, drawn_instances, stream
 
 _TIMES = 40
 _DRAWN = 64
@@ -55,14 +56,14 @@ class ProvenFit(NamedTuple):
 def fit_proven(
     key: Array,
     threshold: EValue,
-    algorithm: Any,
+    algorithm: Algorithm,
     bandit: Any,
     goal: Goal,
     *,
     delta: float,
     runs: int = 1024,
     steps: int = 50,
-    optimizer: Any = None,
+    optimizer: Optimizer | None = None,
     temperature: float = 0.3,
     max_pulls: int = 1_000_000,
     tile_width: int | None = None,
@@ -86,7 +87,7 @@ def fit_proven(
         goal, delta, max_pulls, tile_width: As in `identify`, for one δ.
         runs: The runs to record, shared among the instances.
         steps: The gradient steps.
-        optimizer: Any of optax's. None is Adam, with a rate that decays to 0.
+        optimizer: Optimizer of optax's. None is Adam, with a rate that decays to 0.
         temperature: The scale of the smoothing, in units of evidence.
 
     Example:
@@ -103,21 +104,23 @@ def fit_proven(
     runs, steps = whole_number("runs", runs), whole_number("steps", steps, least=0)
     optimizer = checked_optimizer(optimizer, 0.2, steps)
 
-    def tasks(purpose: str) -> tuple[Study, int]:
+    def tasks(purpose: str) -> tuple[InstanceSet, int]:
         given = (
             drawn_instances(stream(key, purpose), bandit, _DRAWN) if callable(bandit) else bandit
         )
-        study = Study.checked(threshold, algorithm, given, goal, delta, max_pulls, tile_width)
-        return study.stacked(), math.ceil(runs / len(study.names))
+        instance_set = InstanceSet.checked(
+            threshold, algorithm, given, goal, delta, max_pulls, tile_width
+        )
+        return instance_set.stacked(), math.ceil(runs / len(instance_set.names))
 
-    study, each = tasks("fit")
-    if study.first.strategy.stopping != "glr":
+    instance_set, each = tasks("fit")
+    if instance_set.first.strategy.stopping != "glr":
         raise ValueError("fit_proven tunes EValue as the stopping rule; give stopping='glr'")
     recorded = [
         _record(stream(key, "fit", name), task, each, tile_width)
-        for name, task in study.tasks.items()
+        for name, task in instance_set.tasks.items()
     ]
-    start = threshold.spread(study.first.log_inverse_delta.dtype)
+    start = threshold.spread(instance_set.first.log_inverse_delta.dtype)
     parameters, history = _descend(
         _free(start, recorded[0][0]), recorded, optimizer, steps, temperature
     )
@@ -127,9 +130,10 @@ def fit_proven(
         else threshold
     )
 
-    study, each = tasks("compare")
+    instance_set, each = tasks("compare")
     before, after = (
-        _mean_pulls(stream(key, "compare"), study.under(x), each) for x in (threshold, learned)
+        _mean_pulls(stream(key, "compare"), instance_set.under(x), each)
+        for x in (threshold, learned)
     )
     return ProvenFit(learned if after <= before else threshold, min(before, after), before, history)
 
@@ -138,14 +142,14 @@ def _stopping_times(key: Array, task: Task, runs: int, tile_width: int | None) -
     times = np.asarray(
         identification_runs(task, RunRange.checked(key, task, runs, 0, tile_width)[0]).stopping_time
     )
-    require_intact((times >= 0).all(), task.strategy.rule.name)
+    require_intact((times >= 0).all(), task.rule.name)
     return times
 
 
-def _mean_pulls(key: Array, study: Study, runs: int) -> float:
+def _mean_pulls(key: Array, instance_set: InstanceSet, runs: int) -> float:
     times = [
-        _stopping_times(stream(key, x), task, runs, study.tile_width)
-        for x, task in study.tasks.items()
+        _stopping_times(stream(key, x), task, runs, instance_set.tile_width)
+        for x, task in instance_set.tasks.items()
     ]
     return float(np.concatenate(times).mean())
 
@@ -154,15 +158,15 @@ def _record(key: Array, task: Task, runs: int, tile_width: int | None) -> tuple[
     """The summaries, and the level that they must reach."""
     level = task.strategy.level(None, task.log_inverse_delta, task.bandit.problem, task.goal)  # type: ignore[arg-type]
     # A rule that samples by δ would sample otherwise at a smaller one.
-    if not task.strategy.rule.uses_threshold:
-        task = task._replace(
+    if not task.rule.uses_threshold:
+        task = task.replace(
             log_inverse_delta=task.log_inverse_delta + task.log_inverse_delta.dtype.type(_BEYOND)
         )
     ends = _stopping_times(key, task, runs, tile_width).clip(1)
     first, last = np.maximum(np.quantile(ends, 0.1, axis=1) / 5, 1), ends.max(1)
     times = np.geomspace(first, last, _TIMES, axis=1).round().astype(np.int32)
     found = summaries(task, times, RunRange.checked(key, task, runs, 0, tile_width)[0])
-    require_intact((found.status != INVALID).all(), task.strategy.rule.name)
+    require_intact((found.status != INVALID).all(), task.rule.name)
     return found, level
 
 
@@ -219,20 +223,16 @@ def _smoothed_pulls(rule: EValue, recorded: Any, temperature: Any) -> Array:
 
 
 def _descend(
-    free: Any, recorded: Any, optimizer: Any, steps: int, temperature: float
+    free: Any, recorded: Any, optimizer: Optimizer, steps: int, temperature: float
 ) -> tuple[Any, np.ndarray]:
     @Program
     def advance(free: Any, state: Any, recorded: Any) -> Any:
         def loss(candidate: Any) -> Array:
             return jnp.log(_smoothed_pulls(_bounded(candidate), recorded, temperature))
 
-        return improve(optimizer, loss, free, state), jnp.exp(loss(free))
+        return *improve(optimizer, loss, free, state), jnp.exp(loss(free))
 
-    state, history = first_state(optimizer, free), np.empty(steps)
-    for step in range(steps):
-        (free, state), history[step] = advance(free, state, recorded, code="the package's own")
-        require_no_divergence(free, step + 1)
-    return reached(free, state), history
+    return descend(lambda _, *own: advance(*own, recorded, code="ours"), free, optimizer, steps)
 
 
 def _with_reserve(learned: EValue, start: EValue) -> EValue:

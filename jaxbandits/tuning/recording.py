@@ -14,10 +14,11 @@ from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.numerics.tracing.checks import require, require_scalar, whole_number
 from jaxbandits.numerics.tracing.programs import Program
 from jaxbandits.numerics.tracing.pytrees import pytree, static
-from jaxbandits.rules.strategy import as_strategy
+from jaxbandits.rules.strategy import Algorithm, as_strategy
 from jaxbandits.simulation.batch import RunRange, require_intact
-from jaxbandits.simulation.identification import Task, identification_runs
+from jaxbandits.simulation.identification import identification_runs
 from jaxbandits.simulation.stopping import CUT_OFF, INVALID
+from jaxbandits.simulation.task import Task
 from jaxbandits.stopping.defaults import glr_threshold
 from jaxbandits.tuning.recorders.evidence_records import RecordFilter, record_evidence
 from jaxbandits.tuning.recorders.threshold_table import falls_at_most, ignores_split, tabulate
@@ -68,22 +69,22 @@ class Recording:
     _horizon: int = static()  # beyond the last time kept
 
     @classmethod
-    def of(cls, task: Task, rungs: RecordFilter, batch: RunRange, *, grow: bool = False) -> Self:
+    def of(cls, task: Task, wanted: RecordFilter, batch: RunRange, *, grow: bool = False) -> Self:
         """With `grow`, the runs are made again with more room if any of them needs it."""
         instances = math.prod(task.bandit.batch_shape)
-        ladder = jax.device_get(record_evidence(task, rungs, batch))
-        require_intact((ladder.outcome.status != INVALID).all(), task.strategy.rule.name)
-        room = min(_power_of_two(ladder.found.max()), _MOST_STEPS // (instances * batch.runs))
-        if grow and room > rungs.size:
-            return cls.of(task, dataclasses.replace(rungs, size=room), batch)
+        records = jax.device_get(record_evidence(task, wanted, batch))
+        require_intact((records.outcome.status != INVALID).all(), task.rule.name)
+        room = min(_power_of_two(records.found.max()), _MOST_STEPS // (instances * batch.runs))
+        if grow and room > wanted.size:
+            return cls.of(task, dataclasses.replace(wanted, size=room), batch)
 
-        count = ladder.found.reshape(instances, batch.runs)
-        times, evidence, correct = (field.reshape(*count.shape, -1) for field in ladder[:3])
-        cut_off = (ladder.outcome.status.reshape(count.shape) == CUT_OFF) & (count <= rungs.size)
-        steps = Steps(times, evidence, correct, count.clip(1, rungs.size) - 1, cut_off)
+        count = records.found.reshape(instances, batch.runs)
+        times, evidence, correct = (field.reshape(*count.shape, -1) for field in records[:3])
+        cut_off = (records.outcome.status.reshape(count.shape) == CUT_OFF) & (count <= wanted.size)
+        steps = Steps(times, evidence, correct, count.clip(1, wanted.size) - 1, cut_off)
         horizon = _power_of_two(max(times.max() + 1, 1024))
         earliest = times[..., 0].min(where=count > 0, initial=horizon - 1)
-        facts = rungs.fall, ladder.opens_evenly.all(), earliest
+        facts = wanted.fall, records.opens_evenly.all(), earliest
         return cls(jax.device_put(steps), task, batch, *facts, horizon)
 
     def evaluate(self, threshold: Any, *, delta: Any) -> Outcomes:
@@ -101,13 +102,13 @@ class Recording:
             time, correct, stopped = (field.reshape(shape) for field in fields)
             return Outcomes(time, correct, stopped, replayed=True)
         runs = identification_runs(task, self._batch)
-        require_intact((runs.stopping_time >= 0).all(), task.strategy.rule.name)
+        require_intact((runs.stopping_time >= 0).all(), task.rule.name)
         time, correct, stopped = jax.device_get((runs.stopping_time, runs.correct, runs.stopped))
         return Outcomes(time, correct, stopped, replayed=False)
 
     def _task_for(self, threshold: Any, delta: Any) -> Task:
         level, possible = log_inverse(delta, self._fall.dtype)
-        task = self._task._replace(log_inverse_delta=level, valid=self._task.valid & possible)
+        task = self._task.replace(log_inverse_delta=level, valid=self._task.valid & possible)
         return with_threshold(task, threshold)
 
     def _times(self) -> Array:
@@ -141,7 +142,7 @@ class Recording:
 
 def record(
     key: Array,
-    algorithm: Any,
+    algorithm: Algorithm,
     bandit: BaseBandit,
     goal: Goal,
     *,
@@ -179,7 +180,7 @@ def record(
     task = Task.checked(algorithm, bandit, goal, delta, max_pulls, threshold=threshold)
     if not ignores_threshold(task):
         raise ValueError(
-            f"the runs of {task.strategy.rule.name} depend on the threshold, so they cannot be "
+            f"the runs of {task.rule.name} depend on the threshold, so they cannot be "
             "replayed; identify, audit and fit_threshold simulate each threshold afresh"
         )
     if as_strategy(algorithm, threshold=threshold).threshold is None:
@@ -188,8 +189,8 @@ def record(
     batch, _ = RunRange.checked(key, task, runs, 0, tile_width)
     room = max(_MOST_STEPS // (batch.runs * math.prod(task.bandit.batch_shape)), 1)
     size = min(_FIRST_SIZE, room) if steps is None else whole_number("steps", steps)
-    rungs = RecordFilter.of(task, size, fall=fall)
-    return Recording.of(task, rungs, batch, grow=steps is None)
+    wanted = RecordFilter.of(task, size, fall=fall)
+    return Recording.of(task, wanted, batch, grow=steps is None)
 
 
 @Program

@@ -23,9 +23,9 @@ from jaxbandits.numerics.tracing.checks import (
 from jaxbandits.numerics.tracing.pytrees import cast_numbers
 from jaxbandits.rules.randomized import RandomizedRule
 from jaxbandits.rules.strategy import Strategy
-from jaxbandits.simulation.exploration import ExploreTask
-from jaxbandits.simulation.identification import Task
-from jaxbandits.tuning.descent.loop import checked_optimizer
+from jaxbandits.simulation.exploration import budget_task
+from jaxbandits.simulation.task import Task
+from jaxbandits.tuning.descent.loop import Optimizer, checked_optimizer
 from jaxbandits.tuning.descent.perturbation import (
     fields_at,
     follow_slopes,
@@ -35,7 +35,7 @@ from jaxbandits.tuning.descent.perturbation import (
 )
 from jaxbandits.tuning.trials.instance_set import require_concrete, stream
 from jaxbandits.tuning.trials.losses import FewErrors, FewPulls
-from jaxbandits.tuning.trials.rule_trials import Arena
+from jaxbandits.tuning.trials.rule_trials import RuleTrials
 from jaxbandits.tuning.trials.scores import Measures, scored_gradients
 
 # Adam's default rates: on weights, and on the logarithms of constants.
@@ -81,7 +81,7 @@ def tune_rule(
     threshold: Any = None,
     learn: str | Sequence[str] | None = None,
     relative: bool = False,
-    optimizer: Any = None,
+    optimizer: Optimizer | None = None,
     steps: int = 40,
     runs: int = 1024,
     spread: float = 0.5,
@@ -116,7 +116,7 @@ def tune_rule(
         learn: The names of the fields to learn. None means all that hold floats.
         relative: Whether 1% fewer pulls counts the same on every instance. Otherwise the hardest
             instances weigh most, as they do in the mean.
-        optimizer: Any of optax's. None is Adam, with a rate that decays to 0.
+        optimizer: Optimizer of optax's. None is Adam, with a rate that decays to 0.
         steps: Its steps.
         runs: The runs of each candidate, shared among the instances. A step tries one set of
             weights, with at least 16 runs on each instance, or four of constants, with 2.
@@ -133,7 +133,7 @@ def tune_rule(
     require_number("spread", spread)
     steps, runs = whole_number("steps", steps), whole_number("runs", runs)
     aim = _aim(goal, delta, budget, threshold, max_pulls, relative)
-    arena = Arena(stream(key, "rule", 0), rule, instances, aim, runs, tile_width)
+    trials = RuleTrials(stream(key, "rule", 0), rule, instances, aim, runs, tile_width)
     start = _start(_sampler(rule), learn)
     scored = isinstance(_sampler(rule), RandomizedRule)
     optimizer = checked_optimizer(optimizer, _WEIGHT_RATE if scored else _CONSTANT_RATE, steps)
@@ -143,21 +143,21 @@ def tune_rule(
         return dataclasses.replace(rule, sampling=tuned) if isinstance(rule, Strategy) else tuned
 
     def allows(point: np.ndarray) -> bool:
-        return arena.allows(_sampler(rule_at(point)))
+        return trials.allows(_sampler(rule_at(point)))
 
     if scored:
-        arena.score(tuple(start))
-        estimate = functools.partial(_scored_slopes, stream(key, "rule"), arena, rule_at, relative)
+        trials.score(tuple(start))
+        estimate = functools.partial(_scored_slopes, stream(key, "rule"), trials, rule_at, relative)
         path, history = follow_slopes(estimate, start, optimizer, steps)
     else:
         for name, value in start.items():
             for leaf in jax.tree.leaves(value):
                 require_positive(f"{name}, which is learned on a log scale,", leaf)
-        losses_at = functools.partial(_losses, arena, rule_at, relative)
+        losses_at = functools.partial(_losses, trials, rule_at, relative)
         path, history = learn_constants(
             stream(key, "rule"), losses_at, start, optimizer, steps, spread, allows
         )
-    return _compared(stream(key, "rule audit"), arena, rule, rule_at(path[-1]), history)
+    return _compared(stream(key, "rule audit"), trials, rule, rule_at(path[-1]), history)
 
 
 def _aim(
@@ -169,9 +169,7 @@ def _aim(
     if budget is not None:
         if threshold is not None or max_pulls is not None or relative:
             raise ValueError("threshold, max_pulls and relative go with delta, not with a budget")
-        return lambda rule, bandit: FewErrors(
-            ExploreTask.checked(rule, bandit, goal, budget, [budget])
-        )
+        return lambda rule, bandit: FewErrors(budget_task(rule, bandit, goal, budget, [budget]))
     require_scalar("delta", delta)
     most = _MAX_PULLS if max_pulls is None else max_pulls
     return lambda rule, bandit: FewPulls(
@@ -208,9 +206,9 @@ def _start(rule: Any, learn: str | Sequence[str] | None) -> dict[str, Any]:
 
 
 def _scored_slopes(
-    key: Array, arena: Arena, rule_at: Any, relative: bool, step: int, point: np.ndarray
+    key: Array, trials: RuleTrials, rule_at: Any, relative: bool, step: int, point: np.ndarray
 ) -> tuple[float, np.ndarray]:
-    (found,) = arena.measured(stream(key, step), [rule_at(point)])
+    (found,) = trials.measured(stream(key, step), [rule_at(point)])
     _require_some_stop(found)
     loss = float(found.loss.mean())
     slopes = scored_gradients(found, relative=relative).mean((0, 1), np.float64)
@@ -218,10 +216,10 @@ def _scored_slopes(
 
 
 def _losses(
-    arena: Arena, rule_at: Any, relative: bool, key: Array, points: np.ndarray
+    trials: RuleTrials, rule_at: Any, relative: bool, key: Array, points: np.ndarray
 ) -> np.ndarray:
     """At each point, on the same seeds and instances."""
-    found = arena.measured(key, list(map(rule_at, points)))
+    found = trials.measured(key, list(map(rule_at, points)))
     _require_some_stop(*found)
     means = np.array([own.loss.mean((1, 2)) for own in found])
     if relative:
@@ -237,14 +235,16 @@ def _require_some_stop(*found: Measures) -> None:
         )
 
 
-def _compared(key: Array, arena: Arena, start: Any, tuned: Any, history: np.ndarray) -> RuleFit:
+def _compared(
+    key: Array, trials: RuleTrials, start: Any, tuned: Any, history: np.ndarray
+) -> RuleFit:
     parts = []
     for number in range(_COMPARISONS):
-        old, new = arena.measured(stream(key, number), [start, tuned])
+        old, new = trials.measured(stream(key, number), [start, tuned])
         parts.append((old.loss, new.loss, new.wrong, new.cut_off))
-    before, after, wrong, cut_off = np.concatenate(parts, 1 if arena.draws else 2)
+    before, after, wrong, cut_off = np.concatenate(parts, 1 if trials.draws else 2)
     change = (after - before).mean(2)
-    if arena.draws:
+    if trials.draws:
         variance = change.mean(1).var(ddof=1) / len(change)
     else:
         variance = change.var(1, ddof=1).mean() / change.size

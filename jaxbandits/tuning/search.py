@@ -11,10 +11,11 @@ from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.models.checks import checked_bandit, checked_with_goal
 from jaxbandits.numerics.tracing.checks import require, require_finite, require_scalar, whole_number
 from jaxbandits.numerics.tracing.pytrees import real_array, unstack
+from jaxbandits.rules.strategy import Algorithm
 from jaxbandits.stacking import stack
 from jaxbandits.tuning.auditing import Audit, audit_of
 from jaxbandits.tuning.rare.geometry import Geometry
-from jaxbandits.tuning.trials.instance_set import Study, generator, stream
+from jaxbandits.tuning.trials.instance_set import InstanceSet, generator, stream
 
 # How far beyond the boundary a wrong answer is put, as a share of the box's width.
 _JUST = 1e-4
@@ -42,7 +43,7 @@ class _Candidate(NamedTuple):
 def worst_instance(
     key: Array,
     threshold: Any,
-    algorithm: Any,
+    algorithm: Algorithm,
     bandit: BaseBandit,
     goal: Goal,
     *,
@@ -80,10 +81,10 @@ def worst_instance(
     require_scalar("delta", delta)
     bandit, _ = checked_bandit(bandit)
 
-    def study_of(bandit: Any) -> Study:
-        return Study.checked(threshold, algorithm, bandit, goal, delta, max_pulls, tile_width)
+    def set_of(bandit: Any) -> InstanceSet:
+        return InstanceSet.checked(threshold, algorithm, bandit, goal, delta, max_pulls, tile_width)
 
-    task = study_of(bandit).first
+    task = set_of(bandit).first
     if task.strategy.instance_axes() is not None:
         raise ValueError("the search makes new instances, so the rule cannot differ between them")
     rounds, runs = whole_number("rounds", rounds), whole_number("runs", runs)
@@ -96,8 +97,8 @@ def worst_instance(
         parents = [kept[index % len(kept)].bandit for index in range(population - len(kept))]
         reach = 0.25 * 0.7**number
         tried = kept + [_Candidate(_vary(random, own, task.goal, box, reach)) for own in parents]
-        study = study_of(stack(own.bandit for own in tried))
-        errors = study.tally(stream(key, "search", number), runs).errors[:, 0]
+        instance_set = set_of(stack(own.bandit for own in tried))
+        errors = instance_set.tally(stream(key, "search", number), runs).errors[:, 0]
         tried = [
             _Candidate(own.bandit, own.errors + new, own.runs + runs)
             for own, new in zip(tried, errors, strict=True)
@@ -106,9 +107,9 @@ def worst_instance(
         tried.sort(key=lambda own: (math.sqrt(own.errors) - own.errors) / own.runs)
         kept = tried[: math.ceil(population / 4)]
 
-    study, runs = study_of(kept[0].bandit), population * runs
-    counts = study.tally(stream(key, "search", "audit"), runs)
-    return WorstInstance(kept[0].bandit, audit_of(study, counts, runs, 0.05))
+    instance_set, runs = set_of(kept[0].bandit), population * runs
+    counts = instance_set.tally(stream(key, "search", "audit"), runs)
+    return WorstInstance(kept[0].bandit, audit_of(instance_set, counts, runs, 0.05))
 
 
 def _checked_box(lower: Any, upper: Any, starts: list[Geometry]) -> np.ndarray:

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxbandits.numerics.tracing.checks import require_number
 from jaxbandits.numerics.tracing.programs import Program
 from jaxbandits.numerics.tracing.pytrees import is_traced
-from jaxbandits.simulation.identification import Task
+from jaxbandits.simulation.task import Task
 from jaxbandits.stopping.e_values.e_value import EValue
 from jaxbandits.tuning.recorders.threshold_table import tabulate
 from jaxbandits.tuning.recording import Recording, Steps
@@ -65,7 +65,7 @@ def smooth_estimates(
     if isinstance(threshold, EValue) and is_traced(threshold):
         raise ValueError("a recording keeps no derivative of EValue's evidence; use fit_proven")
     task = recording._task_for(threshold, delta)
-    task = task._replace(valid=task.valid & require_number("temperature", temperature))
+    task = task.replace(valid=task.valid & require_number("temperature", temperature))
     temperature = jnp.asarray(temperature, task.log_inverse_delta.dtype)
     estimates = _estimates(task, recording, temperature)
     if not is_traced(estimates.faithful) and not estimates.faithful:
@@ -103,16 +103,18 @@ def smooth_means(levels: Array, recording: Recording, temperature: Any) -> Array
 def _means(levels: Array, steps: Steps, max_pulls: Array, temperature: Any) -> Array:
     dtype = levels.dtype
 
-    def step(carry: Any, rung: Any) -> tuple[Any, None]:
-        (closest, stopped, time, error), (margin, now, correct) = carry, rung
+    def step(carry: Any, kept: Any) -> tuple[Any, None]:
+        (closest, stopped, time, error), (margin, now, correct) = carry, kept
         closest = jnp.where(margin > closest, margin, closest)
         stops = jax.nn.sigmoid(closest / temperature) - stopped
         time, error = time + stops * now.astype(dtype), error + jnp.where(correct, 0, stops)
         return (closest, stopped + stops, time, error), None
 
     zeros = jnp.zeros(len(steps.last), dtype)
-    rungs = steps.evidence.T - levels[steps.times.T], steps.times.T, steps.correct.T
-    (closest, _, time, error), _ = lax.scan(step, (zeros - jnp.inf, zeros, zeros, zeros), rungs)
+    steps_kept = steps.evidence.T - levels[steps.times.T], steps.times.T, steps.correct.T
+    (closest, _, time, error), _ = lax.scan(
+        step, (zeros - jnp.inf, zeros, zeros, zeros), steps_kept
+    )
 
     end, evidence, correct = (field[jnp.arange(len(zeros)), steps.last] for field in steps[:3])
     growth = jnp.where(evidence > 0, levels[end] / jnp.where(evidence > 0, evidence, 1), 1)

@@ -38,6 +38,7 @@ from jaxbandits.numerics.tracing.checks import require
 from jaxbandits.numerics.tracing.pytrees import float_dtype, unstack
 from jaxbandits.stopping.defaults import checked_threshold
 from jaxbandits.stopping.e_values.e_value import EValue
+from jaxbandits.stopping.thresholds import as_threshold
 from jaxbandits.tuning.calibrated import Calibrated
 from jaxbandits.tuning.json_values import THRESHOLDS, from_data, to_data
 
@@ -141,9 +142,7 @@ def _base(described: dict[str, Any], like: Any) -> Any:
         raise ValueError(
             f"it holds the numbers of a {described['name']} but no code; pass one as like="
         )
-    like, _ = checked_threshold(
-        like.base if isinstance(like, Calibrated) else like, "glr", None, float_dtype()
-    )
+    like, _ = checked_threshold(as_threshold(like).uncalibrated, "glr", None, float_dtype())
     expected, leaves = _named_leaves(like), described["leaves"]
     if expected.keys() != leaves.keys():
         raise ValueError(f"it has the leaves {list(leaves)}, but like= has {list(expected)}")

@@ -6,7 +6,7 @@ import pytest
 
 import jaxbandits as jb
 from jaxbandits.advice.model_checks import Spelling, about_rewards
-from jaxbandits.advice.summary import Rewards
+from jaxbandits.families.shared.rewards import Rewards
 
 BURST = [[0, 0, 0, 0, 0, 90], [1, 2, 1, 0, 2, 1]]
 SPIKED = [np.r_[np.zeros(199), 400] + np.linspace(-1, 1, 200) + shift for shift in (50, 0)]

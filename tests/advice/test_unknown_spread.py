@@ -10,7 +10,7 @@ from scipy import optimize, stats
 import jaxbandits as jb
 from jaxbandits.advice import planning
 from jaxbandits.advice.arguments import checked_procedure, checked_rewards, problem_of
-from jaxbandits.advice.summary import coarsened
+from jaxbandits.families.bounded import coarsened
 
 pytestmark = pytest.mark.shares("advice")
 

@@ -9,12 +9,12 @@ from scipy import stats
 
 import jaxbandits as jb
 from jaxbandits.advice.model_checks import about_fit
-from jaxbandits.advice.summary import Summary
 from jaxbandits.cli.checks.rows import OPTIONS, about_rows
 from jaxbandits.cli.commands import advise, allocate
 from jaxbandits.cli.options.model import bandit_from
 from jaxbandits.cli.options.results import experiment_from
 from jaxbandits.cli.reading.counts import Rows
+from jaxbandits.families.shared.rewards import Summary
 
 HEADER = "arm,trials,total\n"
 TWO = HEADER + "a,10,5\nb,20,8"

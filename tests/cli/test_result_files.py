@@ -10,8 +10,8 @@ from scipy import stats
 
 import jaxbandits as jb
 from jaxbandits.advice.model_checks import about_rewards
-from jaxbandits.advice.summary import Rewards
 from jaxbandits.cli.checks.rows import OPTIONS
+from jaxbandits.families.shared.rewards import Rewards
 from jaxbandits.families.unknown_variance import UnknownVariance
 
 pytestmark = [pytest.mark.shares("advice"), pytest.mark.usefixtures("in_a_folder")]

@@ -9,7 +9,7 @@ from piece_costs import divergence
 from scipy import optimize
 
 import jaxbandits as jb
-from jaxbandits.simulation.identification import Task
+from jaxbandits.simulation.task import Task
 from jaxbandits.stopping.proofs import is_proven
 
 slow = pytest.mark.slow

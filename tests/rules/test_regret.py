@@ -10,7 +10,7 @@ from jaxbandits.numerics.lanes import over_lanes
 from jaxbandits.numerics.lanes.values import Lanes
 from jaxbandits.numerics.random.bits import as_key
 from jaxbandits.simulation.play import reward_from
-from jaxbandits.simulation.regret import checked_times
+from jaxbandits.simulation.task import checked_times
 
 KEY, TEN = jax.random.key(0), jb.instances.ten_bernoulli()
 DRAWS, LEAST_P_VALUE = 20_000, 1e-4

@@ -8,7 +8,7 @@ from tiers import slow
 
 import jaxbandits as jb
 from jaxbandits.simulation import play
-from jaxbandits.simulation.exploration import ExploreTask
+from jaxbandits.simulation.exploration import budget_task
 
 KEY = jax.random.key(0)
 MEANS = np.array([0.3, 0.0, 0.25, -0.2, 0.1])
@@ -113,7 +113,7 @@ def test_answers_at_every_step_as_a_gpu_finds_them_are_the_same(monkeypatch):
 def test_sums_of_ones_carry_their_rounding_once_it_can_arise(float32):
     def rounding_carry(budget):
         coins = jb.Bandit(jb.Bernoulli(), [1, 0])
-        return ExploreTask.checked(jb.Uniform(), coins, jb.Best(), budget, None).rounding_carry
+        return budget_task(jb.Uniform(), coins, jb.Best(), budget, None).rounding_carry
 
     last_exact = 2**24
     assert np.float32(last_exact) + 1 == np.float32(last_exact) == np.float32(last_exact - 1) + 1

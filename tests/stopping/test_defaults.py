@@ -8,7 +8,7 @@ import pytest
 
 import jaxbandits as jb
 from jaxbandits.goals import Pieces
-from jaxbandits.simulation.identification import Task
+from jaxbandits.simulation.task import Task
 from jaxbandits.thresholds import EValue, LogLog
 
 KEY, HARD, THREE = jax.random.key(0), jb.instances.hard(), jb.Bandit(jb.Gaussian(), [1, 0, 0.3])

@@ -15,7 +15,7 @@ import jaxbandits as jb
 from jaxbandits.rules.randomized import drawn_arm
 from jaxbandits.tuning import RandomizedRule, tune_rule
 from jaxbandits.tuning.sampling import _aim
-from jaxbandits.tuning.trials.rule_trials import Arena
+from jaxbandits.tuning.trials.rule_trials import RuleTrials
 from jaxbandits.tuning.trials.scores import scored_gradients
 
 KEY, FRESH, GOAL = jax.random.key(0), jax.random.key(1), jb.Best(0.3)
@@ -138,7 +138,7 @@ def test_perturbations_at_a_budget_agree_with_finite_differences():
 @pytest.mark.as_users
 def test_the_baseline_removes_most_of_the_variance():
     """Beside each instance's mean loss as the baseline."""
-    arena = Arena(
+    arena = RuleTrials(
         KEY, Soft(), MANY, _aim(GOAL, 0.1, None, STOP["threshold"], None, False), 4096, None
     )
     arena.score(("leans", "greed"))

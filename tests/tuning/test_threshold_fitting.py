@@ -16,7 +16,7 @@ from jaxbandits.stopping.proofs import is_proven
 from jaxbandits.thresholds import LogLog, Mixture, UnionBound
 from jaxbandits.tuning import audit, fit_threshold, load_threshold, save_threshold
 from jaxbandits.tuning.descent.calibration import Standard, calibrate
-from jaxbandits.tuning.trials.instance_set import Study
+from jaxbandits.tuning.trials.instance_set import InstanceSet
 
 KEY, GOAL, RULE, GAPS = jax.random.key(0), jb.Best(0.3), jb.Uniform(), [0.31, 0.6]
 MANY, DELTAS = against_a_known_arm(GAPS), [0.05, 0.2]
@@ -107,7 +107,7 @@ def test_fitting_calibration_and_audit_share_no_runs(monkeypatch):
 @pytest.mark.as_users
 @pytest.mark.slow
 def test_a_calibration_is_unsafe_no_more_often_than_its_risk():
-    study = Study.checked(STEEP, RULE, against_a_known_arm(0.31), GOAL, 0.2, 10**6, None)
+    study = InstanceSet.checked(STEEP, RULE, against_a_known_arm(0.31), GOAL, 0.2, 10**6, None)
     base, standard = study.first.strategy.threshold, Standard(0.2, 0.0, 200, 0.2, 1)
     level = as_function(STEEP, 0.2)
     edge = optimize.brentq(

@@ -5,11 +5,11 @@ import re
 import numpy as np
 
 from jaxbandits.advice.model_checks import LEAST_RATIO, LEVEL, Doubt
-from jaxbandits.advice.summary import Rewards
 from jaxbandits.cli.checks.columns import Context, Side
 from jaxbandits.cli.checks.residuals import Cells, Residuals
 from jaxbandits.cli.reading.cells import NUMBER, folded
 from jaxbandits.cli.reading.source import Source
+from jaxbandits.families.shared.rewards import Rewards
 
 _FEW_KINDS, _MOST_METRICS, _MANY_UNITS = 4, 12, 20
 # Repeats that could not raise the variance by more than this get only a note.

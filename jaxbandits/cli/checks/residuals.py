@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxbandits.advice.model_checks import tail
-from jaxbandits.advice.summary import Rewards
+from jaxbandits.families.shared.rewards import Rewards
 
 
 class Cells(NamedTuple):

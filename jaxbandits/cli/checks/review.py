@@ -7,7 +7,6 @@ import numpy as np
 from scipy.special import betainc
 
 from jaxbandits.advice.model_checks import LEVEL, Doubt, about_rewards
-from jaxbandits.advice.summary import Rewards
 from jaxbandits.cli.checks import groups, rows, sums
 from jaxbandits.cli.checks.columns import Context, Side
 from jaxbandits.cli.checks.drift import Drift, about_drift
@@ -17,6 +16,7 @@ from jaxbandits.cli.reading.counts import CountColumns, Counts
 from jaxbandits.cli.reading.logs import Log, LogChunk
 from jaxbandits.cli.reading.summaries import std_column
 from jaxbandits.families import Family
+from jaxbandits.families.shared.rewards import Rewards
 
 _MOST_LISTED = 10
 
@@ -89,7 +89,7 @@ def review_log(
         residuals = Residuals.of_rewards(rewards, merged := _merged(rewards))
     doubts, periods = _drift(context, residuals)
     found += doubts + groups.about_units(context, residuals, single=True)
-    if periods is None or family.is_binary:
+    if periods is None:
         return found + about_rewards(log.names, merged, family, rows.OPTIONS), merged
     return found + about_rewards(log.names, rewards, family, rows.OPTIONS, periods), merged
 

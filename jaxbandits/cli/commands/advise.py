@@ -16,9 +16,6 @@ from jaxbandits.cli.options.model_variants import any_goal_from
 from jaxbandits.cli.options.results import Experiment, add_experiment_options, experiment_from
 from jaxbandits.cli.output import advice_figure, advice_tables
 from jaxbandits.cli.text import cell, facts, printable
-from jaxbandits.families.unknown_variance import UnknownVariance
-from jaxbandits.goals import AllGood, BeatsControl
-from jaxbandits.goals.built_in import Mask
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,12 +38,14 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
     advice = advice_on(procedure, experiment.summary, arguments.batch, doubts)
     refuted = any(doubt.plain for doubt in doubts)
     notes = [*advice.doubts, *_notes(experiment, goal, advice, refuted)]
-    answer = np.flatnonzero(advice.answer) if isinstance(goal, Mask) else advice.answer
+    answer = (
+        np.flatnonzero(advice.answer) if np.asarray(advice.answer).dtype == bool else advice.answer
+    )
     advice = advice._replace(answer=answer)
     chosen = [answer_names[index] for index in np.ravel(answer)]
     result = {
-        "model": goal_options.model_in_words(problem),
-        "assumption": goal_options.assumption_in_words(problem),
+        "model": problem.described(),
+        "assumption": problem.assumed(),
         "features": features,
         "delta": arguments.delta,
         "epsilon": arguments.epsilon,
@@ -62,7 +61,7 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
     }
     summary = {
         **goal_options.model_facts(result),
-        "goal": goal_options.goal_in_words(goal, arguments.delta, answer_names),
+        "goal": goal_options.question_in_words(goal, arguments.delta, answer_names),
         "test": advice.test,
         "decision": "stop" if advice.stop else "keep going",
         "answer" if advice.stop else "leading": ", ".join(map(printable, chosen)) or "none",
@@ -83,9 +82,7 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
 def _notes(experiment: Experiment, goal: Any, advice: Advice, refuted: bool) -> list[str]:
     notes = [] if advice.proven or refuted else [goal_options.UNPROVEN]
     if advice.suggested_epsilon is not None:
-        tie = (
-            "An arm looks tied with the bar" if isinstance(goal, Mask) else "The leaders look tied"
-        )
+        tie = goal.ties[1]
         notes.append(
             f"{tie}. With --epsilon {advice.suggested_epsilon:g} you could stop now; half of that "
             "takes about four times the pulls."
@@ -93,16 +90,15 @@ def _notes(experiment: Experiment, goal: Any, advice: Advice, refuted: bool) -> 
         if math.isfinite(advice.remaining_pulls):
             notes.append("With so close a race, the pulls still needed are only a guess.")
     elif math.isinf(advice.remaining_pulls):
-        option = "--slack" if isinstance(goal, AllGood) else "--epsilon"
+        option = f"--{goal.tolerance_name}"
         notes.append(f"At these means no number of pulls would do. Give a larger {option}.")
     if math.isnan(advice.remaining_pulls) and not refuted:
-        estimated = isinstance(experiment.problem.family, UnknownVariance)
-        lack = "under three rewards, or only equal ones" if estimated else "no pulls yet"
+        lack = experiment.problem.family.unmeasured_in_words
         notes.append(f"Some arms have {lack}, so the pulls still needed are unknown.")
     if advice.evidence == math.inf:
         notes.append("No rewards could make this answer wrong. Check --epsilon and any features.")
     if not refuted:
-        whichever = "" if isinstance(goal, BeatsControl) else ", whichever arm leads"
+        whichever = goal.reference_in_words
         notes += [
             "With chance 1 - delta the intervals hold all true means, however often you look.",
             f"With a chance 1 - delta of their own, so do those of all differences{whichever}.",

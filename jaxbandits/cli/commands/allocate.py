@@ -8,12 +8,11 @@ import jax
 import numpy as np
 
 from jaxbandits.allocation.times import optimal_allocation
-from jaxbandits.cli.options.goal import add_goal_options, model_facts, model_in_words
+from jaxbandits.cli.options.goal import add_goal_options, model_facts
 from jaxbandits.cli.options.model import NamedBandit, add_bandit_options
 from jaxbandits.cli.options.model_variants import add_options, any_bandit_from, any_goal_from
 from jaxbandits.cli.text import cell, facts, printable, table
-from jaxbandits.goals import AllGood, Goal
-from jaxbandits.goals.built_in import Mask
+from jaxbandits.goals import Goal
 from jaxbandits.models.independent.costings import ArmSwaps
 from jaxbandits.models.linear.costings import Rivals
 from jaxbandits.numerics.maximin.solve import METHODS, default_tolerance
@@ -54,7 +53,7 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
     chosen = [named.answer_names[index] for index in np.ravel(answer)]
     needed, costs = float(best.time) * abs(math.log(arguments.delta)), named.bandit.costs
     result = {
-        "model": model_in_words(named.bandit.problem),
+        "model": named.bandit.problem.described(),
         "features": named.features,
         "answer": chosen if np.ndim(best.answer) else chosen[0],
         "answer_index": answer,
@@ -112,13 +111,9 @@ def _require_linear_fits(named: NamedBandit, method: str | None) -> None:
         raise ValueError(f"{rows:,} arms or answers are over the limit of {most:,}{reason}")
 
 
-def _notes(time: float, goal: Goal, has_costs: bool, exact: bool) -> list[str]:
+def _notes(time: float, goal: Any, has_costs: bool, exact: bool) -> list[str]:
     if math.isinf(time):
-        tie = (
-            "A value is on the bar" if isinstance(goal, Mask) else "The answer is tied with a rival"
-        )
-        remedy = "--slack" if isinstance(goal, AllGood) else "--epsilon"
-        return [f"{tie}, so no number of pulls will do. Give {remedy}."]
+        return [f"{goal.ties[0]}, so no number of pulls will do. Give --{goal.tolerance_name}."]
     if time == 0:
         return ["The answer cannot be wrong, so it needs no pulls."]
     notes = ["Pulls are T ln(1/delta), the limit for small delta. Real stopping rules need more."]

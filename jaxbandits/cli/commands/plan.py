@@ -49,8 +49,8 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
         sizes = checked_sizes(procedure, *given, lambda name: f"--{name.replace('_', '-')}")
         plan = plan_for(procedure, truth, sizes, seed)
     result = {
-        "model": goal_options.model_in_words(problem),
-        "assumption": goal_options.assumption_in_words(problem),
+        "model": problem.described(),
+        "assumption": problem.assumed(),
         "features": named.features,
         "delta": arguments.delta,
         "epsilon": arguments.epsilon,
@@ -62,7 +62,7 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
         "e_value": plan.e_value and plan.e_value._asdict(),
         "notes": list(named.notes),
     }
-    goal = goal_options.goal_in_words(asked, arguments.delta, named.answer_names)
+    goal = goal_options.question_in_words(asked, arguments.delta, named.answer_names)
     return result, _describe(result, goal, priced=problem.costs is not None)
 
 

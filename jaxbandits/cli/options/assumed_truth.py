@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxbandits.advice.arguments import problem_of
-from jaxbandits.advice.draws import Resampled, Truth, truth_of
-from jaxbandits.advice.summary import Summary
+from jaxbandits.advice.draws import Truth, truth_of
 from jaxbandits.cli.options.model import NamedBandit, add_bandit_options
 from jaxbandits.cli.options.model_variants import add_options, any_bandit_from, refuse
 from jaxbandits.cli.options.results import (
@@ -17,11 +16,7 @@ from jaxbandits.cli.options.results import (
     is_log,
     require_log_options,
 )
-from jaxbandits.families import Gaussian
-from jaxbandits.families.bounded import InRange
-from jaxbandits.families.unknown_variance import UnknownVariance
 from jaxbandits.models.checks import checked_bandit
-from jaxbandits.models.independent.bandit import Bandit
 
 _ONLY_MEANS = (
     "Means do not show how widely bounded rewards vary, so the widest spread is assumed. For a "
@@ -55,7 +50,8 @@ def guess_from(arguments: argparse.Namespace) -> Guess:
     means, pulls = np.asarray(named.bandit.means), np.ones(len(named.arm_names))
     if not bounds.in_support(means).all():
         raise ValueError(f"the means {means.min():g} to {means.max():g} are not within --bounds")
-    truth = Resampled.of(*Summary.of_totals(bounds, pulls, means).tally)
+    law, means = bounds.law_behind(bounds.of_totals(pulls, means, None))
+    truth = Truth(means, means, law)
     problem = problem_of(bounds, len(means), named.bandit.costs)
     return Guess(problem, truth, named._replace(notes=[_ONLY_MEANS]))
 
@@ -68,14 +64,10 @@ def _of_bandit(named: NamedBandit) -> Guess:
 def _from_pilot(arguments: argparse.Namespace) -> Guess:
     refuse(arguments, "--reward-column", "arms", "ratings", "theta")
     pilot = experiment_from(arguments, arguments.means)
-    family, names, (pulls, totals, tally) = pilot.problem.family, pilot.answer_names, pilot.summary
-    named = NamedBandit(None, names, names, notes=[doubt.note for doubt in pilot.doubts])
-    estimated = isinstance(family, UnknownVariance)
-    for arm in np.flatnonzero((tally[0] if estimated else pulls) == 0):
+    names = pilot.answer_names
+    with np.errstate(all="ignore"):
+        law, means = pilot.problem.family.law_behind(pilot.summary)
+    for arm in np.flatnonzero(np.isnan(means)):
         raise ValueError(f"arm {names[arm]!r} has too few different rewards to guess its law from")
-    if isinstance(family, InRange):
-        return Guess(pilot.problem, Resampled.of(*tally), named)
-    if estimated:
-        family = Gaussian(np.sqrt(tally[0] / (pulls - 1)), known=False)
-    bandit = Bandit(family, totals / pulls, costs=pilot.problem.costs)
-    return _of_bandit(named._replace(bandit=bandit))
+    named = NamedBandit(None, names, names, notes=[doubt.note for doubt in pilot.doubts])
+    return Guess(pilot.problem, Truth(means, means, law), named)

@@ -10,7 +10,6 @@ import numpy as np
 
 from jaxbandits.advice.arguments import Bounded
 from jaxbandits.advice.model_checks import Doubt, about_skew
-from jaxbandits.advice.summary import Rewards, Summary
 from jaxbandits.cli.checks.columns import Context
 from jaxbandits.cli.checks.review import about_split, review_chunk, review_log, review_table
 from jaxbandits.cli.checks.rows import OPTIONS
@@ -32,7 +31,8 @@ from jaxbandits.cli.reading.matrices import Matrix
 from jaxbandits.cli.reading.selection import read_table
 from jaxbandits.families import Family, Gaussian, Poisson
 from jaxbandits.families.bounded import InRange
-from jaxbandits.families.unknown_variance import UnknownVariance
+from jaxbandits.families.shared.rewards import Rewards, Summary
+from jaxbandits.families.unknown_variance import UnknownVariance, with_squares
 from jaxbandits.models.independent.bandit import Problem
 from jaxbandits.models.linear.bandit import LinearProblem
 
@@ -149,7 +149,7 @@ def _independent(family: Family, counts: Counts, tally: Any, found: list[Doubt])
 def _of_rewards(
     family: Family, names: list[str], rewards: Rewards, found: list[Doubt]
 ) -> Experiment:
-    pulls, totals, tally = rewards.summary(family)
+    pulls, totals, tally = family.of_rewards(rewards)
     rows = Rows(rewards.arms, rewards.counts, rewards.counts * rewards.values)
     return _independent(family, Counts(names, pulls.astype(np.int64), totals, rows), tally, found)
 
@@ -238,7 +238,7 @@ def _without_std(table: Sheet, counts: Counts, bounds: InRange | None) -> tuple[
     names, pulls, totals = counts.names, counts.trials.astype(float), counts.totals
     means = totals / np.maximum(pulls, 1)
     if bounds is None:
-        summary = Summary.of_squares(pulls, totals, squares := summaries.squares_in(table, counts))
+        summary = with_squares(pulls, totals, squares := summaries.squares_in(table, counts))
         found = about_skew(names, summary, OPTIONS)
         return _independent(UnknownVariance(), counts, summary.tally, found), squares / pulls.clip(
             1
@@ -246,7 +246,7 @@ def _without_std(table: Sheet, counts: Counts, bounds: InRange | None) -> tuple[
     outside = (pulls > 0) & ~np.isclose(means, means.clip(*bounds.ratings), rtol=1e-12, atol=0)
     for arm in np.flatnonzero(outside):
         table.source.refuse(f"arm {names[arm]!r} has mean {means[arm]:g}, outside --bounds")
-    tally, (low, high) = Summary.of_totals(bounds, pulls, totals).tally, bounds.ratings
+    tally, (low, high) = bounds.of_totals(pulls, totals, None).tally, bounds.ratings
     return _independent(bounds, counts, tally, [ONLY_TOTALS]), (means - low) * (high - means)
 
 

@@ -7,14 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxbandits.advice.summary import Rewards
 from jaxbandits.cli.reading.cells import TRUTHS, Column, Sheet, folded
 from jaxbandits.cli.reading.counts import OTHER_LAYOUTS, OTHER_REWARDS, Arms
 from jaxbandits.cli.reading.reader import Start, Tops, header_with
 from jaxbandits.cli.reading.selection import selected
 from jaxbandits.cli.reading.source import Source
 from jaxbandits.families import Family
-from jaxbandits.families.bounded import InRange
+from jaxbandits.families.shared.rewards import Rewards
 
 _MOST_ARMS = 100_000
 _UNDECIDED = {"pending", "unknown", "open", "tbd", "waiting", "running", "missing", "?", "-"}
@@ -153,8 +152,5 @@ def _rewards(column: Column, words: _Words, family: Family) -> np.ndarray:
         lettered = "".join(column.texts).upper().isupper()
         plain = column.rewritten(lambda x: _TRUTHS.get(x.casefold(), x)) if lettered else column
         values = plain.numbers(words="; for outcomes in words, give --success WORD" * lettered)
-    problem = f"is impossible for {type(family).__name__} rewards{OTHER_REWARDS}"
-    if isinstance(family, InRange):
-        problem = f"is outside the bounds {family.lowest:g} and {family.highest:g}"
-    column.require(family.in_support(values), problem)
+    column.require(family.in_support(values), family.impossible_in_words(OTHER_REWARDS))
     return values

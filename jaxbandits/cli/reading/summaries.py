@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 
-from jaxbandits.advice.summary import Rewards
 from jaxbandits.cli.reading.cells import Column, Sheet, folded
 from jaxbandits.cli.reading.counts import Arms, CountColumns, Counts, Rows, known_rows
+from jaxbandits.families.shared.rewards import Rewards
 
 _STD_TITLE = re.compile(r"sd|std|std?dev|standarddeviation|sigma|σ|(?P<squared>var|variance)")
 

@@ -5,6 +5,7 @@ With d the error of an arm's estimate, each is exp(F(τ)) for a real τ. Average
 follows from it. docs/proofs.md has the proofs.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -35,8 +36,15 @@ class GaussianTilts(NamedTuple):
         """The sign of an estimate's error when its mean is too high."""
         return 1
 
+    def jeffreys(self, glr: Callable[[], Array], log_sizes: Array) -> Array | None:
+        """ln e under Jeffreys's prior, if that is blended in. `log_sizes` sums ln 4N."""
+        return None
+
 
 class BernoulliTilts(GaussianTilts):
+    def jeffreys(self, glr: Callable[[], Array], log_sizes: Array) -> Array:
+        return jnp.nan_to_num(glr() - log_sizes / 2, nan=jnp.nan, posinf=0)[None]
+
     def most(self, variance: Array, coefficient: Array) -> Array:
         skew = (2 * self.means - 1) / 3
         room = jnp.maximum(1 - 4 * skew**2 * variance, 0) / jnp.maximum(4 * abs(skew), 1e-9)

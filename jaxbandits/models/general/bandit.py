@@ -18,7 +18,7 @@ from jaxbandits.models.general.alternatives import ModelPoint, Observed
 from jaxbandits.models.general.model import Model
 from jaxbandits.models.general.search import misfit
 from jaxbandits.models.general.starts import starts_anywhere, starts_around
-from jaxbandits.models.linear.bandit import LinearBandit
+from jaxbandits.models.noise import linear_noise
 from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics.solvers.linalg import row_span
 from jaxbandits.numerics.tracing.checks import Valid, require, require_finite
@@ -29,6 +29,7 @@ from jaxbandits.numerics.tracing.pytrees import (
     cast_numbers,
     choose,
     float_dtype,
+    given_dtype,
     namespace,
     option,
     pytree,
@@ -118,7 +119,8 @@ class ModelBandit(BaseBandit):
     `TrackAndStop`, `TopTwo`, `FrankWolfe`, `Uniform` and `FixedAllocation` serve it.
 
     Attributes:
-        model: A `Model` of your own. T has derivatives in its fields.
+        model: A `Model`. The `problem` of one of the library's bandits is one too. T has
+            derivatives in its fields.
         theta: The true parameter, (d,), or (instances, d) for a stack.
         costs, rewards: As in `Bandit`.
     """
@@ -156,8 +158,10 @@ class ModelBandit(BaseBandit):
         return self._each(lambda model, theta: model.values(theta))
 
     @property
-    def problem(self) -> ModelProblem:
+    def problem(self) -> Any:
         """All of the bandit but θ."""
+        if (own := self._of_library()) is not None:
+            return own.problem
         _require_model(self.model)
         forms = jax.eval_shape(lambda bandit: (bandit.means, bandit.values), self)
         for name, form in zip(("means", "values"), forms, strict=True):
@@ -181,6 +185,8 @@ class ModelBandit(BaseBandit):
         theta = real_array("theta", self.theta, dtype)
         if theta.ndim not in (1, 2) or 0 in theta.shape:
             raise ValueError(f"theta must have shape (d,) or (instances, d); got {theta.shape}")
+        if (own := self._of_library()) is not None:
+            return own.checked(dtype)
         problem, valid = with_fields(self, theta=theta).problem.checked(dtype)
         _require_length(self.model, theta.shape[-1], np.ndim(self._origin) > 1)
         changes = {"model": problem.model, "costs": problem.costs, "_origin": problem.origin}
@@ -198,6 +204,19 @@ class ModelBandit(BaseBandit):
         message = f"{name}.values change with theta in a direction that no arm measures"
         return bandit, valid & require(spanned, message, batch_ndim=rank)
 
+    def _of_library(self) -> Any:
+        """The library's own bandit, if the model is one of its problems."""
+        model: Any = self.model
+        if not hasattr(model, "bandit_at"):
+            return None
+        batch = self.batch_shape
+        if batch and not model.batch_shape:
+            model, _ = model.checked(given_dtype(self))
+            model = jax.tree.map(lambda x: namespace(x).broadcast_to(x, batch + x.shape), model)
+        bandit = model.bandit_at(self.theta)
+        costs = bandit.costs if self.costs is None else self.costs
+        return with_fields(bandit, costs=costs, rewards=self.rewards)
+
     def check_for_runs(self) -> Valid:
         message = (
             f"{type(self.model).__name__}.estimate must recover the means from where a run starts; "
@@ -212,8 +231,9 @@ class ModelBandit(BaseBandit):
     def noise_along(self, sums: Sums) -> tuple[Numeric, Numeric]:
         """Rounding is judged near θ, where the model is as good as linear."""
         arms, answers, values = _tangents(self)
-        unit = np.ones(self.batch_shape, arms.dtype)
-        _, spreads = LinearBandit(arms, self.theta, answers, unit).noise_along(sums)
+        _, spreads = linear_noise(
+            sums, *(namespace(arms).asarray(x) for x in (arms, answers, self.theta))
+        )
         return abs(sums.terms(values[..., None])).max((-2, -1)), spreads
 
     def trace_model(self) -> Any:
@@ -236,8 +256,7 @@ def _require_model(model: Any) -> None:
         real_array(f"{name}{jax.tree_util.keystr(path)}, unless it is jb.static(),", leaf)
     family: Any = getattr(model, "family", None)
     require_family(family)
-    if not family.as_told().is_fixed_by_mean:
-        raise ValueError(f"a Model does not serve {family.as_told().in_words}")
+    family.as_told().require_fixed_by_mean("a Model")
 
 
 def _require_length(model: Model, length: int, stacked: bool) -> None:

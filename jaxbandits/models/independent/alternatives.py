@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from jax import Array
 from jaxbandits.families import Family
 from jaxbandits.goals import Goal, Pieces
 from jaxbandits.models.alternatives import Alternatives, ModelAt, Projection
-from jaxbandits.models.independent.pieces import Piece, Terms, solve_rows
+from jaxbandits.models.independent.pieces import Piece, QuadraticPiece, Terms, solve_rows
 from jaxbandits.models.parameter_sets import Box
 from jaxbandits.numerics.maximin.functions import Expansion
 from jaxbandits.numerics.solvers import quadratic
@@ -46,7 +46,8 @@ class ArmPoint(ModelAt):
             several = counted & (used.sum(-1) > 1)
             counted = _where_needed(several, together, (rows, margins, rounding), counted)
         pieces, most_arms = Pieces(rows, margins, counted), goal.error_sets(len(means))[1]
-        return ArmAlternatives(family, means, pieces, self.rough, most_arms)
+        kind = QuadraticAlternatives if family.is_quadratic else ArmAlternatives
+        return kind(family, means, pieces, self.rough, most_arms)
 
     @property
     def num_arms(self) -> int:
@@ -98,6 +99,8 @@ class ArmAlternatives(Alternatives):
     most_arms: int = static()  # in a piece
     last: Array | None = None  # (P,), which of two minima each takes, if not the cheaper
 
+    piece_kind: ClassVar[type[Piece]] = Piece
+
     @property
     def traits(self) -> tuple[None, Array]:
         numbers = self.pieces.flattened
@@ -120,8 +123,6 @@ class ArmAlternatives(Alternatives):
         return Projection(jnp.where(self.counted, costs, jnp.inf), slopes, moves)
 
     def expand(self, weights: Array) -> Expansion:
-        if self.family.is_quadratic and self.pieces.rows.shape[1] == 1:
-            return self._expand_by_formula(weights)
         costs, slopes, _, certain, response = self._solved(weights)
 
         def curvature(mixture: Array) -> Array:
@@ -131,22 +132,6 @@ class ArmAlternatives(Alternatives):
 
         # An unfinished solve must widen both sides of a certificate.
         return Expansion(costs, slopes / certain[:, None], curvature)
-
-    def _expand_by_formula(self, weights: Array) -> Expansion:
-        """A Gaussian row costs 1 / Σ needs / weights."""
-        (rows, margins, _), idle = self.pieces, (self.pieces.reached | ~self.counted)[:, None]
-        needs = (
-            2 * self.family.variance(self.means) * (rows[:, 0] / jnp.where(idle, 1, margins)) ** 2
-        )
-        parts = jnp.where(idle, 1, needs) / weights
-        costs = 1 / parts.sum(1)
-        shares = parts * costs[:, None] / weights
-
-        def curvature(mixture: Array) -> Array:
-            mixed = 2 * (mixture * costs)[:, None] * shares
-            return jnp.diag(mixed.sum(0) / weights) - dot(mixed.T, shares)
-
-        return Expansion(costs, costs[:, None] * shares, curvature)
 
     def _solved(self, weights: Array) -> tuple[Any, ...]:
         family, means = self.family.cast(self.means)
@@ -165,18 +150,18 @@ class ArmAlternatives(Alternatives):
         trace = eps ** (2 / 3) * least * noise / noise.max() * jnp.where(parts > 0, parts, 1) ** 2
         trace = jnp.where(weights > 0, 0, jax.lax.stop_gradient(trace))
         terms = Terms(family, means, weights + trace)
-        piece = Piece(terms, rows, margins)
-        axes: Any = (Piece(Terms(None, None, 0), 0, 0),)  # type: ignore[arg-type]
+        piece = self.piece_kind(terms, rows, margins)
+        axes: Any = (self.piece_kind(Terms(None, None, 0), 0, 0),)  # type: ignore[arg-type]
 
         fixed = jax.lax.stop_gradient(piece)
         by_row = functools.partial(Piece.by_row, one_arm=self.most_arms == 1)
         found = jax.vmap(by_row, (*axes, 0))(fixed, self.last)
-        if rows.shape[1] > 1 or not (family.is_quadratic or self.most_arms <= 2):
+        if rows.shape[1] > 1 or self.most_arms > piece.most_arms:
             hard = rows.any(-1).sum(-1) > 1
-            hard |= (rows.any(1).sum(-1) > 2) & (not family.is_quadratic)
+            hard |= rows.any(1).sum(-1) > piece.most_arms
 
             def search(own: Any) -> Minimum:
-                piece = Piece(fixed.terms._replace(weights=own[0]), *own[1:3])
+                piece = self.piece_kind(fixed.terms._replace(weights=own[0]), *own[1:3])
                 return piece.by_search(self.rough, own[3])
 
             found = _where_needed(hard, search, (terms.weights, rows, margins, self.last), found)
@@ -208,3 +193,26 @@ class ArmAlternatives(Alternatives):
             )
 
         return costs, slopes, jnp.where(moving, moves, 0), certain, response
+
+
+@pytree
+class QuadraticAlternatives(ArmAlternatives):
+    piece_kind = QuadraticPiece
+
+    def expand(self, weights: Array) -> Expansion:
+        """A Gaussian row costs 1 / Σ needs / weights."""
+        if self.pieces.rows.shape[1] > 1:
+            return super().expand(weights)
+        (rows, margins, _), idle = self.pieces, (self.pieces.reached | ~self.counted)[:, None]
+        needs = (
+            2 * self.family.variance(self.means) * (rows[:, 0] / jnp.where(idle, 1, margins)) ** 2
+        )
+        parts = jnp.where(idle, 1, needs) / weights
+        costs = 1 / parts.sum(1)
+        shares = parts * costs[:, None] / weights
+
+        def curvature(mixture: Array) -> Array:
+            mixed = 2 * (mixture * costs)[:, None] * shares
+            return jnp.diag(mixed.sum(0) / weights) - dot(mixed.T, shares)
+
+        return Expansion(costs, costs[:, None] * shares, curvature)

@@ -15,14 +15,16 @@ from jaxbandits.goals.pieces import Pairs, Rows, Singles, Sums, Swaps
 from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.models.costing import Costing
 from jaxbandits.models.costs import checked_costs
+from jaxbandits.models.general.exact import ExactModel
 from jaxbandits.models.independent.alternatives import ArmPoint
 from jaxbandits.models.independent.costings import ArmPairs, ArmRows, ArmSingles, ArmSwaps
 from jaxbandits.models.independent.leaders import Leaders
-from jaxbandits.models.problem import BaseProblem
+from jaxbandits.models.noise import independent_noise
 from jaxbandits.numerics.tracing.checks import Valid, whole_number
 from jaxbandits.numerics.tracing.labels import Labels
 from jaxbandits.numerics.tracing.pytrees import (
     Numeric,
+    float_dtype,
     lists_to_arrays,
     option,
     pytree,
@@ -40,7 +42,7 @@ MOST_UNIT = 1e9
 
 
 @pytree
-class Problem(BaseProblem):
+class Problem(ExactModel):
     """All of a `Bandit` but its means: what an algorithm is allowed to know."""
 
     family: Family
@@ -89,6 +91,13 @@ class Problem(BaseProblem):
     ) -> tuple[ArmPoint, Array]:
         family, means, weights = self.family.fitted(statistics)
         return ArmPoint(family, means, rough=True), weights
+
+    def bandit_at(self, theta: Numeric) -> "Bandit":
+        self.family.require_fixed_by_mean("a Model")
+        return Bandit(self.family, theta, costs=self.costs)
+
+    def estimate(self, means: Array, weights: Array, start: Array) -> Array:
+        return jnp.asarray(means, float_dtype(start))
 
     def costing(self, goal: Goal) -> type[Costing]:
         """A family's own swap needs a divergence between any two means."""
@@ -163,8 +172,8 @@ class Bandit(BaseBandit):
         return self.means
 
     def require_regret_bound(self) -> None:
-        if not self.family.as_told().is_fixed_by_mean:
-            raise ValueError("this bound needs a known variance; use jb.characteristic_time")
+        hint = ", but needs a known variance; use jb.characteristic_time"
+        self.family.as_told().require_fixed_by_mean("this bound", hint)
 
     def size_over_spread(self) -> Numeric:
         return (abs(self.means) / self.family.finest_spread()).max(-1)
@@ -192,9 +201,3 @@ class Bandit(BaseBandit):
 
     def with_parameter(self, parameter: Array) -> Self:
         return dataclasses.replace(self, means=parameter.astype(self.means.dtype))
-
-
-def independent_noise(sums: Sums, sizes: Numeric, variances: Numeric) -> tuple[Numeric, Numeric]:
-    """`noise_along`, from the size and the variance of each arm's rewards."""
-    squares = sums._replace(coefficients=sums.coefficients**2).terms(variances[..., None])
-    return abs(sums.terms(sizes[..., None])).max((-2, -1)), squares.sum((-2, -1)) ** 0.5

@@ -5,6 +5,7 @@ closed form for Gaussian arms, and is a root in one number if it has at most two
 piece takes an interior-point method, within a branch and bound unless d is convex.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -60,6 +61,11 @@ class Piece(NamedTuple):
     rows: Array
     margins: Array
 
+    @property
+    def most_arms(self) -> float:
+        """In a row that needs no search."""
+        return 2
+
     def conditions(self, found: tuple[Array, Array]) -> tuple[Array, Array]:
         move, multipliers = found
         slack = dot(self.rows, move) - self.margins
@@ -86,18 +92,12 @@ class Piece(NamedTuple):
         """For a piece of one row, which off Gaussian arms has at most two of them."""
         used = self.rows.any(-1)
         row, margin = self.rows.sum(0), jnp.where(used, self.margins, 0).sum()
-        if self.terms.family.is_quadratic:
-            give = row / self.terms.stiffness(row)
-            move = margin / dot(row, give) * give
-        elif one_arm:
-            move = margin / dot(row, row) * row
-        else:
-            move = self._of_two_arms(row, margin, last)
+        move = margin / dot(row, row) * row if one_arm else self._along(row, margin, last)
         return Minimum(
             move, jnp.where(used, dot(self.terms.slopes(move), move) / margin, 0), 0 * margin
         )
 
-    def _of_two_arms(self, row: Array, margin: Array, last: Array | None) -> Array:
+    def _along(self, row: Array, margin: Array, last: Array | None) -> Array:
         family, means, weights = self.terms
         used = row != 0
         arms = jnp.arange(len(row), dtype=jnp.int32)
@@ -125,9 +125,7 @@ class Piece(NamedTuple):
             return self._replace(rows=self.rows * kept[:, None]).by_row(last, one_arm=False)
 
         minima = jax.vmap(alone)(each := jnp.eye(len(self.rows), dtype=self.rows.dtype))
-        solved = (self.margins > 0) & (
-            ((self.rows != 0).sum(1) <= 2) | self.terms.family.is_quadratic
-        )
+        solved = (self.margins > 0) & ((self.rows != 0).sum(1) <= self.most_arms)
         costs = jnp.where(solved, jax.vmap(self.terms.values)(minima.point).sum(1), -1)
         row = costs.argmax()
         single = jax.tree.map(lambda x: x[row], minima) if last is None else alone(each[row], last)
@@ -155,6 +153,18 @@ class Piece(NamedTuple):
         polished = best[:2] if rough else jax.lax.fori_loop(0, 3, polish, best[:2])
         near = abs(terms.values(polished[0]).sum() / terms.values(best.point).sum() - 1) < tolerance
         return choose(near, Minimum(polished[0], polished[1], best.gap), best)
+
+
+class QuadraticPiece(Piece):
+    """On Gaussian arms."""
+
+    @property
+    def most_arms(self) -> float:
+        return math.inf
+
+    def _along(self, row: Array, margin: Array, last: Array | None) -> Array:
+        give = row / self.terms.stiffness(row)
+        return margin / dot(row, give) * give
 
 
 def solve_rows(matrix: Array, vectors: Array) -> Array:

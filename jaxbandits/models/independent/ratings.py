@@ -14,7 +14,8 @@ from jaxbandits.goals.pieces import Sums
 from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.models.costs import checked_costs
 from jaxbandits.models.independent.alternatives import ArmPoint
-from jaxbandits.models.independent.bandit import MOST_UNIT, Problem, independent_noise
+from jaxbandits.models.independent.bandit import MOST_UNIT, Problem
+from jaxbandits.models.noise import independent_noise
 from jaxbandits.numerics.solvers.linalg import dot
 from jaxbandits.numerics.tracing.checks import Valid, require, require_finite, require_positive
 from jaxbandits.numerics.tracing.labels import Labels

@@ -15,11 +15,13 @@ from jaxbandits.goals.pieces import Sums
 from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.models.costing import Costing
 from jaxbandits.models.costs import checked_costs
+from jaxbandits.models.general.exact import ExactModel
 from jaxbandits.models.linear.alternatives import LinearPoint
 from jaxbandits.models.linear.costings import LinearRows, Rivals
+from jaxbandits.models.linear.fit import Fit
 from jaxbandits.models.linear.frame import Frame
+from jaxbandits.models.noise import linear_noise
 from jaxbandits.models.parameter_sets import ParameterSet
-from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics.solvers.linalg import dot, least_singular_share, row_span
 from jaxbandits.numerics.tracing.checks import (
     Valid,
@@ -31,6 +33,7 @@ from jaxbandits.numerics.tracing.checks import (
 from jaxbandits.numerics.tracing.labels import Labels
 from jaxbandits.numerics.tracing.pytrees import (
     Numeric,
+    float_dtype,
     is_traced,
     lists_to_arrays,
     namespace,
@@ -47,7 +50,7 @@ FEATURE_AXES = {"arms": ("arm", "feature"), "answers": ("answer", "feature")}
 
 
 @pytree
-class LinearProblem(BaseProblem):
+class LinearProblem(ExactModel):
     """All of a `LinearBandit` but θ: what an algorithm is allowed to know."""
 
     arms: Numeric
@@ -172,6 +175,23 @@ class LinearProblem(BaseProblem):
         fit = statistics.fit(ridge)
         return LinearPoint.in_frame(fit.frame, fit.parameter), fit.weights
 
+    def bandit_at(self, theta: Numeric) -> "LinearBandit":
+        known = self.answers, self.noise_std, self.parameter_set
+        return LinearBandit(self.arms, theta, *known, costs=self.costs)
+
+    def estimate(self, means: Array, weights: Array, start: Array) -> Array:
+        problem, _ = self.checked(dtype := float_dtype(start))
+        means, weights = (jnp.asarray(x, dtype) for x in (means, weights))
+        totals = problem.evened(weights * means)
+        fit = Fit.of(problem.frame(None), weights, totals, problem.noise_unit, None)
+        return dot(fit.frame.basis, fit.parameter)
+
+    def described(self) -> str:
+        return f"linear, {super().described()}"
+
+    def assumed(self) -> str:
+        return f"{super().assumed()}, and the means are linear in the features"
+
     def costing(self, goal: Goal) -> type[Costing]:
         return Rivals if isinstance(goal, Best) else LinearRows
 
@@ -274,15 +294,9 @@ class LinearBandit(BaseBandit):
         return LinearPoint(frame, dot(frame.inverse_basis, theta), answers, theta, frame.basis)
 
     def noise_along(self, sums: Sums) -> tuple[Numeric, Numeric]:
-        xp, theta, problem = namespace(self, sums), abs(self.theta[..., None]), self.problem
-        terms = sums.terms(problem.answers)
-        directions, magnitudes = terms.sum(-2), abs(terms).sum(-2)
-        span = row_span(arms := problem.evened(self.arms))
-        whitened = xp.where(span.spanned[..., None, :], dot(directions, span.basis), 0)
-        lengths = xp.sqrt((whitened**2).sum(-1))
-        rewards = dot(abs(arms), theta).max(-2) * lengths
-        sizes = xp.where(lengths > 0, xp.maximum(dot(magnitudes, theta)[..., 0] / 2, rewards), 0)
-        return sizes, xp.expand_dims(problem.noise_unit, -1) * lengths * problem.num_arms**0.5
+        problem = self.problem
+        sizes, lengths = linear_noise(sums, problem.evened(self.arms), problem.answers, self.theta)
+        return sizes, namespace(self).expand_dims(problem.noise_unit, -1) * lengths
 
     def as_linear(self) -> tuple[Any, Any, Any]:
         """The parameter, and the features that give the means and the values from it."""

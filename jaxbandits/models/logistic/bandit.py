@@ -14,11 +14,11 @@ from jaxbandits.families import Bernoulli
 from jaxbandits.goals import Goal
 from jaxbandits.goals.pieces import Sums
 from jaxbandits.models.bandit import BaseBandit
+from jaxbandits.models.general.exact import ExactModel
 from jaxbandits.models.linear.alternatives import LinearPoint
 from jaxbandits.models.linear.bandit import FEATURE_AXES, LinearBandit, LinearProblem
 from jaxbandits.models.linear.frame import Frame
 from jaxbandits.models.logistic.alternatives import LogisticPoint
-from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics.solvers.linalg import dot
 from jaxbandits.numerics.solvers.logistic import Loss
 from jaxbandits.numerics.tracing.checks import Valid
@@ -38,7 +38,7 @@ class _Estimate(NamedTuple):
 
 
 @pytree
-class LogisticProblem(BaseProblem):
+class LogisticProblem(ExactModel):
     """All of a `LogisticBandit` but θ. Its features and costs are held as a linear problem."""
 
     linear: LinearProblem
@@ -68,6 +68,12 @@ class LogisticProblem(BaseProblem):
 
     def frame(self, goal: Goal | None) -> Frame:
         return self.linear.frame(goal)
+
+    def bandit_at(self, theta: Numeric) -> "LogisticBandit":
+        return LogisticBandit(self.arms, theta, self.answers, costs=self.costs)
+
+    def described(self) -> str:
+        return "logistic, with levels and epsilon on the logit scale"
 
     def least_share(self, given: DTypeLike) -> Numeric:
         return self.linear.least_share(given)

@@ -17,7 +17,7 @@ from jaxbandits.models.independent.leaders import Leaders
 from jaxbandits.numerics import random
 from jaxbandits.numerics.tracing.checks import Valid
 from jaxbandits.numerics.tracing.pytrees import pytree
-from jaxbandits.rules.rule import Assessment, SamplingRule, require_light_tails, transition
+from jaxbandits.rules.rule import Assessment, SamplingRule, transition
 from jaxbandits.rules.state import State
 
 
@@ -38,7 +38,7 @@ class _IntervalRule(SamplingRule):
 
     def check(self, problem: Any, goal: Any) -> Valid:
         if self._kl_version:
-            require_light_tails(self.name, problem, self._kl_version)
+            problem.family.require_light_tails(self.name, self._kl_version)
         return True
 
     def intervals(self, state: State) -> tuple[Array, Array]:

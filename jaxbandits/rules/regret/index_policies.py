@@ -14,7 +14,7 @@ from jaxbandits.numerics.lanes import rarely
 from jaxbandits.numerics.tracing.checks import Valid, require_number
 from jaxbandits.numerics.tracing.ownership import holds_users_code
 from jaxbandits.numerics.tracing.pytrees import Numeric, pytree
-from jaxbandits.rules.rule import SamplingRule, require_light_tails, transition
+from jaxbandits.rules.rule import SamplingRule, transition
 from jaxbandits.rules.state import State
 
 
@@ -47,7 +47,7 @@ class UCB1(_IndexPolicy):
     alpha: Numeric = 4.0
 
     def check(self, problem: Any, goal: Any) -> Valid:
-        require_light_tails(self.name, problem, "KLUCB")
+        problem.family.require_light_tails(self.name, "KLUCB")
         return require_number("alpha", self.alpha, or_zero=True)
 
     def indices(self, state: State, counts: Array) -> Array:
@@ -63,7 +63,7 @@ class MOSS(_IndexPolicy):
     """
 
     def check(self, problem: Any, goal: Any) -> Valid:
-        require_light_tails(self.name, problem, "KLUCBPlus")
+        problem.family.require_light_tails(self.name, "KLUCBPlus")
         return True
 
     def indices(self, state: State, counts: Array) -> Array:
@@ -127,9 +127,10 @@ class BayesUCB(_IndexPolicy):
     def select(self, state: State, key: Array) -> tuple[Array, State]:
         """Solves for the quantiles only when bounds on them leave the largest in doubt."""
         family, exact = state.problem.family, super().select
-        if not hasattr(family, "quantile_range") or holds_users_code(self, family):
+        bounds = family.quantile_range(_tail(state), jnp.maximum(state.counts, 1), state.totals)
+        if bounds is None or holds_users_code(self, family):
             return exact(state, key)
-        low, high = family.quantile_range(_tail(state), jnp.maximum(state.counts, 1), state.totals)
+        low, high = bounds
         arm = random.argmax(jnp.where(state.pulls == 0, jnp.inf, high), key)
         # Arms with the same rewards tie in either case, and the key picks the same one.
         twins = (state.pulls == state.pulls[arm]) & (state.totals == state.totals[arm])

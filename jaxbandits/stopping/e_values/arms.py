@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -124,13 +125,7 @@ class _Prior(NamedTuple):
 
 class ArmMartingales(Martingales):
     def refusal(self, goal: Goal) -> str | None:
-        family = self.problem.family
-        if not hasattr(family, "tilts"):
-            return f"EValue has no closed form for {family.in_words}"
-        if not family.is_convex and goal.piece_form is not Swaps:
-            name = type(family).__name__
-            return f"on {name} arms EValue serves only Best and TopM, additive and of the highest"
-        return None
+        return self.problem.family.lacks_tilts(of_swaps=goal.piece_form is Swaps)
 
     def count(self, goal: Goal) -> int:
         return goal.union_size(self.problem.num_arms)
@@ -138,7 +133,8 @@ class ArmMartingales(Martingales):
     def summary(self, state: "State", answer: Array) -> ArmSummary:
         costing, _ = state.costing()
         pieces = state.goal.pieces(costing.point.values, answer)
-        return _joined(state, *_FORMS[type(pieces)](state, costing, pieces, answer))
+        glr = functools.partial(costing.costs, answer, state.counts)
+        return _joined(state, glr, *_FORMS[type(pieces)](state, costing, pieces, answer))
 
 
 def pair_summary(
@@ -153,7 +149,7 @@ def pair_summary(
         _Arms(jax.tree.map(lambda x, arms=arms: x[arms][None], own), sign, sign, one / 2)
         for arms, sign in ((first, one), (second, -one))
     ]
-    return _joined(state, groups, margins[None], glr)
+    return _joined(state, lambda: glr, groups, margins[None], jnp.isinf(glr))
 
 
 def _own(state: "State") -> Any:
@@ -164,15 +160,20 @@ def _own(state: "State") -> Any:
 
 
 def _joined(
-    state: "State", groups: list[_Arms], margins: Array, costs: Array, prices: Any = None
+    state: "State",
+    glr: Callable[[], Array],
+    groups: list[_Arms],
+    margins: Array,
+    never: Array,
+    prices: Array | None = None,
 ) -> ArmSummary:
-    family, missing, sizes = state.problem.family, jnp.array(False), jnp.zeros((), state.dtype)
+    missing, sizes = jnp.array(False), jnp.zeros((), state.dtype)
     for group in groups:
         _, counts, pulled = group.tilts
         missing |= (~pulled & (group.shares > 0)).any(0)
         sizes += jnp.where(group.shares > 0, jnp.log(4 * counts), 0).sum(0)
-    settled = jnp.where(jnp.isinf(costs), costs, jnp.where(missing, 0, jnp.nan))[None]
-    jeffreys = jnp.where(jnp.isinf(costs), 0, costs - sizes / 2)[None] if family.is_binary else None
+    settled = jnp.where(never, jnp.inf, jnp.where(missing, 0, jnp.nan)).astype(state.dtype)[None]
+    jeffreys = groups[0].tilts[0].jeffreys(glr, sizes)
     return ArmSummary(
         tuple(x._replace(tilts=x.tilts[0]) for x in groups), margins, settled, jeffreys, prices
     )
@@ -196,7 +197,7 @@ def _swaps(state: "State", costing: Costing, pieces: Swaps, answer: Array) -> tu
         _Arms(x, y * one, sign * x[0].direction() * one, part / (1 + ratio) * one)
         for x, y, sign, part in sides
     ]
-    return groups, margins, costing.costs(answer, state.counts)
+    return groups, margins, jnp.isinf(costing.costs(answer, state.counts))
 
 
 def _pairs(state: "State", costing: Costing, pieces: Pairs, answer: Array) -> tuple[Any, ...]:
@@ -205,20 +206,22 @@ def _pairs(state: "State", costing: Costing, pieces: Pairs, answer: Array) -> tu
     rowless = (pieces.other == 0) | jnp.isinf(margins)
     rates = (jnp.where(rowless, 1, x) * one for x in (pieces.own, pieces.other))
     groups = [_Arms(x, y, y, one / 2) for x, y in zip(_sides(state, pieces), rates, strict=True)]
-    return groups, jnp.where(rowless, -1e6, margins)[None], costing.costs(answer, state.counts)
+    return (
+        groups,
+        jnp.where(rowless, -1e6, margins)[None],
+        jnp.isinf(costing.costs(answer, state.counts)),
+    )
 
 
 def _singles(state: "State", costing: Costing, pieces: Singles, answer: Array) -> tuple[Any, ...]:
     signs = pieces.signs[None]
     arms = _Arms(jax.tree.map(lambda x: x[None], _own(state)), signs, signs, jnp.ones_like(signs))
-    return [arms], pieces.margins[None], costing.costs(answer, state.counts)
+    return [arms], pieces.margins[None], jnp.isinf(costing.costs(answer, state.counts))
 
 
 def _rows(state: "State", costing: Costing, pieces: Rows, answer: Array) -> tuple[Any, ...]:
     alternatives, own = costing.against(answer), _own(state)
     (rows, margins, counted), tilts = alternatives.pieces, own[0]
-    # Only 0/1 rewards need the costs themselves.
-    costs = costing.costs(answer, state.counts) if state.problem.family.is_binary else 0
     used, variances = rows.any(1), (tilts.spread + tilts.scale) / tilts.pulls**2
     mix = jax.vmap(_strongest_mix, (0, 0, None))(rows, margins, variances)
     coefficients, margins = (mix[..., None] * rows).sum(1), (mix * margins).sum(1)
@@ -230,9 +233,8 @@ def _rows(state: "State", costing: Costing, pieces: Rows, answer: Array) -> tupl
         jnp.where(clear, margins, -1e6),
     )
     arms = _Arms(jax.tree.map(lambda x: x[:, None], own), coefficients.T, rows.sum(1).T, shares.T)
-    costs = jnp.where(counted, costs, jnp.inf).astype(state.dtype)
     prices = state.goal.union_prices(alternatives.pieces, answer)
-    return [arms], margins[None], costs, None if prices is None else prices[None]
+    return [arms], margins[None], ~counted, None if prices is None else prices[None]
 
 
 def _strongest_mix(rows: Array, margins: Array, variances: Array) -> Array:

@@ -19,6 +19,7 @@ from jaxbandits.numerics.tracing.labels import Labels, labelled_fields
 from jaxbandits.numerics.tracing.ownership import form_of
 from jaxbandits.numerics.tracing.pytrees import float_dtype, given_dtype, is_traced
 from jaxbandits.simulation.batch import checked_key
+from jaxbandits.simulation.task import Task
 from jaxbandits.sweeps.identity.code_digests import Programs, Tracer, sources_of
 from jaxbandits.sweeps.identity.description import MOST_LISTED, Settled, describe, digest
 from jaxbandits.sweeps.planning.experiments import Experiment, answer_length
@@ -71,7 +72,7 @@ class Cell(NamedTuple):
     labels: dict[str, Any]
     variant: str
     experiment: Experiment
-    task: Any
+    task: Task
     stream: Stream
     code: Fingerprint | None  # of the user's own code in the task
     form: int  # the same for tasks that differ only in their numbers
@@ -86,11 +87,11 @@ def joined(cells: list[Cell], size: int) -> Cell:
     must not, since what lanes share can round differently.
     """
     first = cells[0]
-    fields = [first.experiment.fields.get(x, x) for x in ("bandit", "valid", *first.varied)]
+    fields = "bandit", "valid", *first.varied
     parts = {x: stacked([getattr(cell.task, x) for cell in cells], size) for x in fields}
     data, numbers = stacked([(cell.stream.key_data, cell.stream.number) for cell in cells], size)
     stream = Stream(data, first.stream.generator, numbers)
-    return first._replace(task=first.task._replace(**parts), stream=stream)
+    return first._replace(task=first.task.replace(**parts), stream=stream)
 
 
 class CheckedSweep(NamedTuple):

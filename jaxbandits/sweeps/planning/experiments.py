@@ -1,7 +1,7 @@
 """The three things that a sweep can measure, behind one interface."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -9,13 +9,15 @@ from jaxbandits.allocation.arguments import blank_answer
 from jaxbandits.allocation.times import characteristic_time
 from jaxbandits.bounds import lai_robbins_constant
 from jaxbandits.goals import log_inverse
+from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.numerics.tracing.checks import whole_number
-from jaxbandits.rules.strategy import Strategy, as_strategy
+from jaxbandits.rules.strategy import Algorithm, Strategy, as_strategy
 from jaxbandits.simulation.batch import MOST_PULLS, RunRange
-from jaxbandits.simulation.exploration import ExploreTask, explorations
+from jaxbandits.simulation.exploration import budget_task, explorations
 from jaxbandits.simulation.feedback import checked_batch_size
-from jaxbandits.simulation.identification import Task, identification_runs
-from jaxbandits.simulation.regret import RegretTask, checked_times, regret_curves
+from jaxbandits.simulation.identification import identification_runs
+from jaxbandits.simulation.regret import regret_curves, regret_task
+from jaxbandits.simulation.task import NEVER_STOPS, Task, checked_times
 from jaxbandits.stopping.proofs import is_proven
 from jaxbandits.sweeps.planning.instance_groups import in_stacks
 
@@ -34,7 +36,6 @@ class Identification:
     # The fewest tiles that make an efficient chunk, given the lanes that idle at its end.
     efficient_tiles = 32
     stops = True
-    fields: ClassVar[dict[str, str]] = {}  # the parts that its task knows by another name
 
     @property
     def most_pulls(self) -> int:
@@ -43,10 +44,10 @@ class Identification:
     def settings(self) -> dict[str, Any]:
         return {"goal": self.goal, "delta": self.delta, "max_pulls": self.max_pulls}
 
-    def strategy(self, algorithm: Any) -> Strategy:
+    def strategy(self, algorithm: Algorithm) -> Strategy:
         return as_strategy(algorithm, **self.options)
 
-    def task(self, strategy: Strategy, bandit: Any, goal: Any) -> Task:
+    def task(self, strategy: Strategy, bandit: BaseBandit, goal: Any) -> Task:
         return Task.checked(strategy, bandit, goal, self.delta, self.max_pulls, self.batch)
 
     def simulate(self, task: Task, batch: RunRange, code: Any) -> tuple[Arrays, Any]:
@@ -84,24 +85,20 @@ class _OfFixedLength:
 
     efficient_tiles = 1  # all runs end together, so no lane idles
     stops = False
-    fields: ClassVar[dict[str, str]] = {"strategy": "rule"}
 
     @property
     def most_pulls(self) -> int:
         return self.times[-1]
 
-    def strategy(self, algorithm: Any) -> Strategy:
+    def strategy(self, algorithm: Algorithm) -> Strategy:
         if isinstance(algorithm, Strategy):
-            raise TypeError(
-                "a sweep with a horizon or a budget never stops early, so it takes a rule, not a "
-                "Strategy"
-            )
+            raise TypeError(NEVER_STOPS)
         return Strategy(algorithm)
 
     def likely_pulls(self, hardness: Any) -> Any:
         return np.full(np.shape(hardness), float(self.most_pulls))
 
-    def proven(self, tasks: list[Any]) -> list[bool]:
+    def proven(self, tasks: list[Task]) -> list[bool]:
         return [False] * len(tasks)
 
 
@@ -109,16 +106,16 @@ class Regret(_OfFixedLength):
     def settings(self) -> dict[str, Any]:
         return {"horizon": self.most_pulls, "times": self.times}
 
-    def task(self, strategy: Strategy, bandit: Any, goal: None) -> RegretTask:
+    def task(self, strategy: Strategy, bandit: BaseBandit, goal: None) -> Task:
         length = self.most_pulls, self.times, self.batch
-        return RegretTask.checked(strategy.sampling, bandit, *length)
+        return regret_task(strategy.sampling, bandit, *length)
 
-    def simulate(self, task: RegretTask, batch: RunRange, code: Any) -> tuple[Arrays, Any]:
+    def simulate(self, task: Task, batch: RunRange, code: Any) -> tuple[Arrays, Any]:
         curves = regret_curves(task, batch, code=code)
         arrays = {"regret": _wanted(curves.regret, batch), "pulls": _wanted(curves.pulls, batch)}
         return arrays, ~np.isnan(arrays["regret"]).any((1, 2))
 
-    def hardness(self, tasks: list[RegretTask], cores: int) -> np.ndarray:
+    def hardness(self, tasks: list[Task], cores: int) -> np.ndarray:
         try:
             tasks[0].bandit.require_regret_bound()
         except (TypeError, ValueError):
@@ -130,17 +127,17 @@ class FixedBudget(_OfFixedLength):
     def settings(self) -> dict[str, Any]:
         return {"goal": self.goal, "budget": self.most_pulls, "times": self.times}
 
-    def task(self, strategy: Strategy, bandit: Any, goal: Any) -> ExploreTask:
+    def task(self, strategy: Strategy, bandit: BaseBandit, goal: Any) -> Task:
         length = self.most_pulls, self.times, self.batch
-        return ExploreTask.checked(strategy.sampling, bandit, goal, *length)
+        return budget_task(strategy.sampling, bandit, goal, *length)
 
-    def simulate(self, task: ExploreTask, batch: RunRange, code: Any) -> tuple[Arrays, Any]:
+    def simulate(self, task: Task, batch: RunRange, code: Any) -> tuple[Arrays, Any]:
         fields = vars(explorations(task, batch, code=code))
         arrays = {name: _wanted(fields[name], batch) for name in fields if name != "times"}
         arrays["answer"] = _in_a_row(arrays["answer"])
         return arrays, ~np.isnan(arrays["simple_regret"]).any((1, 2))
 
-    def hardness(self, tasks: list[ExploreTask], cores: int) -> np.ndarray:
+    def hardness(self, tasks: list[Task], cores: int) -> np.ndarray:
         return np.full(len(tasks), np.nan)
 
 
@@ -185,9 +182,9 @@ def _refuse(arguments: dict[str, Any], reason: str) -> None:
             raise ValueError(f"{reason}, which takes no {name}")
 
 
-def answer_length(task: Any) -> int:
+def answer_length(task: Task) -> int:
     """The entries of an answer, or 0 if it is a single number or there is none."""
-    form = blank_answer(task.bandit, task.goal) if hasattr(task, "goal") else np.zeros(())
+    form = blank_answer(task.bandit, task.goal) if task.goal is not None else np.zeros(())
     return form.size if form.shape else 0
 
 

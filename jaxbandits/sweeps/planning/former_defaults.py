@@ -8,7 +8,7 @@ from jaxbandits.goals.built_in import BuiltIn
 from jaxbandits.models.independent.costings import ArmSwaps
 from jaxbandits.models.linear.costings import Rivals
 from jaxbandits.rules.strategy import Strategy
-from jaxbandits.simulation.identification import Task
+from jaxbandits.simulation.task import Task
 from jaxbandits.stopping.defaults import glr_threshold
 from jaxbandits.stopping.e_values.e_value import EValue, martingales_of
 from jaxbandits.stopping.thresholds import UnionBound

@@ -68,4 +68,4 @@ class Question(NamedTuple):
         if differs_by_instance(self.strategy):
             return [unstack(task, index, task.axes()) for index in range(len(names))]
         own = members((task.bandit, task.valid))
-        return [task._replace(bandit=member, valid=valid) for member, valid in own]
+        return [task.replace(bandit=member, valid=valid) for member, valid in own]

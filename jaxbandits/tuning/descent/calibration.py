@@ -15,7 +15,7 @@ from jax import Array
 
 from jaxbandits.numerics.random.binomial import failure_bound, trials_needed
 from jaxbandits.tuning.calibrated import Calibrated
-from jaxbandits.tuning.trials.instance_set import Study, Tally, ignores_threshold, stream
+from jaxbandits.tuning.trials.instance_set import InstanceSet, Tally, ignores_threshold, stream
 
 # The shifts tried around a guess, as shares of the threshold's height. Pulls change by as much.
 _OFFSETS = np.linspace(0.125, -0.0625, 16)
@@ -67,14 +67,21 @@ class _ByShift(NamedTuple):
 
 
 def calibrate(
-    key: Array, study: Study, base: Any, standard: Standard, guess: float, height: float
+    key: Array,
+    instance_set: InstanceSet,
+    base: Any,
+    standard: Standard,
+    guess: float,
+    height: float,
 ) -> tuple[float, Tally]:
     """The lowest shift found safe, and its runs. Shifted by `guess`, it is `height` high."""
     found, level = None, -np.log(standard.delta)
     shifts = guess + max(height, 0.5) * _OFFSETS
     for attempt in range(_ATTEMPTS):
         passed = 0
-        for counts in _tallies(stream(key, attempt), study, base, level, shifts, standard.runs):
+        for counts in _tallies(
+            stream(key, attempt), instance_set, base, level, shifts, standard.runs
+        ):
             if not standard.passes(counts, attempt):
                 break
             if found is None or shifts[passed] < found[0]:
@@ -101,12 +108,12 @@ def calibrate(
 
 
 def _tallies(
-    key: Array, study: Study, base: Any, level: Any, shifts: np.ndarray, runs: int
+    key: Array, instance_set: InstanceSet, base: Any, level: Any, shifts: np.ndarray, runs: int
 ) -> Iterator[Tally]:
-    if ignores_threshold(study.first):
-        counts = study.under(_ByShift(base, np.asarray(level)), shifts).tally(key, runs)
+    if ignores_threshold(instance_set.first):
+        counts = instance_set.under(_ByShift(base, np.asarray(level)), shifts).tally(key, runs)
         yield from (Tally(*np.array(counts)[..., [column]]) for column in range(len(shifts)))
     else:
         for shift in shifts:
             shifted = Calibrated(base, np.array([level]), np.array([shift]))
-            yield study.under(shifted, [level]).tally(key, runs)
+            yield instance_set.under(shifted, [level]).tally(key, runs)

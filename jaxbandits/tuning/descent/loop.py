@@ -1,23 +1,21 @@
-"""Gradient descent on the stopping time, with the error held at its aim by the height.
-
-Raising a threshold trades pulls for errors at a rate that the objective can measure. That rate is
-the constraint's Lagrange multiplier, so there is no penalty weight to choose.
-"""
+"""The one loop of gradient descent, under any optimiser of optax."""
 
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
 
-from jaxbandits.numerics.tracing.programs import Program
+from jaxbandits.numerics.tracing.pytrees import Numeric
+
+T = TypeVar("T")
+Optimizer: TypeAlias = optax.GradientTransformation
 
 
-def checked_optimizer(optimizer: Any, learning_rate: float, steps: int) -> Any:
+def checked_optimizer(optimizer: Optimizer | None, learning_rate: float, steps: int) -> Optimizer:
     """By default Adam, with a rate that decays to 0."""
     if optimizer is None:
         optimizer = optax.adam(optax.cosine_decay_schedule(learning_rate, max(steps, 1)))
@@ -28,7 +26,7 @@ def checked_optimizer(optimizer: Any, learning_rate: float, steps: int) -> Any:
     return optax.with_extra_args_support(optimizer)
 
 
-def first_state(optimizer: Any, parameters: Any) -> Any:
+def _first_state(optimizer: Optimizer, parameters: T) -> Any:
     with warnings.catch_warnings(action="ignore"):
         state = optimizer.init(parameters)
     if _parts(state, optax.LookaheadState):
@@ -39,7 +37,7 @@ def first_state(optimizer: Any, parameters: Any) -> Any:
     return state
 
 
-def reached(parameters: Any, state: Any) -> Any:
+def _reached(parameters: T, state: optax.OptState) -> Any:
     """The result of a descent. A schedule-free optimiser steps from a point beside it."""
     for part in _parts(state, optax.contrib.ScheduleFreeState):
         if len({jax.tree.structure(x) for x in (part.z, parameters)}) > 1:
@@ -48,11 +46,13 @@ def reached(parameters: Any, state: Any) -> Any:
     return parameters
 
 
-def _parts(state: Any, kind: type) -> list[Any]:
+def _parts(state: optax.OptState, kind: type) -> list[Any]:
     return [x for x in jax.tree.leaves(state, lambda x: isinstance(x, kind)) if isinstance(x, kind)]
 
 
-def improve(optimizer: Any, loss: Callable[[Any], Array], parameters: Any, state: Any) -> Any:
+def improve(
+    optimizer: Optimizer, loss: Callable[[Any], Array], parameters: T, state: optax.OptState
+) -> Any:
     """The parameters and the optimiser's state after one step. Line searches get what they need."""
     value, grad = jax.value_and_grad(loss)(parameters)
     updates, state = optimizer.update(
@@ -61,7 +61,7 @@ def improve(optimizer: Any, loss: Callable[[Any], Array], parameters: Any, state
     return optax.apply_updates(parameters, updates), state
 
 
-def require_no_divergence(parameters: Any, step: int) -> None:
+def require_no_divergence(parameters: T, step: int) -> None:
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(parameters)):
         raise FloatingPointError(
             f"the fit gave NaN or infinity at step {step}; lower the optimizer's learning rate, or "
@@ -70,53 +70,14 @@ def require_no_divergence(parameters: Any, step: int) -> None:
 
 
 def descend(
-    objective: Any, parameters: Any, heights: Array, optimizer: Any, steps: int
-) -> tuple[Any, np.ndarray]:
-    """The parameters reached, and before each step the mean stopping time at the aims."""
-
-    @Program
-    def advance(model: Any, parameters: Any, heights: Array, state: Any) -> Any:
-        (log_time, excess), slopes = jax.linearize(model, parameters, heights)
-        slower, safer = slopes(jax.tree.map(jnp.zeros_like, parameters), jnp.ones_like(heights))
-        # The error falls by about a factor e for each unit of height. Noise may hide that.
-        safer = jnp.minimum(safer, -0.25)
-        price = jnp.maximum(-slower / safer, 0)
-
-        def following(candidate: Any) -> Array:
-            """The heights at which, to first order, the candidate errs as often as now."""
-            move = jax.tree.map(jnp.subtract, candidate, parameters)
-            return heights - jnp.clip(slopes(move, jnp.zeros_like(heights))[1] / safer, -3, 3)
-
-        def loss(candidate: Any) -> Array:
-            new_time, new_excess = model(candidate, following(candidate))
-            return (new_time + price * (new_excess + (new_excess - excess) ** 2 / 2)).mean()
-
-        improved, state = improve(optimizer, loss, parameters, state)
-        corrected = following(improved) - jnp.clip(excess / safer, -1, 1)
-        return improved, state, corrected, jnp.exp((log_time + price * excess).mean())
-
-    state, times = first_state(optimizer, parameters), np.empty(steps)
-    for step in range(steps):
-        model = objective.near(parameters, heights, step)
-        parameters, state, heights, times[step] = advance(model, parameters, heights, state)
-        require_no_divergence((parameters, heights), step + 1)
-    return reached(parameters, state), times
-
-
-def find_heights(
-    scores: Callable[[np.ndarray], Array], heights: np.ndarray
-) -> tuple[np.ndarray, Array]:
-    """For each δ, the least height near a guess at which the error meets its aim; and the scores.
-
-    It strides away from the guess until the aim lies between two heights, and then bisects.
-    """
-    low, high = np.full_like(heights, -np.inf), np.full_like(heights, np.inf)
-    stride = 0.5
-    while stride < 1000 and not (high - low < 0.02).all():
-        safe = np.asarray(scores(heights))[1] <= 0
-        low, high = np.where(safe, low, heights), np.where(safe, heights, high)
-        bracketed = np.isfinite(high - low)
-        strode = heights + np.where(safe, -stride, stride)
-        heights = np.where(bracketed, (low + high) / 2, strode).astype(heights.dtype)
-        stride *= 1 if bracketed.all() else 2
-    return heights, scores(heights)
+    step: Callable[[int, T, optax.OptState], tuple[T, optax.OptState, Numeric]],
+    parameters: T,
+    optimizer: Optimizer,
+    steps: int,
+) -> tuple[T, np.ndarray]:
+    """The parameters reached, and the loss before each step. A step is given its number."""
+    state, losses = _first_state(optimizer, parameters), np.empty(steps)
+    for number in range(steps):
+        parameters, state, losses[number] = step(number, parameters, state)
+        require_no_divergence(parameters, number + 1)
+    return _reached(parameters, state), losses

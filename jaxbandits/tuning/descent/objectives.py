@@ -21,10 +21,10 @@ from jaxbandits.tuning.recorders.evidence_records import RecordFilter
 from jaxbandits.tuning.recorders.threshold_table import tabulate
 from jaxbandits.tuning.recording import Recording
 from jaxbandits.tuning.smooth import smooth_means
-from jaxbandits.tuning.trials.instance_set import Study, stream
+from jaxbandits.tuning.trials.instance_set import InstanceSet, stream
 
 # A fit thins its recordings to this many steps a run, however long the runs are.
-_RUNGS = 48
+_KEPT_STEPS = 48
 # The half-widths of finite differences: in the parameters, and in the height.
 _NUDGE, _LIFT = 0.2, 0.25
 
@@ -91,16 +91,23 @@ class Replayed(NamedTuple):
 
     @classmethod
     def of(
-        cls, key: Array, study: Study, candidates: Candidates, runs: int, temperature: float
+        cls,
+        key: Array,
+        instance_set: InstanceSet,
+        candidates: Candidates,
+        runs: int,
+        temperature: float,
     ) -> Self:
         """Records up to a constant level that is well above any that the aims need."""
         ceiling = 1.25 * float(candidates.log_inverse_deltas.max()) + 3.5
         for _ in range(5):
             recordings = []
-            for name, task in study.under(_constant, ceiling).tasks.items():
-                batch, _ = RunRange.checked(stream(key, name), task, runs, 0, study.tile_width)
-                rungs = RecordFilter.of(task, _RUNGS, spacing=ceiling / (_RUNGS - 2))
-                recordings.append(Recording.of(task, rungs, batch))
+            for name, task in instance_set.under(_constant, ceiling).tasks.items():
+                batch, _ = RunRange.checked(
+                    stream(key, name), task, runs, 0, instance_set.tile_width
+                )
+                wanted = RecordFilter.of(task, _KEPT_STEPS, spacing=ceiling / (_KEPT_STEPS - 2))
+                recordings.append(Recording.of(task, wanted, batch))
             if max(map(_last_error_rate, recordings)) <= candidates.aims.min() / 3:
                 break
             ceiling *= 1.5
@@ -112,7 +119,7 @@ class Replayed(NamedTuple):
             task, dtype = recording._task, recording._fall.dtype
             strategy = dataclasses.replace(task.strategy, threshold=cast_numbers(threshold, dtype))
             levels = threshold.log_inverse_deltas.astype(dtype)
-            task = task._replace(strategy=strategy, log_inverse_delta=levels)
+            task = task.replace(strategy=strategy, log_inverse_delta=levels)
             table = tabulate(task, recording._times())
             means.append(smooth_means(table, recording, self.temperature.astype(dtype)))
             falls.append(jax.nn.relu(table[..., :-1] - table[..., 1:]).sum(-1))
@@ -147,13 +154,13 @@ class Simulated(NamedTuple):
     """Hard results, simulated for each candidate."""
 
     candidates: Candidates
-    study: Study
+    instance_set: InstanceSet
     key: Array
     runs: int
 
     def __call__(self, parameters: Any, heights: Any) -> Array:
         threshold = self.candidates.threshold(parameters, heights)
-        counts = self.study.under(threshold, threshold.log_inverse_deltas).tally(
+        counts = self.instance_set.under(threshold, threshold.log_inverse_deltas).tally(
             self.key, self.runs
         )
         return self.candidates.scores(

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.numerics.tracing.pytrees import float_dtype
-from jaxbandits.tuning.descent.loop import first_state, improve, reached, require_no_divergence
+from jaxbandits.tuning.descent.loop import Optimizer, descend, improve, require_no_divergence
 from jaxbandits.tuning.trials.instance_set import generator, stream
 
 # The pairs of opposite draws behind each gradient.
@@ -46,7 +46,7 @@ def fields_at(point: np.ndarray, like: dict[str, Any], names: Sequence[str]) -> 
 def follow_slopes(
     estimate: Callable[[int, np.ndarray], tuple[float, np.ndarray]],
     start: dict[str, Any],
-    optimizer: Any,
+    optimizer: Optimizer,
     steps: int,
     confine: Callable[[int, np.ndarray, np.ndarray], np.ndarray] = lambda step, old, new: new,
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -72,14 +72,19 @@ def follow_slopes(
 
         return improve(optimizer, loss, fields, state)
 
-    path, losses = [point_of(typed(start))], np.empty(steps)
-    state = first_state(optimizer, jax.device_put(typed(start)))
-    for step in range(steps):
-        losses[step], slopes = estimate(step, path[-1])
-        fields, state = advance(typed(fields_at(path[-1], start, names)), state, slopes)
-        fields = reached(fields, state) if step == steps - 1 else fields
-        require_no_divergence(fields, step + 1)
-        path.append(confine(step, path[-1], point_of(fields)))
+    path: list[np.ndarray] = []
+
+    def visit(fields: dict[str, Any]) -> None:
+        point = point_of(fields)
+        path.append(confine(len(path) - 1, path[-1], point) if path else point)
+
+    def step(number: int, fields: dict[str, Any], state: Any) -> Any:
+        visit(fields)
+        loss, slopes = estimate(number, path[-1])
+        return *advance(typed(fields_at(path[-1], start, names)), state, slopes), loss
+
+    last, losses = descend(step, jax.device_put(typed(start)), optimizer, steps)
+    visit(last)
     return np.array(path), losses
 
 
@@ -103,7 +108,7 @@ def learn_constants(
     key: Array,
     losses_at: Callable[[Array, np.ndarray], np.ndarray],
     start: dict[str, Any],
-    optimizer: Any,
+    optimizer: Optimizer,
     steps: int,
     spread: float,
     allows: Callable[[np.ndarray], bool] = lambda point: True,

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from jaxbandits.numerics.tracing.programs import Program
-from jaxbandits.simulation.identification import Task
+from jaxbandits.simulation.task import Task
 from jaxbandits.tuning.rare.geometry import Geometry
 
 

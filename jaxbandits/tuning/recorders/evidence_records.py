@@ -1,7 +1,7 @@
 """The recorder that keeps the few steps of a run at which some threshold could stop it.
 
 If a threshold never falls, a run that stops has more evidence than at any earlier step. So the
-steps that set a new record, the rungs of a ladder, are all that has to be kept.
+steps that set a new record are all that has to be kept.
 """
 
 from typing import Any, NamedTuple, Self
@@ -11,19 +11,19 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandits.numerics.tracing.pytrees import pytree, static
-from jaxbandits.simulation.batch import RunRange, simulation
-from jaxbandits.simulation.identification import Task
+from jaxbandits.simulation.batch import AddedRecorder, RunRange, simulation
 from jaxbandits.simulation.play import Block, RunSetup
 from jaxbandits.simulation.stopping import Outcome
+from jaxbandits.simulation.task import Task
 
 
-class Ladder(NamedTuple):
-    """The rungs of one run, in order. Those not in use have time 0 and evidence −inf."""
+class EvidenceRecords(NamedTuple):
+    """The steps kept of one run, in order. Those not in use have time 0 and evidence −inf."""
 
     times: Array
     evidence: Array
     correct: Array
-    found: Array  # the number of rungs, which may be more than were kept
+    found: Array  # the number of such steps, which may be more than were kept
     highest: Array
     opens_evenly: Array  # whether the first K pulls were one of each arm
     outcome: Outcome  # under the threshold that ends the recording
@@ -47,62 +47,54 @@ class RecordFilter:
         return jnp.where(self.spacing > 0, thinned, evidence > jnp.maximum(highest - self.fall, 0))
 
 
-class _LadderRecorder(NamedTuple):
+class _EvidenceRecorder(NamedTuple):
     stopping: Any
-    rungs: RecordFilter
+    wanted: RecordFilter
     task: Task
 
-    def start(self) -> Ladder:
-        size, dtype = self.rungs.size, self.rungs.fall.dtype
+    def start(self) -> EvidenceRecords:
+        size, dtype = self.wanted.size, self.wanted.fall.dtype
         empty = jnp.zeros(size, jnp.int32), jnp.full(size, -jnp.inf, dtype), jnp.zeros(size, bool)
         zeros = jnp.int32(0), jnp.zeros((), dtype)
-        return Ladder(*empty, *zeros, jnp.bool(True), self.stopping.start())
+        return EvidenceRecords(*empty, *zeros, jnp.bool(True), self.stopping.start())
 
-    def observe(self, ladder: Ladder, block: Block) -> Ladder:
-        outcome, (answers, evidence) = self.stopping.observe(ladder.outcome, block), block[1]
+    def observe(self, records: EvidenceRecords, block: Block) -> EvidenceRecords:
+        outcome, (answers, evidence) = self.stopping.observe(records.outcome, block), block[1]
         evidence = jnp.where(block.times <= outcome.pulls.sum(dtype=jnp.int32), evidence, 0)
 
         def step(carry: tuple[Array, Array], evidence: Array) -> tuple[tuple[Array, Array], Array]:
             count, highest = carry
-            kept = self.rungs.keeps(evidence, highest)
+            kept = self.wanted.keeps(evidence, highest)
             carry = count + kept.astype(jnp.int32), jnp.maximum(highest, evidence)
-            return carry, jnp.where(kept, count, self.rungs.size)
+            return carry, jnp.where(kept, count, self.wanted.size)
 
-        (found, highest), slots = lax.scan(step, (ladder.found, ladder.highest), evidence)
+        (found, highest), slots = lax.scan(step, (records.found, records.highest), evidence)
         correct = jax.vmap(self.task.is_correct)(answers)
-        return Ladder(
-            times=ladder.times.at[slots].set(block.times, mode="drop"),
-            evidence=ladder.evidence.at[slots].set(evidence, mode="drop"),
-            correct=ladder.correct.at[slots].set(correct, mode="drop"),
+        return EvidenceRecords(
+            times=records.times.at[slots].set(block.times, mode="drop"),
+            evidence=records.evidence.at[slots].set(evidence, mode="drop"),
+            correct=records.correct.at[slots].set(correct, mode="drop"),
             found=found,
             highest=highest,
-            opens_evenly=self._opens_evenly(ladder, block),
+            opens_evenly=self._opens_evenly(records, block),
             outcome=outcome,
         )
 
-    def finished(self, ladder: Ladder) -> Array:
-        return self.stopping.finished(ladder.outcome)
+    def finished(self, records: EvidenceRecords) -> Array:
+        return self.stopping.finished(records.outcome)
 
-    def _opens_evenly(self, ladder: Ladder, block: Block) -> Array:
-        before = ladder.outcome.pulls[0]
+    def _opens_evenly(self, records: EvidenceRecords, block: Block) -> Array:
+        before = records.outcome.pulls[0]
         opening = jnp.where(block.times < len(before), block.arms, -1)
         hits = opening[:, None] == jnp.arange(len(before), dtype=jnp.int32)[None, :]
-        return ladder.opens_evenly & ~(hits.any(0) & (before + hits.sum(0) > 1)).any()
+        return records.opens_evenly & ~(hits.any(0) & (before + hits.sum(0) > 1)).any()
 
 
-class _LadderTask(NamedTuple):
-    task: Task
-    rungs: Any
-
-    def axes(self) -> Any:
-        return _LadderTask(self.task.axes(), None)
-
-    def instance(self, key: Any) -> RunSetup:
-        plain = self.task.instance(key)
-        return plain._replace(recorder=_LadderRecorder(plain.recorder, self.rungs, self.task))
+def _with_records(plain: RunSetup, task: Task, wanted: RecordFilter) -> RunSetup:
+    return plain._replace(recorder=_EvidenceRecorder(plain.recorder, wanted, task))
 
 
 @simulation
-def record_evidence(task: Task, rungs: RecordFilter, batch: RunRange) -> Ladder:
-    """The ladder of each run, until the task's threshold stops it."""
-    return batch.simulate(_LadderTask(task, rungs))
+def record_evidence(task: Task, wanted: RecordFilter, batch: RunRange) -> EvidenceRecords:
+    """The records of each run, until the task's threshold stops it."""
+    return batch.simulate(task, AddedRecorder(_with_records, wanted))

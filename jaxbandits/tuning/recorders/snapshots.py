@@ -8,10 +8,10 @@ from jax import Array
 
 from jaxbandits.allocation.arguments import blank_answer
 from jaxbandits.numerics.solvers.linalg import dot
-from jaxbandits.simulation.batch import RunRange, simulation
-from jaxbandits.simulation.identification import Task
+from jaxbandits.simulation.batch import AddedRecorder, RunRange, simulation
 from jaxbandits.simulation.play import Block, RunSetup, reward_from
 from jaxbandits.simulation.stopping import Outcome
+from jaxbandits.simulation.task import Task
 from jaxbandits.stopping.e_values.e_value import martingales_of
 
 
@@ -58,18 +58,8 @@ class _SnapshotRecorder(NamedTuple):
         return self.stopping.finished(kept.outcome)
 
 
-class _SnapshotTask(NamedTuple):
-    task: Any
-    times: Any
-
-    def axes(self) -> Any:
-        return _SnapshotTask(self.task.axes(), 0)
-
-    def instance(self, key: Any) -> RunSetup:
-        plain = self.task.instance(key)
-        return plain._replace(
-            recorder=_SnapshotRecorder(plain.recorder, plain.law, plain.means, self.times)
-        )
+def _with_snapshots(plain: RunSetup, task: Task, times: Array) -> RunSetup:
+    return plain._replace(recorder=_SnapshotRecorder(plain.recorder, plain.law, plain.means, times))
 
 
 class Summaries(NamedTuple):
@@ -84,7 +74,7 @@ class Summaries(NamedTuple):
 @simulation
 def summaries(task: Task, times: Array, batch: RunRange) -> Summaries:
     """For a stack, at `times` (instance, time)."""
-    kept = batch.simulate(_SnapshotTask(task, times))
+    kept = batch.simulate(task, AddedRecorder(_with_snapshots, times, 0))
 
     def of_instance(task: Task, kept: _Snapshots) -> Any:
         first = task.strategy.first_state(

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbandits.numerics.tracing.programs import Program
-from jaxbandits.simulation.identification import Task
+from jaxbandits.simulation.task import Task
 
 
 def _even_pulls(times: Array, num_arms: int) -> Array:
@@ -38,7 +38,7 @@ def tabulate(task: Task, times: Array) -> Array:
 
 def heights(task: Task, times: Any) -> np.ndarray:
     """`tabulate` from Python, and also for a rule that builds the threshold into its evidence."""
-    task = task._replace(strategy=dataclasses.replace(task.strategy, stopping="glr"))
+    task = task.replace(strategy=dataclasses.replace(task.strategy, stopping="glr"))
     return np.asarray(_compiled(task, np.asarray(times).astype(np.int32)))
 
 

@@ -1,4 +1,4 @@
-"""Twins, or runs that share one *luck*: the n-th pull of an arm gives them all the same reward.
+"""Runs that share a *reward seed*: the n-th pull of an arm gives them all the same reward.
 
 The engine ties noise to the time, so two runs that differ in one pull share little afterwards. Tied
 to the arm, they end alike, and their difference shows what the pulls did. Each run alone has the
@@ -14,7 +14,7 @@ from jaxbandits.rules.state import State
 from jaxbandits.simulation.play import RunSetup, reward_from
 
 
-class TwinnedRule(NamedTuple):
+class OnCommonRewards(NamedTuple):
     """Stands in for a rule in the engine, and swaps each reward before the rule sees it."""
 
     rule: Any
@@ -23,7 +23,7 @@ class TwinnedRule(NamedTuple):
     means: Array
 
     @classmethod
-    def of(cls, instance: RunSetup) -> "TwinnedRule":
+    def of(cls, instance: RunSetup) -> "OnCommonRewards":
         first, second = instance.key
         return cls(instance.player.rule, (first[0], second[0]), instance.law, instance.means)
 

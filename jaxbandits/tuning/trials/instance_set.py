@@ -13,8 +13,10 @@ from jax import Array
 from jaxbandits.models.checks import checked_bandit
 from jaxbandits.numerics.tracing.checks import require, require_scalar
 from jaxbandits.numerics.tracing.pytrees import given_dtype, is_traced, unstack
+from jaxbandits.rules.strategy import Algorithm
 from jaxbandits.simulation.batch import RunRange, checked_key, require_intact
-from jaxbandits.simulation.identification import Task, identification_runs
+from jaxbandits.simulation.identification import identification_runs
+from jaxbandits.simulation.task import Task
 from jaxbandits.stopping.defaults import checked_threshold
 
 # The runs, and the counts of pulls, that one call to the engine may hold. They bound its memory.
@@ -77,12 +79,12 @@ def with_threshold(task: Task, threshold: Any) -> Task:
         threshold, strategy.use, task.bandit.problem, dtype, task.goal
     )
     strategy = dataclasses.replace(strategy, threshold=threshold)
-    return task._replace(strategy=strategy, valid=task.valid & valid)
+    return task.replace(strategy=strategy, valid=task.valid & valid)
 
 
 def ignores_threshold(task: Task) -> bool:
     """Whether the pulls and the evidence are the same whatever the threshold."""
-    return task.strategy.stopping == "glr" and not task.strategy.rule.uses_threshold
+    return task.strategy.stopping == "glr" and not task.rule.uses_threshold
 
 
 class Tally(NamedTuple):
@@ -105,7 +107,7 @@ class Tally(NamedTuple):
 
 def tally_of_stack(key: Array, task: Task, tile_width: int | None) -> Tally:
     """One run on each instance of a stack, counted as if on one."""
-    task = task._replace(log_inverse_delta=task.log_inverse_delta.reshape(-1))
+    task = task.replace(log_inverse_delta=task.log_inverse_delta.reshape(-1))
     result = identification_runs(task, RunRange.checked(key, task, 1, 0, tile_width)[0])
     return Tally(*_sums(task, result, np.s_[:, 0])[:, None])
 
@@ -113,14 +115,14 @@ def tally_of_stack(key: Array, task: Task, tile_width: int | None) -> Tally:
 def _sums(task: Task, result: Any, part: Any) -> np.ndarray:
     fields = result.stopping_time, result.stopped, result.correct
     time, stopped, correct = (np.asarray(field)[part] for field in fields)
-    require_intact((time >= 0).all(), task.strategy.rule.name)
+    require_intact((time >= 0).all(), task.rule.name)
     time = time.astype(np.float64)
     return np.array([field.sum(0) for field in (stopped & ~correct, ~stopped, time, time**2)])
 
 
 def _tally(key: Array, task: Task, runs: int, tile_width: int | None) -> Tally:
-    """For one instance. The room for results is fixed, so one program serves any study."""
-    task = task._replace(log_inverse_delta=task.log_inverse_delta.reshape(-1))
+    """For one instance. The room for results is fixed, so one program serves any number."""
+    task = task.replace(log_inverse_delta=task.log_inverse_delta.reshape(-1))
     deltas = len(task.log_inverse_delta)
     room = min(math.ceil(_MOST_COUNTS / (deltas * task.bandit.problem.num_arms)), _MOST_RUNS)
     sums = np.zeros((len(Tally._fields), deltas))
@@ -133,7 +135,7 @@ def _tally(key: Array, task: Task, runs: int, tile_width: int | None) -> Tally:
 
 
 @dataclasses.dataclass(frozen=True)
-class Study:
+class InstanceSet:
     """One algorithm and goal on a bandit, a stack, or a dict of either. All of it is checked."""
 
     tasks: dict[str, Task]
@@ -145,7 +147,7 @@ class Study:
     def checked(
         cls,
         threshold: Any,
-        algorithm: Any,
+        algorithm: Algorithm,
         bandit: Any,
         goal: Any,
         delta: Any,
@@ -179,18 +181,18 @@ class Study:
         return next(iter(self.tasks.values()))
 
     def under(self, threshold: Any, log_inverse_delta: Any = None) -> Self:
-        """The study with another threshold, and with other values of ln(1/δ) if they are given."""
+        """With another threshold, and with other values of ln(1/δ) if they are given."""
         tasks = {name: with_threshold(task, threshold) for name, task in self.tasks.items()}
         if log_inverse_delta is not None:
             for name, task in tasks.items():
                 levels: Any = np.asarray(log_inverse_delta, task.log_inverse_delta.dtype)
-                tasks[name] = task._replace(log_inverse_delta=levels)
+                tasks[name] = task.replace(log_inverse_delta=levels)
         return dataclasses.replace(self, tasks=tasks)
 
     def stacked(self) -> Self:
         """With each single instance as a stack of one."""
         tasks = {
-            name: task._replace(bandit=as_stack(task.bandit), valid=task.valid.reshape(-1))
+            name: task.replace(bandit=as_stack(task.bandit), valid=task.valid.reshape(-1))
             for name, task in self.tasks.items()
         }
         return dataclasses.replace(self, tasks=tasks)

@@ -6,9 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.rules.state import State
-from jaxbandits.simulation.exploration import ExploreTask
-from jaxbandits.simulation.identification import Task
 from jaxbandits.simulation.stopping import CUT_OFF, INVALID, STOPPED, Outcome
+from jaxbandits.simulation.task import Task
 
 
 class Verdict(NamedTuple):
@@ -23,10 +22,6 @@ class FewPulls(NamedTuple):
     """The pulls, or with `costs` the spending, until the run stops or is cut off."""
 
     task: Task
-
-    @property
-    def rule(self) -> Any:
-        return self.task.strategy.rule
 
     def own_say(self, rule: Any, state: State, key: Array) -> Any:
         """What the rule decides beside its pulls."""
@@ -57,11 +52,7 @@ class FewPulls(NamedTuple):
 class FewErrors(NamedTuple):
     """1 for a wrong answer at the budget, which is the task's only time, and else 0."""
 
-    task: ExploreTask
-
-    @property
-    def rule(self) -> Any:
-        return self.task.rule
+    task: Task
 
     def own_say(self, rule: Any, state: State, key: Array) -> Any:
         return rule.recommendation(state, key)
@@ -72,10 +63,7 @@ class FewErrors(NamedTuple):
     def signs(self, state: State, assessment: Any) -> list[Array]:
         """Whether the answer is wrong now, and that times the share of the budget used."""
         goal, values = self.task.goal, state.point()[0].values
-        bandit = self.task.bandit
-        wrong = ~goal.is_correct(
-            bandit.values, jnp.asarray(goal.answer(values)), bandit.value_errors
-        )
+        wrong = ~self.task.is_correct(jnp.asarray(goal.answer(values)))
         return [wrong, jnp.where(wrong, state.round / self.task.times[-1].astype(state.dtype), 0)]
 
     def verdict(self, record: Any) -> Verdict:

@@ -19,7 +19,7 @@ from jaxbandits.tuning.trials.instance_set import as_stack, drawn_instances, nam
 from jaxbandits.tuning.trials.scores import Measures, Trial, measure
 
 _DRAWN = 64
-# The runs of a randomised rule that share one luck, and are each other's baseline.
+# The runs of a randomised rule that share one reward seed, and are each other's baseline.
 _TWINS = 8
 # On a CPU. A step has few runs, and a whole tile waits for the longest of them.
 _WIDEST = 96
@@ -35,7 +35,7 @@ class _TracedOnce:
         return self.kept
 
 
-class Arena:
+class RuleTrials:
     """`aim` checks a rule and a stack. Measures hold the scores of the fields in `scored`."""
 
     def __init__(
@@ -69,7 +69,7 @@ class Arena:
         return True
 
     def measured(self, key: Array, rules: list[Any]) -> list[Measures]:
-        """Of each rule on the same seeds and instances, as (instance, luck, twin, ...)."""
+        """Of each rule on the same seeds and instances, as (instance, reward seed, twin, ...)."""
         bandits = self._bandits(key)
         return [self._measured(key, self._aims(rule, bandits)) for rule in rules]
 
@@ -91,10 +91,10 @@ class Arena:
             sum(len(aim.task.bandit) for aim in aims.values()),
             _TWINS if self.scored else 1,
         )
-        lucks, parts = max(math.ceil(self.runs / (count * twins)), 2), []
+        seeds, parts = max(math.ceil(self.runs / (count * twins)), 2), []
         for name, aim in aims.items():
-            # The runs of an instance are twins, so each luck gets a copy of the instance.
-            copies = np.arange(len(aim.task.bandit)).repeat(lucks)
+            # The runs of an instance are twins, so each reward seed gets a copy of the instance.
+            copies = np.arange(len(aim.task.bandit)).repeat(seeds)
             task = unstack(aim.task, copies, aim.task.axes())
             batch, _ = RunRange.checked(stream(key, "runs", name), task, twins, 0, self.tile_width)
             if self.tile_width is None:
@@ -102,10 +102,10 @@ class Arena:
                 batch = dataclasses.replace(batch, widths=widths)
             found = in_pieces(self.program, Trial(type(aim)(task), self.scored), batch, "valid")
             found = jax.device_get(dataclasses.replace(found, valid=None))
-            require_intact(not np.isnan(found.loss).any(), aim.rule.name)
+            require_intact(not np.isnan(found.loss).any(), aim.task.rule.name)
             parts.append(dataclasses.replace(found, loss=found.loss.astype(np.float64)))
 
         def joined(*fields: np.ndarray) -> np.ndarray:
-            return np.concatenate(fields).reshape(count, lucks, *fields[0].shape[1:])
+            return np.concatenate(fields).reshape(count, seeds, *fields[0].shape[1:])
 
         return jax.tree.map(joined, *parts)

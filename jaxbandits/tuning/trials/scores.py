@@ -7,7 +7,7 @@ few *signs* of the state before it, so a run keeps only Σ score · sign, whatev
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,9 +17,10 @@ from jax import Array
 from jaxbandits.numerics.tracing.pytrees import pytree, static, unstack
 from jaxbandits.rules.randomized import RandomizedRule, checked_logits, drawn_arm
 from jaxbandits.rules.state import State
-from jaxbandits.simulation.batch import RunRange, simulation
+from jaxbandits.simulation.batch import AddedRecorder, RunRange, simulation
 from jaxbandits.simulation.play import Block, RunSetup
-from jaxbandits.tuning.trials.common_rewards import TwinnedRule
+from jaxbandits.simulation.task import NO_KEY, Task
+from jaxbandits.tuning.trials.common_rewards import OnCommonRewards
 from jaxbandits.tuning.trials.losses import Verdict
 
 _MOST_SIGNS = 3
@@ -53,7 +54,7 @@ class Trial:
 
     @property
     def weights(self) -> list[Any]:
-        return [getattr(self.aim.rule, name) for name in self.names]
+        return [getattr(self.aim.task.rule, name) for name in self.names]
 
     @property
     def most_tiles(self) -> int:
@@ -63,12 +64,8 @@ class Trial:
     def bytes_per_run(self) -> int:
         return 4 * _MOST_SIGNS * (4 + sum(map(np.size, jax.tree.leaves(self.weights))))
 
-    def axes(self) -> Self:
-        return type(self)(type(self.aim)(self.aim.task.axes()), self.names)
-
-    def instance(self, key: Any) -> RunSetup:
-        plain = self.aim.task.instance(key)
-        player = _Scorer(TwinnedRule.of(plain), plain.player, self)
+    def added_to(self, plain: RunSetup) -> RunSetup:
+        player = _Scorer(OnCommonRewards.of(plain), plain.player, self)
         signs, scores = jax.eval_shape(player.assess, plain.state, jax.random.key(0))[1]
         blank = [jnp.zeros((*signs.shape, *x.shape), signs.dtype) for x in scores]
         moments = jnp.zeros(signs.shape * 2, signs.dtype)
@@ -77,11 +74,13 @@ class Trial:
         return plain._replace(player=player, recorder=recorder, looks=looks)
 
     def rule_with(self, weights: list[Any]) -> Any:
-        return dataclasses.replace(self.aim.rule, **dict(zip(self.names, weights, strict=True)))
+        return dataclasses.replace(
+            self.aim.task.rule, **dict(zip(self.names, weights, strict=True))
+        )
 
     def require_whole_scores(self) -> None:
         """Refuses weights that act other than through `logits`, where no score would see them."""
-        rule, task = self.aim.rule, self.aim.task
+        rule, task = self.aim.task.rule, self.aim.task
         if type(rule).select is not RandomizedRule.select:
             raise ValueError(f"{rule.name} must leave select to RandomizedRule, and write logits")
         if rule.instance_axes() is not None:
@@ -89,7 +88,7 @@ class Trial:
         task = unstack(task, 0, task.axes())
 
         def elsewhere(weights: list[Any], task: Any) -> Any:
-            own, state = self.rule_with(weights), task.instance(np.zeros((2, 2), np.uint32)).state
+            own, state = self.rule_with(weights), task.instance(NO_KEY).state
             said = self.aim.own_say(own, state, jax.random.key(0))
             return own.start(state), own.observe(state, state.time, state.totals[0]), said
 
@@ -107,7 +106,7 @@ def _reads_first(function: Callable[..., Any], first: Any, *others: Any) -> bool
 
 
 class _Scorer(NamedTuple):
-    rule: TwinnedRule
+    rule: OnCommonRewards
     player: Any
     trial: Trial
 
@@ -157,17 +156,20 @@ class _Recorder(NamedTuple):
 
 @simulation
 def measure(trial: Trial, batch: RunRange) -> Measures:
-    sums = batch.simulate(trial)
+    def scored(plain: RunSetup, task: Task, _: None) -> RunSetup:
+        return Trial(type(trial.aim)(task), trial.names).added_to(plain)
+
+    sums = batch.simulate(trial.aim.task, AddedRecorder(scored))
     scores = jnp.concatenate(sums.scores, -1) if sums.scores else sums.moments
     return Measures(*[*sums.verdict, scores, sums.moments, trial.aim.task.valid.all()])
 
 
 def scored_gradients(found: Measures, *, relative: bool = False) -> np.ndarray:
-    """Unbiased estimates of the gradient of each instance's mean loss, (instance, luck, weight).
+    """Unbiased estimates of the gradient of each instance's mean loss, (instance, seed, weight).
 
     A run's baseline rests on its twins' mean loss and its own signs, with factors that are fitted
-    on the other half of the lucks. With `relative`, the gradient is divided by the mean loss of the
-    instance's other lucks.
+    on the other half of the seeds. With `relative`, the gradient is divided by the mean loss of the
+    instance's other seeds.
     """
     loss = found.loss
     scales = np.ones(loss.shape[:2])
