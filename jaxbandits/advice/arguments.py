@@ -26,9 +26,10 @@ from jaxbandits.numerics.tracing.checks import (
     require_scalar,
 )
 from jaxbandits.numerics.tracing.labels import Labels, has_labels
-from jaxbandits.numerics.tracing.pytrees import cast_numbers, real_array
+from jaxbandits.numerics.tracing.pytrees import Numeric, cast_numbers, real_array
 from jaxbandits.rules.identification.fixed import Uniform
 from jaxbandits.rules.strategy import Strategy
+from jaxbandits.stopping.thresholds import AnyThreshold
 
 MOST_BATCH = 10**12
 _PROCEDURES: dict[type, Any] = {Problem: ArmProcedure, LinearProblem: LinearProcedure}
@@ -58,7 +59,7 @@ class Bounded:
         return InRange((low, high))
 
 
-def problem_of(model: Any, num_arms: int, costs: Any = None) -> BaseProblem:
+def problem_of(model: Any, num_arms: int, costs: Numeric = None) -> BaseProblem:
     if isinstance(model, Bounded):
         model = model.family()
     if isinstance(model, Family):
@@ -77,7 +78,9 @@ def problem_of(model: Any, num_arms: int, costs: Any = None) -> BaseProblem:
     return model if costs is None else dataclasses.replace(model, costs=costs)
 
 
-def checked_procedure(problem: Any, goal: Any, delta: Any, threshold: Any, floor: Any) -> Procedure:
+def checked_procedure(
+    problem: BaseProblem, goal: Any, delta: Numeric, threshold: AnyThreshold | None, floor: Numeric
+) -> Procedure:
     problem, goal, _ = checked_with_goal(cast_numbers(problem, np.float64), goal)
     if problem.batch_shape:
         raise ValueError("the model is a stack, but advice is for one experiment")
@@ -90,7 +93,7 @@ def checked_procedure(problem: Any, goal: Any, delta: Any, threshold: Any, floor
     return procedure
 
 
-def _floors(floor: Any, num_arms: int) -> np.ndarray:
+def _floors(floor: Numeric, num_arms: int) -> np.ndarray:
     if np.ndim(floor) == 0:
         floor, _ = checked_floor(0 if floor is None else floor, num_arms, np.float64)
         return np.full(num_arms, floor)
@@ -114,7 +117,7 @@ def require_one_order(model: Any, **by_arm: Any) -> None:
             known.require_order(name, given, ("arm", "rating")[: given.ndim])
 
 
-def count_arms(pulls: Any, totals: Any, rewards: Any, histogram: Any) -> int:
+def count_arms(pulls: Numeric, totals: Numeric, rewards: Any, histogram: Any) -> int:
     """From the one form in which the results were given."""
     forms = pulls is not None or totals is not None, rewards is not None, histogram is not None
     if sum(forms) != 1 or (pulls is None) != (totals is None):
@@ -133,7 +136,9 @@ def count_arms(pulls: Any, totals: Any, rewards: Any, histogram: Any) -> int:
     return len(pulls)
 
 
-def checked_totals(problem: Any, pulls: Any, totals: Any, deviations: Any) -> Summary:
+def checked_totals(
+    problem: BaseProblem, pulls: Numeric, totals: Numeric, deviations: Numeric
+) -> Summary:
     family, kind = problem.family, type(problem.family).__name__
     pulls, totals = (
         _for_each_arm(name, x, problem.num_arms)
@@ -157,7 +162,7 @@ def checked_totals(problem: Any, pulls: Any, totals: Any, deviations: Any) -> Su
     return family.of_totals(pulls, totals, deviations)
 
 
-def checked_rewards(problem: Any, rewards: Any) -> Rewards:
+def checked_rewards(problem: BaseProblem, rewards: Any) -> Rewards:
     if len(rewards) != problem.num_arms:
         raise ValueError(f"rewards must have an array for each of {problem.num_arms} arms")
     arrays = [real_array("rewards", own, np.float64) for own in rewards]
@@ -170,7 +175,7 @@ def checked_rewards(problem: Any, rewards: Any) -> Rewards:
     return Rewards(arms, np.concatenate(arrays), np.ones(len(arms)), len(arrays))
 
 
-def checked_histogram(problem: Any, histogram: Any) -> Rewards:
+def checked_histogram(problem: BaseProblem, histogram: Any) -> Rewards:
     values = real_array("histogram", histogram[0], np.float64)
     known = Labels.of_scale(np.ravel(values))
     counts = known.ordered("the histogram's counts", histogram[1], ("arm", "rating"))
@@ -196,7 +201,7 @@ def _require_counts(name: str, counts: np.ndarray) -> None:
     require(whole, f"{name} must be whole numbers, at least 0 and below 2^53", got=counts)
 
 
-def _for_each_arm(name: str, given: Any, num_arms: int) -> np.ndarray:
+def _for_each_arm(name: str, given: object, num_arms: int) -> np.ndarray:
     values = real_array(name, given, np.float64)
     if values.shape != (num_arms,):
         raise ValueError(

@@ -19,6 +19,7 @@ from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics.tracing.checks import whole_number
 from jaxbandits.numerics.tracing.pytrees import Numeric, is_traced
 from jaxbandits.rules.state import State
+from jaxbandits.stopping.thresholds import AnyThreshold
 
 
 class Advice(NamedTuple):
@@ -77,7 +78,7 @@ def advise(
     delta: float,
     batch: int | None = None,
     floor: Numeric = None,
-    threshold: Any = None,
+    threshold: AnyThreshold | None = None,
     costs: Numeric = None,
     deviations: Numeric = None,
     rewards: Any = None,
@@ -206,7 +207,7 @@ def _differences(procedure: Procedure, state: State, reference: Array) -> Interv
 
 
 def _share(
-    pulls: np.ndarray, target: np.ndarray, floor: Any, batch: int | None, remaining: float
+    pulls: np.ndarray, target: np.ndarray, floor: Numeric, batch: int | None, remaining: float
 ) -> tuple[np.ndarray, np.ndarray | None]:
     if batch is None:
         so_far = max(pulls.sum(), len(pulls))

@@ -16,6 +16,7 @@ from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.models.checks import checked_bandit, checked_with_goal
 from jaxbandits.numerics.tracing.checks import whole_number
 from jaxbandits.numerics.tracing.pytrees import Numeric, is_traced
+from jaxbandits.stopping.thresholds import AnyThreshold
 
 _MOST_BATCHES = 100_000
 # Past these, the simulation would take more memory than a laptop has, or most of an hour.
@@ -67,7 +68,7 @@ def plan(
     batch: int,
     deadline: int,
     floor: Numeric = None,
-    threshold: Any = None,
+    threshold: AnyThreshold | None = None,
     max_batches: int | None = None,
     runs: int = 1000,
     seed: int = 0,
@@ -103,10 +104,10 @@ def plan(
 
 def checked_sizes(
     procedure: Procedure,
-    batch: Any,
+    batch: int,
     deadline: Any,
     last: Any,
-    runs: Any,
+    runs: int,
     spelled: Callable[[str], str] = str,
 ) -> dict[str, int]:
     """`spelled` gives an argument's name as the user wrote it."""

@@ -81,8 +81,8 @@ class LinearProcedure(Procedure):
         self, state: State, directions: Array, kinds: type | tuple[type, ...]
     ) -> Intervals:
         """Of one ellipsoid: the threshold's if it is of these kinds, else that of `Mixture`."""
-        threshold = self.strategy.threshold
-        threshold = threshold if isinstance(threshold, kinds) else Mixture()
+        own = self.strategy.threshold
+        threshold: Any = own if isinstance(own, kinds) else Mixture()
         level = threshold(state.pulls, self.log_inverse_delta, state.problem, self.goal)
         vectors, fit = (
             state.frame.coordinates(directions),

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import chdtrc
 
-from jaxbandits.families import Gaussian
+from jaxbandits.families import Family, Gaussian
 from jaxbandits.families.shared.rewards import Rewards, Summary
 from jaxbandits.families.unknown_variance import UnknownVariance
+from jaxbandits.numerics.tracing.pytrees import Numeric
 
 # About how often each check may doubt a model that is true.
 LEVEL = 1e-3
@@ -37,14 +38,14 @@ class Spelling(NamedTuple):
     no_features: str = "use independent arms"
 
 
-def tail(statistic: Any, mean: Any, variance: Any) -> Any:
+def tail(statistic: Any, mean: Numeric, variance: Any) -> Any:
     """The chance of so large a statistic, under the scaled χ² law with this mean and variance."""
     scale = variance / (2 * mean)
     return chdtrc(mean / scale, statistic / scale)
 
 
 def about_rewards(
-    names: list[Any], rewards: Rewards, family: Any, words: Spelling, periods: Any = 0
+    names: list[Any], rewards: Rewards, family: Family, words: Spelling, periods: Any = 0
 ) -> list[Doubt]:
     found = []
     if isinstance(family, Gaussian | UnknownVariance):
@@ -63,7 +64,7 @@ def about_spread(
     totals: np.ndarray,
     repeats: np.ndarray,
     num_arms: int,
-    family: Any,
+    family: Family,
     words: Spelling,
     periods: Any = 0,
 ) -> list[Doubt]:

@@ -81,7 +81,7 @@ def _decide(summary: Summary, procedure: Procedure, values: Array) -> tuple[Deci
     return decision, procedure.goal.is_correct(values, decision.answer, rounding_of(values))
 
 
-def _taken(tree: Any, runs: np.ndarray) -> Any:
+def _taken(tree: object, runs: np.ndarray) -> Any:
     return jax.tree.map(lambda leaf: leaf[runs], tree)
 
 

@@ -3,15 +3,17 @@
 This is a few passes over the arms, which NumPy finishes long before XLA would have compiled them.
 """
 
-from typing import Any
-
 import numpy as np
+
+from jaxbandits.numerics.tracing.pytrees import Numeric
 
 # A product of a share and a batch that is this close to a whole number is that number.
 _ROUNDING = 1e-14
 
 
-def batch_weights(pulls: np.ndarray, target: np.ndarray, batch: float, floor: Any) -> np.ndarray:
+def batch_weights(
+    pulls: np.ndarray, target: np.ndarray, batch: float, floor: Numeric
+) -> np.ndarray:
     """Shares of a batch that bring the pulls as near as they can get to the `target` shares.
 
     After t pulls each arm gets at least 1/(2√(Kt)) of the batch, and so has about √(t/K) pulls.
@@ -26,7 +28,7 @@ def batch_weights(pulls: np.ndarray, target: np.ndarray, batch: float, floor: An
     return catch_up(pulls, np.maximum(target, explored), batch, floor + extra)
 
 
-def catch_up(pulls: np.ndarray, target: np.ndarray, batch: float, floor: Any) -> np.ndarray:
+def catch_up(pulls: np.ndarray, target: np.ndarray, batch: float, floor: Numeric) -> np.ndarray:
     """Shares of a batch: the floor for all, and the rest to the arms furthest behind the target."""
     floor = np.broadcast_to(floor, pulls.shape)
     held, spare = pulls + floor * batch, np.maximum(1 - _total(floor), 0)
@@ -40,7 +42,7 @@ def catch_up(pulls: np.ndarray, target: np.ndarray, batch: float, floor: Any) ->
     return floor + spare * owed / _total(owed)
 
 
-def floor_in_pulls(floor: Any, batch: int) -> np.ndarray:
+def floor_in_pulls(floor: Numeric, batch: int) -> np.ndarray:
     """The floors raised to whole pulls where the batch has room, so that rounding keeps them."""
     whole = np.ceil(floor * batch * (1 - _ROUNDING))
     fits = whole.sum() + (not whole.all()) <= batch

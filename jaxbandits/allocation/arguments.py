@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxbandits.goals import Goal
 from jaxbandits.goals.conformance import trace_goal
@@ -15,10 +16,10 @@ from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics.tracing.checks import Valid, require, require_positive, require_scalar
 from jaxbandits.numerics.tracing.ownership import holds_users_code
 from jaxbandits.numerics.tracing.platforms import for_each_platform, on_cpu
-from jaxbandits.numerics.tracing.pytrees import float_dtype, namespace, real_array
+from jaxbandits.numerics.tracing.pytrees import Numeric, float_dtype, namespace, real_array
 
 
-def checked_floor(floor: Any, num_arms: int, dtype: Any) -> tuple[Array | None, Valid]:
+def checked_floor(floor: Numeric, num_arms: int, dtype: DTypeLike) -> tuple[Array | None, Valid]:
     if floor is None:
         return None, True
     require_scalar("floor", floor)
@@ -28,14 +29,16 @@ def checked_floor(floor: Any, num_arms: int, dtype: Any) -> tuple[Array | None, 
     return floor, require(fits, message, got=floor)
 
 
-def checked_weights(weights: Any, bandit: BaseBandit, name: str = "weights") -> tuple[Array, Valid]:
+def checked_weights(
+    weights: Numeric, bandit: BaseBandit, name: str = "weights"
+) -> tuple[Array, Valid]:
     weights = real_array(name, weights, float_dtype(bandit))
     weights = for_each_instance(name, weights, bandit, (bandit.problem.num_arms,))
     batch_ndim = len(bandit.batch_shape)
     return weights, require_positive(name, weights, or_zero=True, batch_ndim=batch_ndim)
 
 
-def checked_start(start: Any, bandit: BaseBandit) -> tuple[Array | None, Valid]:
+def checked_start(start: Numeric, bandit: BaseBandit) -> tuple[Array | None, Valid]:
     """As positive shares, since the solvers work inside the simplex."""
     if start is None:
         return None, True
@@ -55,7 +58,7 @@ def _natural_answer(goal: Goal, values: Array) -> Array:
     return jnp.asarray(goal.answer(values))
 
 
-def checked_answer(answer: Any, bandit: Any, goal: Goal) -> tuple[Array | None, Valid]:
+def checked_answer(answer: Any, bandit: BaseBandit, goal: Goal) -> tuple[Array | None, Valid]:
     """A problem serves in place of the bandit."""
     if answer is None:
         return None, True

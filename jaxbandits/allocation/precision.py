@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxbandits.allocation.arguments import trace_users_code
 from jaxbandits.goals import Best, Goal, TopM
@@ -23,6 +24,7 @@ from jaxbandits.numerics.tracing.checks import Valid, require
 from jaxbandits.numerics.tracing.labels import Labels
 from jaxbandits.numerics.tracing.programs import Program
 from jaxbandits.numerics.tracing.pytrees import (
+    Numeric,
     cast_numbers,
     float_dtype,
     is_traced,
@@ -42,7 +44,7 @@ _SPREAD_SLACK = 10
 USUAL_PULLS = 10**6
 
 
-def relative_rounding(subject: Any, goal: Any, pulls: Any = None) -> Any:
+def relative_rounding(subject: Any, goal: Goal, pulls: Numeric = None) -> Any:
     """Each instance's relative rounding, in the type that JAX would give it. It checks the input.
 
     With `pulls`, a margin counts only as far as that many could measure it. No goal means regret.
@@ -104,7 +106,7 @@ def _is_single(array: Any) -> bool:
     return getattr(array, "dtype", None) == np.float32
 
 
-def require_precision(subject: Any, goal: Any, pulls: Any = None) -> Valid:
+def require_precision(subject: Any, goal: Any, pulls: Numeric = None) -> Valid:
     precise_enough = ~(relative_rounding(subject, goal, pulls) > _TRUST)
     return require(
         precise_enough, too_coarse(float_dtype(subject)), batch_ndim=np.ndim(precise_enough)
@@ -116,7 +118,7 @@ def warn_unless_precise(subject: Any, goal: Any) -> Any:
     return warn_of_rounding(relative_rounding(subject, goal), float_dtype(subject), stacklevel=6)
 
 
-def warn_of_rounding(shares: Any, dtype: Any, *, stacklevel: int) -> Any:
+def warn_of_rounding(shares: Any, dtype: DTypeLike, *, stacklevel: int) -> Any:
     """The same flags, from a `relative_rounding` that is at hand."""
     precise_enough = ~(shares > _TRUST)
     if not is_traced(precise_enough) and not precise_enough.all():
@@ -124,7 +126,7 @@ def warn_of_rounding(shares: Any, dtype: Any, *, stacklevel: int) -> Any:
     return precise_enough
 
 
-def too_coarse(dtype: Any) -> str:
+def too_coarse(dtype: DTypeLike) -> str:
     remedy = "centre and rescale the features or the rewards"
     if dtype != np.float64:
         remedy += ', or call jax.config.update("jax_enable_x64", True) and pass float64 arrays'
@@ -134,12 +136,12 @@ def too_coarse(dtype: Any) -> str:
     )
 
 
-def needs_float64(subject: Any, goal: Any, pulls: Any = None) -> bool:
+def needs_float64(subject: Any, goal: Any, pulls: Numeric = None) -> bool:
     """For concrete input, outside any trace. What is invalid is left to the caller's checks."""
     return bool(np.any(which_need_float64(subject, goal, pulls)))
 
 
-def which_need_float64(subject: Any, goal: Any, pulls: Any = None) -> Any:
+def which_need_float64(subject: Any, goal: Goal, pulls: Numeric = None) -> Any:
     """A flag for each instance, or one for all."""
     if float_dtype(subject) == np.float64:
         return False
@@ -191,7 +193,7 @@ def _match_labels(given: dict[str, Any], subject: str) -> None:
             given[name] = known.matched(value)
 
 
-def narrowed(tree: Any) -> Any:
+def narrowed(tree: object) -> Any:
     def narrow(leaf: Any) -> Any:
         if not isinstance(leaf, np.ndarray):
             return leaf

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.numerics.cores import cores_for, on_cores
 from jaxbandits.numerics.tracing.platforms import platform_of
 from jaxbandits.numerics.tracing.pytrees import under_trace, unstack
@@ -16,7 +17,7 @@ from jaxbandits.numerics.tracing.pytrees import under_trace, unstack
 _PIECE_NUMBERS = 16_000
 
 
-def piece_size(bandit: Any, *others: Any) -> int | None:
+def piece_size(bandit: BaseBandit, *others: Any) -> int | None:
     """The instances in a piece, or None for a call that stays whole.
 
     It does not depend on the number of cores, so neither do the results.

@@ -239,14 +239,14 @@ def allocation_time(
     )
 
 
-def _valid(bandit: Any, goal: Any) -> tuple[Any, Any, Valid]:
+def _valid(bandit: BaseBandit, goal: Goal) -> tuple[Any, Any, Valid]:
     bandit, goal, valid = checked_with_goal(bandit, goal)
     if holds_users_code(family := bandit.problem.family):
         valid = valid & require_sound(family, bandit.means, draws=False)
     return bandit, goal, valid
 
 
-def _checked(bandit: Any, goal: Any) -> tuple[Any, Any, Valid, Valid]:
+def _checked(bandit: BaseBandit, goal: Goal) -> tuple[Any, Any, Valid, Valid]:
     """The last flag is whether the precision is enough."""
     return *_valid(bandit, goal), warn_unless_precise(bandit, goal)
 
@@ -258,17 +258,17 @@ _compiled = functools.partial(Program, trace_users_code=trace_users_code)
     Program, trace_users_code=lambda bandit, own, goal, *_: trace_users_code(bandit, goal)
 )
 def _allocate(
-    bandit: Any,
+    bandit: BaseBandit,
     own: Any,
-    goal: Any,
-    floor: Any,
+    goal: Goal,
+    floor: Numeric,
     tolerance: Array,
     precise_enough: Array,
     *,
     method: Method,
     polish: bool,
 ) -> Allocation:
-    def allocate(bandit: Any, answer: Any, start: Any, valid: Array) -> Allocation:
+    def allocate(bandit: BaseBandit, answer: Any, start: Numeric, valid: Array) -> Allocation:
         aim = aim_within(tolerance, tolerance.dtype, polish=polish)
         request = Request(aim, floor, answer, start, polish, method, bandit.costs)
         costing = bandit.costing(goal)
@@ -288,8 +288,10 @@ def _only_if(precise_enough: Any, best: Allocation) -> Allocation:
 
 
 @_compiled
-def _closest(bandit: Any, goal: Any, answer: Array, weights: Array, valid: Array) -> Alternative:
-    def closest(bandit: Any, answer: Array, weights: Array, valid: Array) -> Alternative:
+def _closest(
+    bandit: BaseBandit, goal: Goal, answer: Array, weights: Array, valid: Array
+) -> Alternative:
+    def closest(bandit: BaseBandit, answer: Array, weights: Array, valid: Array) -> Alternative:
         parameter, divergence = bandit.costing(goal).closest(answer, weights)
         found = jnp.where(jnp.isinf(divergence), jnp.nan, parameter), divergence
         return Alternative(*(unless_invalid(valid, value) for value in found))
@@ -298,8 +300,10 @@ def _closest(bandit: Any, goal: Any, answer: Array, weights: Array, valid: Array
 
 
 @_compiled
-def _achieved(bandit: Any, goal: Any, answer: Array | None, weights: Array, valid: Array) -> Array:
-    def achieved(bandit: Any, answer: Array | None, weights: Array, valid: Array) -> Array:
+def _achieved(
+    bandit: BaseBandit, goal: Goal, answer: Array | None, weights: Array, valid: Array
+) -> Array:
+    def achieved(bandit: BaseBandit, answer: Array | None, weights: Array, valid: Array) -> Array:
         costing, shares = bandit.costing(goal), weights / jnp.where(weights.any(), weights.sum(), 1)
         if answer is None:
             answer, _ = jax.lax.stop_gradient(costing).furthest_under(jax.lax.stop_gradient(shares))

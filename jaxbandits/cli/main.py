@@ -58,7 +58,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> Any:
     """Arrays as lists, and null for numbers that JSON cannot hold."""
     if hasattr(value, "tolist"):
         value = value.tolist()

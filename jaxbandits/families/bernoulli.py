@@ -5,6 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxbandits.families.family import ClosedForm, floats
 from jaxbandits.families.shared.swaps import Interval, Side, Swap
@@ -39,7 +40,7 @@ class Bernoulli(ClosedForm):
     def kurtosis_bound(self, mean: Numeric) -> Numeric:
         return 1 / self.variance(mean)
 
-    def in_support(self, reward: Any) -> Any:
+    def in_support(self, reward: Numeric) -> Any:
         return (reward == 0) | (reward == 1)
 
     def _invert(self, p: Array, level: Array, upward: bool) -> Array:
@@ -53,7 +54,7 @@ class Bernoulli(ClosedForm):
         high, high_scale = span.ramp(span.least_fall + span.least_room, span.least_room + epsilon)
         return span.swap_at(mirrored_ramp_root(low, high, span.ratio * high_scale / low_scale))
 
-    def noise(self, words: random.Words, dtype: Any) -> Array:
+    def noise(self, words: random.Words, dtype: DTypeLike) -> Array:
         return random.uniform(words, dtype)
 
     def reward(self, mean: Array, noise: Array) -> Array:

@@ -47,7 +47,7 @@ class InRange(Ratings):
     in_words = "bounded rewards"
     _rewards = ""
 
-    def in_support(self, reward: Any) -> Any:
+    def in_support(self, reward: Numeric) -> Any:
         return self.in_range(reward)
 
     def fitted(self, statistics: Any) -> tuple[OnPoints, Array, Array]:

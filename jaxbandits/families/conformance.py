@@ -44,7 +44,9 @@ def check_family(family: Family, means: Numeric) -> None:
         raise AssertionError(str(error)) from None
 
 
-def require_sound(family: Family, means: Any, *, always: bool = False, draws: bool = True) -> Valid:
+def require_sound(
+    family: Family, means: Numeric, *, always: bool = False, draws: bool = True
+) -> Valid:
     """For a user's checked family, at a few means from end to end. `draws` tests `sample` too."""
     if not (always or holds_users_code(family)):
         return True
@@ -60,7 +62,7 @@ def require_sound(family: Family, means: Any, *, always: bool = False, draws: bo
     return valid
 
 
-def can_vouch(family: Family, means: Any) -> Any:
+def can_vouch(family: Family, means: Numeric) -> Any:
     """Whether rewards at these means vary often enough for `require_sound` to test their spread."""
     return not holds_users_code(family) or _has_events(*family.cast(means)).all()
 

@@ -5,6 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxbandits.families.family import ClosedForm, floats
 from jaxbandits.families.shared.swaps import Interval, Side, Swap
@@ -36,7 +37,7 @@ class Exponential(ClosedForm):
     def kurtosis_bound(self, mean: Numeric) -> Numeric:
         return 6.0
 
-    def in_range(self, mean: Any) -> Any:
+    def in_range(self, mean: Numeric) -> Any:
         return super().in_range(mean) & (mean > 0)
 
     def _invert(self, p: Array, level: Array, upward: bool) -> Array:
@@ -54,7 +55,7 @@ class Exponential(ClosedForm):
         second, second_scale = span.ramp(span.least_x, span.least_y)
         return span.swap_at(two_ramp_root(low, second, span.ratio / low_scale / second_scale))
 
-    def noise(self, words: random.Words, dtype: Any) -> Array:
+    def noise(self, words: random.Words, dtype: DTypeLike) -> Array:
         return -jnp.log(random.uniform(words, dtype))
 
     def reward(self, mean: Array, noise: Array) -> Array:

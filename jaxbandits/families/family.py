@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxbandits.families.shared.calibration import exponential_calibration
 from jaxbandits.families.shared.rewards import Rewards, Summary
@@ -94,11 +95,11 @@ class Family:
         low, high = family.inside(jnp.array([-jnp.inf, jnp.inf], p.dtype))
         return jnp.where((p == low) | (p == high), jax.lax.stop_gradient(variance), variance)
 
-    def in_range(self, mean: Any) -> Any:
+    def in_range(self, mean: Numeric) -> Any:
         """Whether the family has a law with this mean."""
         return namespace(mean).isfinite(mean) & (mean >= self.lowest) & (mean <= self.highest)
 
-    def in_support(self, reward: Any) -> Any:
+    def in_support(self, reward: Numeric) -> Any:
         """Whether some law of the family can give this reward."""
         return Family.in_range(self, reward)
 
@@ -197,7 +198,7 @@ class Family:
         """The family whose divergence is the cost of moving these true means."""
         return self
 
-    def start_tally(self, size: int, dtype: Any) -> Any:
+    def start_tally(self, size: int, dtype: DTypeLike) -> Any:
         """What a run counts beside each arm's pulls and total."""
         return None
 
@@ -241,7 +242,7 @@ class Family:
     def _first_share(self, a: Side, b: Side, fall_a: Array, fall_b: Array) -> Array:
         return first_share(a, b, fall_a, fall_b)
 
-    def noise(self, words: random.Words, dtype: Any) -> Any:
+    def noise(self, words: random.Words, dtype: DTypeLike) -> Any:
         """The part of a reward that can be drawn before its arm is known."""
         return words
 
@@ -290,11 +291,11 @@ class Family:
         start = self.lowest if math.isfinite(self.lowest) else min(self.highest - 1, 0)
         return start + place * min(self.highest - self.lowest, 1)
 
-    def check_means(self, name: str, means: Any, *, batch_ndim: int = 0) -> Valid:
+    def check_means(self, name: str, means: Numeric, *, batch_ndim: int = 0) -> Valid:
         message = f"{name} must be {self._means or self._range()} for {type(self).__name__} rewards"
         return require(self.in_range(means), message, got=means, batch_ndim=batch_ndim)
 
-    def check_reward(self, reward: Any) -> Valid:
+    def check_reward(self, reward: Numeric) -> Valid:
         reward = real_array("reward", reward)
         message = f"reward must be {self._rewards or self._range()} for {type(self).__name__} arms"
         return require(self.in_support(reward), message, got=reward)
@@ -315,7 +316,9 @@ class Family:
         """The family of one arm, or of an array of arms, in a single instance."""
         return jax.tree.map(lambda leaf: jnp.asarray(leaf)[arm] if jnp.ndim(leaf) else leaf, self)
 
-    def checked(self, dtype: Any, shape: tuple[int, ...], batch_ndim: int) -> tuple[Self, Valid]:
+    def checked(
+        self, dtype: DTypeLike, shape: tuple[int, ...], batch_ndim: int
+    ) -> tuple[Self, Valid]:
         """The family with each parameter broadcast to `shape`, the shape of the means."""
         valid, spread = True, {}
         for field in dataclasses.fields(self):  # type: ignore[arg-type]

@@ -1,12 +1,12 @@
 """Normal rewards with any variance."""
 
 import math
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.special import ndtri
+from jax.typing import DTypeLike
 
 from jaxbandits.families.family import ClosedForm, Family, floats
 from jaxbandits.families.shared.calibration import gaussian_calibration
@@ -84,7 +84,7 @@ class Gaussian(ClosedForm):
         stiff_a = a.weight * (fall_a / fall_b * (b.family.std / a.family.std)) ** 2
         return b.weight / jnp.where(stiff_a + b.weight > 0, stiff_a + b.weight, 1)
 
-    def noise(self, words: random.Words, dtype: Any) -> Array:
+    def noise(self, words: random.Words, dtype: DTypeLike) -> Array:
         return random.normal(words, dtype)
 
     def reward(self, mean: Array, noise: Array) -> Array:

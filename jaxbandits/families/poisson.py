@@ -36,7 +36,7 @@ class Poisson(ClosedForm):
     def kurtosis_bound(self, mean: Numeric) -> Numeric:
         return 1 / mean
 
-    def in_support(self, reward: Any) -> Any:
+    def in_support(self, reward: Numeric) -> Any:
         return self.in_range(reward) & (namespace(reward).floor(reward) == reward)
 
     def _invert(self, p: Array, level: Array, upward: bool) -> Array:

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxbandits.families.family import ClosedForm, Undetermined
 from jaxbandits.families.shared.rewards import Summary
@@ -110,7 +111,7 @@ class Histogram(_OnScale):
         least = jnp.finfo(stake.dtype).eps * abs(room) * (self.highest - self.lowest)
         return jnp.maximum(variance, least)
 
-    def noise(self, words: random.Words, dtype: Any) -> Array:
+    def noise(self, words: random.Words, dtype: DTypeLike) -> Array:
         return random.uniform(words, dtype)
 
     def reward(self, mean: Array, noise: Array) -> Array:
@@ -142,7 +143,7 @@ class Ratings(_OnScale, Undetermined):
     in_words = "ratings"
     _rewards = "one of the ratings"
 
-    def in_support(self, reward: Any) -> Any:
+    def in_support(self, reward: Numeric) -> Any:
         # A rating that float32 has rounded is still that rating.
         return (abs(self.scale(reward * 1.0) - reward) <= 1e-6 * abs(reward)).any(0)
 
@@ -152,7 +153,7 @@ class Ratings(_OnScale, Undetermined):
     def assumed(self) -> str:
         return f"follow one law, of any shape, within {self.lowest:g} to {self.highest:g}"
 
-    def start_tally(self, size: int, dtype: Any) -> Array:
+    def start_tally(self, size: int, dtype: DTypeLike) -> Array:
         return jnp.zeros((len(self.ratings), size), jnp.int32)
 
     def tally(self, before: Any, arm: Array, reward: Array) -> Array:

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln, logsumexp
+from jax.typing import DTypeLike
 
 from jaxbandits.families.family import DEVIATIONS, ClosedForm, Family, Undetermined
 from jaxbandits.families.shared.rewards import Rewards, Summary
@@ -61,7 +62,7 @@ class UnknownVariance(Undetermined):
 
     in_words = "Gaussian rewards of unknown variance"
 
-    def start_tally(self, size: int, dtype: Any) -> tuple[Array, Array]:
+    def start_tally(self, size: int, dtype: DTypeLike) -> tuple[Array, Array]:
         return jnp.zeros(size, dtype), jnp.zeros(size, dtype)
 
     def tally(self, before: Any, arm: Array, reward: Array) -> tuple[Array, Array]:

@@ -7,6 +7,7 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxbandits.goals.built_in import Mask
 from jaxbandits.numerics.tracing.checks import Valid, require
@@ -93,7 +94,7 @@ class AllGood(Mask):
                 f"which is too many; the limit is {_MOST_VALUES} answers"
             )
 
-    def checked(self, dtype: Any) -> tuple[Self, Valid]:
+    def checked(self, dtype: DTypeLike) -> tuple[Self, Valid]:
         goal, valid = super().checked(dtype)
         if self.multiplicative:
             total = goal.epsilon + goal.slack

@@ -2,11 +2,12 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxbandits.goals.built_in import Mask, rounding_of
 from jaxbandits.goals.pieces import Pairs, Sums
@@ -116,7 +117,7 @@ class BeatsControl(Mask):
         if self.control >= size:
             raise ValueError(f"control must be between 0 and {size - 1}, got {self.control}")
 
-    def checked(self, dtype: Any) -> tuple[Self, Valid]:
+    def checked(self, dtype: DTypeLike) -> tuple[Self, Valid]:
         goal, valid = super().checked(dtype)
         if self.multiplicative:
             message = "is a share of the control's value, such as 0.05 for 5%, and must be"

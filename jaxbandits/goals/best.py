@@ -1,11 +1,12 @@
 """An answer within ε of the best."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxbandits.goals.built_in import Tolerant
 from jaxbandits.numerics import random
@@ -78,7 +79,7 @@ class Best(Tolerant):
     def reference_value(self, answer: Numeric, values: np.ndarray) -> int:
         return int(answer)
 
-    def checked(self, dtype: Any) -> tuple[Self, Valid]:
+    def checked(self, dtype: DTypeLike) -> tuple[Self, Valid]:
         goal, valid = super().checked(dtype)
         if self.multiplicative and not self.lowest:
             message = "a multiplicative epsilon must be below 1"

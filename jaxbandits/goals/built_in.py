@@ -97,7 +97,7 @@ class BuiltIn(Goal):
         best = self.best_value(values)
         return require(best > 0, message, got=best, batch_ndim=values.ndim - 1)
 
-    def checked(self, dtype: Any) -> tuple[Self, Valid]:
+    def checked(self, dtype: DTypeLike) -> tuple[Self, Valid]:
         require_choice("kind", getattr(self, "kind", "additive"), ("additive", "multiplicative"))
         require_choice("lowest", self.lowest, (False, True))
         valid, numbers = True, {}

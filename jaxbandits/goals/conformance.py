@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxbandits.numerics.tracing.checks import Valid, require
 from jaxbandits.numerics.tracing.programs import Program
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 _SCALES = (1e-3, 0.3, 3, 100, 1e6)
 
 
-def require_affine(goal: "Goal", size: int, dtype: Any, values: Any = None) -> Valid:
+def require_affine(goal: "Goal", size: int, dtype: DTypeLike, values: Any = None) -> Valid:
     """For a checked goal on `size` values. A concrete goal is refused even under `jit`.
 
     The true `values`, if known, may have an answer that random ones never do.

@@ -221,5 +221,5 @@ class Goal:
         """The features of the answers, less any part that the goal does not depend on."""
         return answers
 
-    def checked(self, dtype: Any) -> tuple[Self, Valid]:
+    def checked(self, dtype: DTypeLike) -> tuple[Self, Valid]:
         return cast_numbers(self, dtype), True

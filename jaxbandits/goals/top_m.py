@@ -7,6 +7,7 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxbandits.goals.built_in import Tolerant, ranks_of
 from jaxbandits.numerics.tracing.checks import Valid, require, require_choice, whole_number
@@ -135,7 +136,7 @@ class TopM(Tolerant):
         if self.m > size:
             raise ValueError(f"m must be at most the number of arms, {size}; got {self.m}")
 
-    def checked(self, dtype: Any) -> tuple[Self, Valid]:
+    def checked(self, dtype: DTypeLike) -> tuple[Self, Valid]:
         require_choice("pairwise", self.pairwise, (False, True))
         goal, valid = super().checked(dtype)
         return dataclasses.replace(goal, m=whole_number("m", self.m)), valid

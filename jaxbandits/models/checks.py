@@ -2,6 +2,8 @@
 
 from typing import Any, TypeVar
 
+from jax.typing import DTypeLike
+
 from jaxbandits.goals import Goal, require_goal
 from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.models.problem import BaseProblem
@@ -12,7 +14,7 @@ B = TypeVar("B", bound=BaseBandit)
 P = TypeVar("P", bound=BaseBandit | BaseProblem)
 
 
-def checked_bandit(bandit: B, dtype: Any = None) -> tuple[B, Valid]:
+def checked_bandit(bandit: B, dtype: DTypeLike | None = None) -> tuple[B, Valid]:
     """The bandit as arrays of one floating type, every one of them with the instance axis."""
     if not isinstance(bandit, BaseBandit):
         hint = "; combine several with jb.stack" if isinstance(bandit, list | tuple) else ""

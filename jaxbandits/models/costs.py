@@ -3,12 +3,13 @@
 from typing import Any
 
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxbandits.numerics.tracing.checks import Valid, require_positive
-from jaxbandits.numerics.tracing.pytrees import namespace, real_array
+from jaxbandits.numerics.tracing.pytrees import Numeric, namespace, real_array
 
 
-def checked_costs(costs: Any, dtype: Any, shape: tuple[int, ...]) -> tuple[Any, Valid]:
+def checked_costs(costs: Numeric, dtype: DTypeLike, shape: tuple[int, ...]) -> tuple[Any, Valid]:
     """With the `shape` of the means."""
     if costs is None:
         return None, True

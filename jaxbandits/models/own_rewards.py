@@ -6,6 +6,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxbandits.families import Family
 from jaxbandits.numerics import random
@@ -30,7 +31,7 @@ class OwnRewards:
     def of_arm(self, arm: Array) -> Self:
         return dataclasses.replace(self, arm=arm)
 
-    def noise(self, words: random.Words, dtype: Any) -> random.Words:
+    def noise(self, words: random.Words, dtype: DTypeLike) -> random.Words:
         return words
 
     def reward(self, mean: Array, noise: random.Words) -> Array:

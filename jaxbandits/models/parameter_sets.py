@@ -1,11 +1,12 @@
 """Convex sets known to hold the parameter of a linear bandit."""
 
 import abc
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxbandits.numerics.solvers.linalg import dot
 from jaxbandits.numerics.solvers.regions import Ellipsoid, Polyhedron, Region
@@ -24,7 +25,9 @@ class ParameterSet(abc.ABC):
     """A closed convex set in R^d."""
 
     @abc.abstractmethod
-    def checked(self, dtype: Any, batch_shape: tuple[int, ...], size: int) -> tuple[Self, Valid]:
+    def checked(
+        self, dtype: DTypeLike, batch_shape: tuple[int, ...], size: int
+    ) -> tuple[Self, Valid]:
         """The set with arrays of this type, each with the instance axes and its full shape."""
 
     @abc.abstractmethod
@@ -49,7 +52,9 @@ class Box(ParameterSet):
         Labels().settle(self)
         lists_to_arrays(self, "lower", "upper")
 
-    def checked(self, dtype: Any, batch_shape: tuple[int, ...], size: int) -> tuple[Self, Valid]:
+    def checked(
+        self, dtype: DTypeLike, batch_shape: tuple[int, ...], size: int
+    ) -> tuple[Self, Valid]:
         lower = _spread("Box lower", self.lower, dtype, batch_shape, (size,))
         upper = _spread("Box upper", self.upper, dtype, batch_shape, (size,))
         axes = len(batch_shape)
@@ -86,7 +91,9 @@ class Polytope(ParameterSet):
         Labels().settle(self)
         lists_to_arrays(self, "A", "b")
 
-    def checked(self, dtype: Any, batch_shape: tuple[int, ...], size: int) -> tuple[Self, Valid]:
+    def checked(
+        self, dtype: DTypeLike, batch_shape: tuple[int, ...], size: int
+    ) -> tuple[Self, Valid]:
         normals = real_array("Polytope A", self.A, dtype)
         if normals.ndim < 2 or 0 in normals.shape:
             raise ValueError(
@@ -117,7 +124,9 @@ class Ball(ParameterSet):
     def __post_init__(self) -> None:
         lists_to_arrays(self, "radius")
 
-    def checked(self, dtype: Any, batch_shape: tuple[int, ...], size: int) -> tuple[Self, Valid]:
+    def checked(
+        self, dtype: DTypeLike, batch_shape: tuple[int, ...], size: int
+    ) -> tuple[Self, Valid]:
         radius = _spread("Ball radius", self.radius, dtype, batch_shape, ())
         valid = require_positive("Ball radius", radius, batch_ndim=len(batch_shape))
         return type(self)(radius), valid
@@ -136,7 +145,7 @@ def _rounding(magnitudes: Array) -> Array:
 
 
 def _spread(
-    name: str, value: Any, dtype: Any, batch_shape: tuple[int, ...], shape: tuple[int, ...]
+    name: str, value: object, dtype: DTypeLike, batch_shape: tuple[int, ...], shape: tuple[int, ...]
 ) -> Array:
     """`value` for every instance, given one number, one array for all, or one for each."""
     array, full = real_array(name, value, dtype), (*batch_shape, *shape)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxbandits.numerics.tracing.pytrees import Numeric
 from jaxbandits.plots.canvas import REFERENCE, axes_for, legend, literal
 from jaxbandits.plots.series import field_of, is_sweep, split
 
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 def pulls(
     results: Mapping[str, Any],
     *,
-    weights: Any = None,
+    weights: Numeric = None,
     arms: Sequence[str] | None = None,
     over: str | None = None,
     ax: "Axes | None" = None,
@@ -44,7 +45,7 @@ def pulls(
 def confidence_intervals(
     trace: Any,
     *,
-    means: Any = None,
+    means: Numeric = None,
     arms: Sequence[str] | None = None,
     ax: "Axes | None" = None,
 ) -> "Axes":

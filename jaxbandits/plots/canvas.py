@@ -25,7 +25,7 @@ def axes_for(ax: "Axes | None") -> "Axes":
     return pyplot.subplots(layout="constrained")[1]
 
 
-def literal(name: Any) -> str:
+def literal(name: object) -> str:
     """A name that matplotlib will not read as mathematics."""
     return str(name).replace("$", r"\$")
 

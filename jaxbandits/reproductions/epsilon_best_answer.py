@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 import jaxbandits as jb
 from jaxbandits.reproductions.report import Report, compare_runs, in_parallel
+from jaxbandits.rules.rule import SamplingRule
 
 RUNS = 5000
 _EPSILON, _DELTA = 0.05, 0.01
@@ -51,7 +52,7 @@ def run(key: Array, runs: int) -> Report:
         "XY-Adaptive": jb.XYAdaptive(),
     }
 
-    def simulate(rule: Any, goal: jb.Best, recommend: str | None = None) -> Any:
+    def simulate(rule: SamplingRule, goal: jb.Best, recommend: str | None = None) -> Any:
         options: Any = {"delta": _DELTA, "runs": runs, "threshold": threshold}
         return jb.identify(key, rule, bandit, goal, recommend=recommend, **options)
 

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 import jaxbandits as jb
 from jaxbandits.reproductions.report import Report, compare, in_parallel
+from jaxbandits.rules.rule import SamplingRule
 
 RUNS = 4000
 _TOLERANCE = 0.12
@@ -54,7 +55,9 @@ def _means(shape: str, size: int) -> np.ndarray:
     }[shape]
 
 
-def _row(key: Array, runs: int, shape: str, size: int, rule: Any, budget: int, rate: float) -> Any:
+def _row(
+    key: Array, runs: int, shape: str, size: int, rule: SamplingRule, budget: int, rate: float
+) -> Any:
     bandit = jb.Bandit(jb.Bernoulli(), _means(shape, size))
     found = jb.explore(key, rule, bandit, jb.Best(), budget=budget, times=[budget], runs=runs)
     ours, error = 100 * np.mean(~np.asarray(found.correct)), (rate * (100 - rate) / runs) ** 0.5

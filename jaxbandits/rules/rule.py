@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxbandits.allocation.precision import require_precision
 from jaxbandits.goals import Goal, log_inverse
@@ -17,10 +18,17 @@ from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics import random
 from jaxbandits.numerics.tracing.checks import Valid, require, require_scalar, whole_number
 from jaxbandits.numerics.tracing.programs import Program
-from jaxbandits.numerics.tracing.pytrees import cast_numbers, float_dtype, is_traced, pytree
+from jaxbandits.numerics.tracing.pytrees import (
+    Numeric,
+    cast_numbers,
+    float_dtype,
+    is_traced,
+    pytree,
+)
 from jaxbandits.rules.state import State
 from jaxbandits.stopping.defaults import checked_threshold
 from jaxbandits.stopping.rule import Assessment
+from jaxbandits.stopping.thresholds import AnyThreshold
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -39,7 +47,7 @@ def transition(method: F) -> F:
 
 
 @transition
-def begin(player: Any, problem: Any, goal: Any, zero: Any, *confidence: Any) -> State:
+def begin(player: Any, problem: BaseProblem, goal: Goal, zero: Any, *confidence: Any) -> State:
     """The `first_state` of a rule or strategy, as one program, in the type of `zero`."""
     return player.first_state(problem, goal, zero.dtype, *confidence)
 
@@ -70,10 +78,10 @@ class SamplingRule:
     def init(
         self,
         problem: BaseProblem,
-        goal: Any = None,
+        goal: Goal | None = None,
         *,
-        delta: Any = None,
-        threshold: Any = None,
+        delta: Numeric = None,
+        threshold: AnyThreshold | None = None,
         budget: int | None = None,
     ) -> State:
         """The state before any pull. The last three are for rules that sample by them."""
@@ -90,7 +98,7 @@ class SamplingRule:
         """The arm to pull next, and the state after choosing it."""
         raise NotImplementedError(f"{self.name} must define select(state, key)")
 
-    def update(self, state: State, arm: Any, reward: Any) -> State:
+    def update(self, state: State, arm: Any, reward: Numeric) -> State:
         """The state after `arm` gave `reward`. The arm need not be the one that was selected."""
         require_scalar("arm", arm)
         require_scalar("reward", reward)
@@ -104,7 +112,7 @@ class SamplingRule:
         arm = arm if known is True else jnp.where(known, arm, 0)
         return self.advance(state, jnp.asarray(arm, jnp.int32), reward)
 
-    def check(self, problem: Any, goal: Any) -> Valid:
+    def check(self, problem: Any, goal: Goal) -> Valid:
         """Optional: raises an error for hyperparameters or a problem that do not suit the rule."""
         return True
 
@@ -139,13 +147,13 @@ class SamplingRule:
         """Whether the run must follow the furthest answer at the estimate, and its weights."""
         return False
 
-    def check_stopping(self, stopping: str, goal: Any, threshold: Any) -> None:
+    def check_stopping(self, stopping: str, goal: Goal, threshold: AnyThreshold) -> None:
         """Raises an error if one of `stopping_rules` cannot serve this goal or threshold."""
 
-    def least_budget(self, problem: Any) -> int:
+    def least_budget(self, problem: BaseProblem) -> int:
         return 1
 
-    def phase_ends(self, problem: Any, budget: int) -> list[int]:
+    def phase_ends(self, problem: BaseProblem, budget: int) -> list[int]:
         """Worked out on the host, where rounding cannot add a pull."""
         return []
 
@@ -163,7 +171,7 @@ class SamplingRule:
                     f"{self.name} has rows for {count} instances; the bandit is {given}"
                 )
 
-    def require_support(self, problem: Any, goal: Any) -> Valid:
+    def require_support(self, problem: BaseProblem, goal: Any) -> Valid:
         family, general = problem.family, "use TrackAndStop, TopTwo, FrankWolfe or Uniform"
         on_arms = problem.has_independent_arms
         if not isinstance(problem, self.problems):
@@ -186,7 +194,7 @@ class SamplingRule:
         valid = self.check(problem, goal)
         return True if valid is None else valid
 
-    def checked_delta(self, delta: Any, dtype: Any) -> Array | None:
+    def checked_delta(self, delta: Numeric, dtype: DTypeLike) -> Array | None:
         if delta is None:
             if self.uses_threshold:
                 raise ValueError(f"{self.name} samples by its confidence, so init needs delta=")
@@ -194,7 +202,7 @@ class SamplingRule:
         require_scalar("delta", delta)
         return log_inverse(delta, dtype)[0]
 
-    def checked_budget(self, problem: Any, budget: Any) -> np.ndarray | None:
+    def checked_budget(self, problem: BaseProblem, budget: Any) -> np.ndarray | None:
         """The `ends` of a state."""
         if budget is None:
             if self.needs_budget:
@@ -213,11 +221,11 @@ class SamplingRule:
 
     def first_state(
         self,
-        problem: Any,
-        goal: Any,
-        dtype: Any,
-        threshold: Any = None,
-        log_inverse_delta: Any = None,
+        problem: BaseProblem,
+        goal: Goal,
+        dtype: DTypeLike,
+        threshold: AnyThreshold | None = None,
+        log_inverse_delta: Numeric = None,
         ends: Any = None,
         *,
         furthest: bool = False,
@@ -276,7 +284,7 @@ def as_rule(algorithm: Any) -> SamplingRule:
     return algorithm if plain else _Adapted(algorithm)
 
 
-def checked_problem(problem: Any, goal: Any) -> tuple[Any, Any, Any]:
+def checked_problem(problem: BaseProblem, goal: Any) -> tuple[Any, Any, Any]:
     """One problem and its goal, if any, as checked arrays, and their floating type."""
     if not isinstance(problem, BaseProblem):
         raise TypeError(

@@ -8,6 +8,7 @@ from jax.typing import DTypeLike
 
 from jaxbandits.allocation.arguments import blank_answer
 from jaxbandits.allocation.solving.running import RunningAllocation
+from jaxbandits.goals import Goal
 from jaxbandits.models.problem import BaseProblem
 from jaxbandits.models.statistics import Statistics
 from jaxbandits.numerics.tracing.checks import Valid
@@ -37,7 +38,7 @@ class State(Statistics):
 
     @classmethod
     def empty(
-        cls, problem: BaseProblem, goal: Any, dtype: DTypeLike, confidence: Any, furthest: bool
+        cls, problem: BaseProblem, goal: Goal, dtype: DTypeLike, confidence: Any, furthest: bool
     ) -> Self:
         zeros, frame = jnp.zeros(problem.num_arms, dtype), problem.frame(goal)
         time, pulls = jnp.zeros((), jnp.int32), jnp.zeros(problem.num_arms, jnp.int32)

@@ -7,13 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxbandits.allocation.precision import too_coarse
-from jaxbandits.goals import log_inverse
+from jaxbandits.goals import Goal, log_inverse
 from jaxbandits.models.linear.running_fit import RunningFit
+from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics.tracing.checks import Valid, require, require_choice, require_scalar
 from jaxbandits.numerics.tracing.ownership import holds_users_code
-from jaxbandits.numerics.tracing.pytrees import cast_numbers, option, pytree, static
+from jaxbandits.numerics.tracing.pytrees import Numeric, cast_numbers, option, pytree, static
 from jaxbandits.rules.rule import (
     Assessment,
     SamplingRule,
@@ -84,7 +86,7 @@ class Strategy:
         if is_function and not isinstance(threshold, type):
             object.__setattr__(self, "threshold", jax.tree_util.Partial(threshold))
 
-    def init(self, problem: Any, goal: Any, *, delta: Any = None) -> State:
+    def init(self, problem: BaseProblem, goal: Goal, *, delta: Numeric = None) -> State:
         """The state before any pull. `delta` is needed only by a rule that samples by it."""
         if goal is None:
             raise ValueError("a Strategy identifies an answer, so it needs a goal")
@@ -99,11 +101,11 @@ class Strategy:
         """The arm to pull next, and the state after choosing it."""
         return as_rule(self.sampling).select(state, key)
 
-    def update(self, state: State, arm: Any, reward: Any) -> State:
+    def update(self, state: State, arm: Any, reward: Numeric) -> State:
         """The state after `arm` gave `reward`. The arm need not be the one that was selected."""
         return as_rule(self.sampling).update(state, arm, reward)
 
-    def decide(self, state: State, *, delta: Any, key: Array | None = None) -> Decision:
+    def decide(self, state: State, *, delta: Numeric, key: Array | None = None) -> Decision:
         """Whether the rewards so far settle the goal. `key` breaks ties between answers."""
         require_scalar("delta", delta)
         strategy, _ = self.checked(state.problem, state.goal, state.dtype)
@@ -129,7 +131,7 @@ class Strategy:
 
     # The methods below are for a strategy that `checked` has returned.
 
-    def checked(self, problem: Any, goal: Any, dtype: Any) -> tuple[Self, Valid]:
+    def checked(self, problem: BaseProblem, goal: Goal, dtype: DTypeLike) -> tuple[Self, Valid]:
         """The strategy with its defaults filled in. Refuses combinations that make no sense."""
         rule = cast_numbers(as_rule(self.sampling), dtype)
         rule.checked_budget(problem, None)
@@ -201,7 +203,9 @@ class Strategy:
         axes = self.rule.instance_axes()
         return axes and dataclasses.replace(self, sampling=axes, threshold=None)
 
-    def first_state(self, problem: Any, goal: Any, dtype: Any, log_inverse_delta: Any) -> State:
+    def first_state(
+        self, problem: BaseProblem, goal: Goal, dtype: DTypeLike, log_inverse_delta: Numeric
+    ) -> State:
         confidence, furthest = (self.threshold, log_inverse_delta), self.recommend == "furthest"
         state = self.rule.first_state(problem, goal, dtype, *confidence, furthest=furthest)
         if self.eliminates:
@@ -227,7 +231,9 @@ class Strategy:
     def assess(self, state: State, key: Array) -> Assessment:
         return self.stopping_rule.assess(state, key, str(self.recommend))
 
-    def level(self, pulls: Array, log_inverse_delta: Array, problem: Any, goal: Any) -> Array:
+    def level(
+        self, pulls: Array, log_inverse_delta: Array, problem: BaseProblem, goal: Goal
+    ) -> Array:
         """What the evidence must exceed."""
         level = jnp.asarray(self.stopping_rule.level(pulls, log_inverse_delta, problem, goal))
         if level.shape != ():

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxbandits.numerics.cores import cores_for, on_cores
 from jaxbandits.numerics.lanes import on_cpu, one_at_a_time
@@ -163,7 +164,7 @@ def in_pieces(program: Program, task: Any, batch: RunRange, common: str) -> Any:
     return dataclasses.replace(result, **jax.device_put(shaped, place))
 
 
-def checked_key(key: Any) -> Array:
+def checked_key(key: Array) -> Array:
     dtype, shape = getattr(key, "dtype", None), getattr(key, "shape", None)
     if dtype is not None and jnp.issubdtype(dtype, jax.dtypes.prng_key) and shape == ():
         return key
@@ -173,7 +174,9 @@ def checked_key(key: Any) -> Array:
     raise TypeError(f"key must be one JAX random key, such as jax.random.key(0); got {got:.60}")
 
 
-def checked_count(name: str, value: Any, dtype: Any, least: int, most: int) -> tuple[Any, Valid]:
+def checked_count(
+    name: str, value: Any, dtype: DTypeLike, least: int, most: int
+) -> tuple[Any, Valid]:
     """A whole number that sets no size, so that it may be traced."""
     if not is_traced(value):
         return np.asarray(whole_number(name, value, least=least, most=most), dtype), True

@@ -15,7 +15,8 @@ from jaxbandits.numerics.tracing.checks import whole_number
 from jaxbandits.numerics.tracing.fingerprints import fingerprint
 from jaxbandits.numerics.tracing.ownership import overridden
 from jaxbandits.numerics.tracing.pytrees import cast_numbers, float_dtype
-from jaxbandits.rules.rule import as_rule
+from jaxbandits.rules.rule import SamplingRule, as_rule
+from jaxbandits.rules.state import State
 from jaxbandits.simulation.play import keeps_the_facts, reward_from
 from jaxbandits.stopping.own import OwnStopping
 
@@ -24,7 +25,7 @@ _DELTA = 0.05
 
 @widening
 def check_rule(
-    rule: Any, bandit: BaseBandit, goal: Goal | None = None, *, pulls: int = 100
+    rule: SamplingRule, bandit: BaseBandit, goal: Goal | None = None, *, pulls: int = 100
 ) -> None:
     """Plays a sampling rule on one instance, and raises AssertionError at a broken promise.
 
@@ -46,7 +47,7 @@ def check_rule(
     )
     law, means = jax.tree.map(jnp.asarray, (bandit.law, bandit.means))
 
-    def step(rule: Any, state: Any, key: Array) -> tuple[Any, Array, dict[str, Any]]:
+    def step(rule: SamplingRule, state: State, key: Array) -> tuple[Any, Array, dict[str, Any]]:
         rule_key, reward_key = jax.random.split(key)
         before, (arm, state) = state, rule.select(state, rule_key)
         kept = {} if goal is None else _promises_to_a_goal(rule, before, state, rule_key)
@@ -118,7 +119,9 @@ def check_goal(goal: Goal, bandit: BaseBandit) -> None:
         )
 
 
-def _promises_to_a_goal(rule: Any, state: Any, chosen: Any, key: Array) -> dict[str, Any]:
+def _promises_to_a_goal(
+    rule: SamplingRule, state: State, chosen: Any, key: Array
+) -> dict[str, Any]:
     kept = {"must change only the memory in select": keeps_the_facts(state, chosen)}
     if "recommendation" in overridden(rule):
         try:
@@ -145,6 +148,6 @@ def _data(leaf: Any) -> Any:
     return jax.random.key_data(leaf) if is_key else leaf
 
 
-def _expect(holds: Any, rule: Any, promise: str) -> None:
+def _expect(holds: Any, rule: SamplingRule, promise: str) -> None:
     if not holds:
         raise AssertionError(f"{rule.name} {promise}")

@@ -27,6 +27,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics import random
 from jaxbandits.numerics.lanes import over_lanes, select
 from jaxbandits.numerics.lanes.values import Lanes, is_lanes
@@ -44,7 +45,9 @@ def instance_key(key: random.Words, number: Array) -> random.Words:
     return random.threefry(key, np.array([-1, -2], np.int32), number)
 
 
-def tile_width_for(problem: Any, requested: Any, platform: str, jobs: float = math.inf) -> int:
+def tile_width_for(
+    problem: BaseProblem, requested: Any, platform: str, jobs: float = math.inf
+) -> int:
     """The lanes in a tile. On CPU they depend only on the size of the problem.
 
     Other devices take the narrowest of up to three widths that holds all `jobs` runs at once.

@@ -160,9 +160,9 @@ def explore(
     *,
     budget: int,
     runs: int = 1,
-    times: Any = None,
+    times: Numeric = None,
     batch: int = 1,
-    first_run: Any = 0,
+    first_run: Numeric = 0,
     tile_width: int | None = None,
 ) -> Exploration:
     """Simulates runs of `budget` pulls, and keeps the answer that each would give at a few times.

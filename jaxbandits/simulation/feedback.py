@@ -95,7 +95,7 @@ class _AtEnds(NamedTuple):
         return Assessment(answer, jnp.where(ends, evidence, -jnp.inf))
 
 
-def checked_batch_size(batch: Any) -> Any:
+def checked_batch_size(batch: int) -> Any:
     """None for 1, which needs no copy."""
     size = whole_number("batch", batch)
     return None if size == 1 else np.asarray(size, np.int32)

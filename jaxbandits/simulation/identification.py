@@ -12,7 +12,7 @@ from jaxbandits.allocation.arguments import answer_unless_invalid
 from jaxbandits.allocation.precision import widening
 from jaxbandits.goals import Goal
 from jaxbandits.models.bandit import BaseBandit
-from jaxbandits.numerics.tracing.pytrees import namespace, pytree, static, unstack
+from jaxbandits.numerics.tracing.pytrees import Numeric, namespace, pytree, static, unstack
 from jaxbandits.rules.strategy import Algorithm
 from jaxbandits.simulation.batch import (
     RunRange,
@@ -24,6 +24,7 @@ from jaxbandits.simulation.batch import (
 from jaxbandits.simulation.stopping import INVALID, STOPPED, Outcome
 from jaxbandits.simulation.task import Task, deaf_to_delta
 from jaxbandits.stopping.proofs import is_proven
+from jaxbandits.stopping.thresholds import AnyThreshold
 
 
 @pytree
@@ -62,14 +63,14 @@ def identify(
     bandit: BaseBandit,
     goal: Goal,
     *,
-    delta: Any,
+    delta: Numeric,
     runs: int = 1,
-    threshold: Any = None,
+    threshold: AnyThreshold | None = None,
     recommend: str | None = None,
     stopping: str | None = None,
-    max_pulls: Any = 1_000_000,
+    max_pulls: Numeric = 1_000_000,
     batch: int = 1,
-    first_run: Any = 0,
+    first_run: Numeric = 0,
     tile_width: int | None = None,
 ) -> Runs:
     """Simulates runs that pull arms until they can name a correct answer with confidence 1 − δ.
@@ -122,7 +123,7 @@ def identification_runs(task: Task, batch: RunRange) -> Runs:
     else:
         outcome = outcomes(levels)
 
-    def summary(truth: Any, goal: Any, outcome: Outcome) -> tuple[Array, ...]:
+    def summary(truth: Any, goal: Goal, outcome: Outcome) -> tuple[Array, ...]:
         answer, correct = outcome.answer, goal.is_correct(truth[0], outcome.answer, truth[1])
         stopped = outcome.status == STOPPED
         time = outcome.pulls.sum(dtype=jnp.int32)

@@ -13,6 +13,7 @@ from jax import Array, lax
 from jaxbandits.numerics import random
 from jaxbandits.numerics.tracing.ownership import holds_users_code
 from jaxbandits.numerics.tracing.platforms import on_cpu
+from jaxbandits.numerics.tracing.pytrees import Numeric
 from jaxbandits.rules.state import State
 
 # Runs start on block boundaries, so work that a rule does every 32 pulls falls due in all lanes
@@ -161,7 +162,7 @@ def play_block(
     return moving, Block(times, assessments, arms, *draws)
 
 
-def _between_looks(step: Any, start: Any, draws: Any, looks: Array) -> tuple[list[Array], Any]:
+def _between_looks(step: Any, start: Numeric, draws: Any, looks: Array) -> tuple[list[Array], Any]:
     """A scan of `step` whose assessments are made only at `looks`, outside the loop of pulls.
 
     A branch at each step would make XLA copy the state, and loops of any length make a GPU wait.
@@ -170,7 +171,7 @@ def _between_looks(step: Any, start: Any, draws: Any, looks: Array) -> tuple[lis
     def at(index: Array) -> Any:
         return jax.tree.map(lambda x: lax.dynamic_index_in_dim(x, index, keepdims=False), draws)
 
-    def put(index: Array, rows: Any, row: Any) -> Any:
+    def put(index: Array, rows: Numeric, row: Any) -> Any:
         return jax.tree.map(lambda x, y: lax.dynamic_update_index_in_dim(x, y, index, 0), rows, row)
 
     def pull(index: Array, carry: Any) -> Any:

@@ -1,6 +1,6 @@
 """Simulated regret minimisation."""
 
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -119,9 +119,9 @@ def minimize_regret(
     *,
     horizon: int,
     runs: int = 1,
-    times: Any = None,
+    times: Numeric = None,
     batch: int = 1,
-    first_run: Any = 0,
+    first_run: Numeric = 0,
     tile_width: int | None = None,
 ) -> RegretCurves:
     """Simulates runs of `horizon` pulls, and keeps their regret at a few times.

@@ -17,13 +17,14 @@ from jaxbandits.numerics import random
 from jaxbandits.numerics.lanes.values import is_lanes
 from jaxbandits.numerics.tracing.checks import require_scalar, whole_number
 from jaxbandits.numerics.tracing.programs import Program
-from jaxbandits.numerics.tracing.pytrees import is_traced
+from jaxbandits.numerics.tracing.pytrees import Numeric, is_traced
 from jaxbandits.rules.state import State
 from jaxbandits.rules.strategy import Algorithm
 from jaxbandits.simulation.batch import RunRange, require_intact
 from jaxbandits.simulation.play import BLOCK_LENGTH, Block, reward_from
 from jaxbandits.simulation.stopping import INVALID, RUNNING, STOPPED
 from jaxbandits.simulation.task import Task
+from jaxbandits.stopping.thresholds import AnyThreshold
 
 # The blocks played between two looks from the host at whether the run has ended.
 _BLOCKS = 16
@@ -69,10 +70,10 @@ def replay(
     bandit: BaseBandit,
     goal: Goal,
     *,
-    delta: Any,
+    delta: Numeric,
     run: int = 0,
     instance: int | None = None,
-    threshold: Any = None,
+    threshold: AnyThreshold | None = None,
     recommend: str | None = None,
     stopping: str | None = None,
     max_pulls: int = 1_000_000,
@@ -130,7 +131,7 @@ def replay(
     )
 
 
-def _first_lane(tree: Any) -> Any:
+def _first_lane(tree: object) -> Any:
     return jax.tree.map(lambda x: x.array[..., 0] if is_lanes(x) else x, tree, is_leaf=is_lanes)
 
 

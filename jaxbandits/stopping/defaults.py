@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+from jax.typing import DTypeLike
 
 from jaxbandits.goals import Goal, TopM
 from jaxbandits.models.independent.costings import ArmSwaps
@@ -19,7 +20,7 @@ from jaxbandits.stopping.thresholds import (
 )
 
 
-def default_threshold(use: Any, problem: Any, goal: Any, *, reads_level: bool) -> Threshold:
+def default_threshold(use: Any, problem: BaseProblem, goal: Any, *, reads_level: bool) -> Threshold:
     """`EValue` wherever it serves. On independent arms it has no level for a rule to read."""
     if use in ("intervals", "racing"):
         return UnionBound()
@@ -35,7 +36,7 @@ def default_recommendation(threshold: object, problem: BaseProblem, goal: Goal) 
     return "greedy" if problem.costing(goal) is ArmSwaps and plain else "instant_furthest"
 
 
-def glr_threshold(problem: Any) -> Threshold:
+def glr_threshold(problem: BaseProblem) -> Threshold:
     """The proven threshold for the plain likelihood ratio."""
     return KrichevskyTrofimov() if problem.family.is_binary else Mixture()
 
@@ -44,8 +45,8 @@ def checked_threshold(
     threshold: Any,
     use: Any,
     problem: Any,
-    dtype: Any,
-    goal: Any = None,
+    dtype: DTypeLike,
+    goal: Goal | None = None,
     *,
     reads_level: bool = False,
 ) -> tuple[Any, Valid]:

@@ -6,6 +6,8 @@ A proof belongs to the package's own code, so no name, flag or subclass can clai
 from typing import Any
 
 from jaxbandits.families.conformance import can_vouch
+from jaxbandits.goals import Goal
+from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.numerics.tracing.ownership import overridden
 from jaxbandits.numerics.tracing.pytrees import namespace
 from jaxbandits.stopping.e_values.e_value import EValue
@@ -26,7 +28,7 @@ _OF_A_FAMILY = {"divergence", "sample", "lowest", "highest", "in_range", "in_sup
 _OF_A_FAMILY |= {"variance", "posterior_sample", "posterior_quantile"}
 
 
-def is_proven(strategy: Any, bandit: Any, goal: Any) -> Any:
+def is_proven(strategy: Any, bandit: BaseBandit, goal: Goal) -> Any:
     """For a checked simulation. The flag is traced if it depends on numbers that are."""
     covered = is_covered(strategy, bandit, goal)
     return covered if covered is False else covered & can_vouch(bandit.law, bandit.means)

@@ -9,8 +9,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.allocation.explicit import lucb_constant
+from jaxbandits.goals import Goal
 from jaxbandits.models.independent.costings import ArmSwaps
 from jaxbandits.models.linear.bandit import LinearProblem
+from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics.tracing.checks import Valid, require, require_number
 from jaxbandits.numerics.tracing.pytrees import Numeric, float_dtype, pytree, static
 from jaxbandits.stopping.glr import GLR
@@ -29,7 +31,7 @@ class Threshold:
     def check(self, problem: Any) -> Valid:
         return True
 
-    def check_goal(self, problem: Any, goal: Any) -> Valid:
+    def check_goal(self, problem: BaseProblem, goal: Goal) -> Valid:
         return True
 
     def for_use(self, use: str) -> Self:
@@ -74,7 +76,9 @@ def _floats(pulls: Array, log_inverse_delta: Numeric) -> tuple[Array, Array]:
     return jnp.asarray(pulls).astype(dtype), jnp.asarray(log_inverse_delta, dtype)
 
 
-def _union(counts: Array, level: Array, problem: Any, goal: Any) -> tuple[int, Array, Array]:
+def _union(
+    counts: Array, level: Array, problem: BaseProblem, goal: Goal
+) -> tuple[int, Array, Array]:
     """The arms in a set that can deviate, their most pulls, and ln(1/δ) for each such set."""
     sets, arms = problem.error_sets(goal)
     # A swap has no evidence until both arms are pulled. Otherwise the bounds count each as pulled.

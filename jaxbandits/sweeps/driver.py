@@ -12,7 +12,9 @@ from jax import Array
 
 from jaxbandits.goals import Goal
 from jaxbandits.models.bandit import BaseBandit
+from jaxbandits.numerics.tracing.pytrees import Numeric
 from jaxbandits.simulation.engine import tile_width_for
+from jaxbandits.stopping.thresholds import AnyThreshold
 from jaxbandits.sweeps.planning.cells import Cell, CheckedSweep
 from jaxbandits.sweeps.planning.experiments import checked_experiment
 from jaxbandits.sweeps.planning.layout import Chunk, Results
@@ -35,14 +37,14 @@ def sweep(
     *,
     runs: int,
     goal: Goal | None = None,
-    delta: Any = None,
-    threshold: Any = None,
+    delta: Numeric = None,
+    threshold: AnyThreshold | None = None,
     recommend: str | None = None,
     stopping: str | None = None,
     max_pulls: int | None = None,
     horizon: int | None = None,
     budget: int | None = None,
-    times: Any = None,
+    times: Numeric = None,
     batch: int = 1,
     grid: Mapping[str, Sequence[Any]] | None = None,
     store: str | os.PathLike[str] | None = None,

@@ -10,7 +10,9 @@ from jax import Array
 from jaxbandits.goals import Goal
 from jaxbandits.numerics.random.binomial import failure_bound, trials_needed
 from jaxbandits.numerics.tracing.checks import require_choice, whole_number
+from jaxbandits.numerics.tracing.pytrees import Numeric
 from jaxbandits.rules.strategy import Algorithm
+from jaxbandits.stopping.thresholds import AnyThreshold
 from jaxbandits.tuning.trials.instance_set import (
     InstanceSet,
     Tally,
@@ -52,12 +54,12 @@ class Audit(NamedTuple):
 
 def audit(
     key: Array,
-    threshold: Any,
+    threshold: AnyThreshold,
     algorithm: Algorithm,
     bandit: Any,
     goal: Goal,
     *,
-    delta: Any,
+    delta: Numeric,
     runs: int = 20_000,
     confidence: float = 0.95,
     error: str = "worst",

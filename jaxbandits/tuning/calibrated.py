@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics.tracing.checks import Valid, require_finite
 from jaxbandits.numerics.tracing.pytrees import Numeric, float_dtype, pytree, static
 from jaxbandits.stopping.thresholds import Threshold, as_threshold
@@ -36,7 +37,9 @@ class Calibrated(Threshold):
 
     label: ClassVar[str] = "calibrated"
 
-    def __call__(self, pulls: Array, log_inverse_delta: Numeric, problem: Any, goal: Any) -> Array:
+    def __call__(
+        self, pulls: Array, log_inverse_delta: Numeric, problem: BaseProblem, goal: Any
+    ) -> Array:
         dtype = float_dtype(log_inverse_delta)
         level, known, shifts = (
             jnp.asarray(x, dtype) for x in (log_inverse_delta, self.log_inverse_deltas, self.shifts)

@@ -12,12 +12,14 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.goals import Goal
+from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.numerics.tracing.checks import require, require_choice, require_number, whole_number
 from jaxbandits.numerics.tracing.programs import Program
+from jaxbandits.numerics.tracing.pytrees import Numeric
 from jaxbandits.rules.strategy import Algorithm
 from jaxbandits.simulation.task import Task
 from jaxbandits.stopping.e_values.e_value import EValue
-from jaxbandits.stopping.thresholds import as_threshold
+from jaxbandits.stopping.thresholds import AnyThreshold, as_threshold
 from jaxbandits.tuning.calibrated import Calibrated
 from jaxbandits.tuning.descent.calibration import Standard, calibrate
 from jaxbandits.tuning.descent.heights import descend_at_aims, find_heights
@@ -62,12 +64,12 @@ class ThresholdFit(NamedTuple):
 
 def fit_threshold(
     key: Array,
-    threshold: Any,
+    threshold: AnyThreshold,
     algorithm: Algorithm,
-    bandit: Any,
+    bandit: BaseBandit,
     goal: Goal,
     *,
-    delta: Any,
+    delta: Numeric,
     error: str = "worst",
     optimizer: Optimizer | None = None,
     steps: int | None = None,

@@ -9,12 +9,14 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.goals import Goal
+from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.numerics.tracing.checks import require_scalar, whole_number
 from jaxbandits.rules.strategy import Algorithm
 from jaxbandits.simulation.batch import AddedRecorder, RunRange, require_intact, simulation
 from jaxbandits.simulation.play import Block, RunSetup, reward_from
 from jaxbandits.simulation.stopping import CUT_OFF, INVALID, STOPPED, Outcome
 from jaxbandits.simulation.task import Task
+from jaxbandits.stopping.thresholds import AnyThreshold
 from jaxbandits.tuning.rare.proposals import Proposals
 from jaxbandits.tuning.recorders.threshold_table import heights
 from jaxbandits.tuning.trials.instance_set import InstanceSet, generator, stream
@@ -47,9 +49,9 @@ class RareError(NamedTuple):
 
 def importance_sample(
     key: Array,
-    threshold: Any,
+    threshold: AnyThreshold,
     algorithm: Algorithm,
-    bandit: Any,
+    bandit: BaseBandit,
     goal: Goal,
     *,
     delta: float,

@@ -32,7 +32,7 @@ _INFINITIES = {np.inf: "inf", -np.inf: "-inf"}
 _OPTIONAL = {"costs", "rewards", "lowest", "known", "BeatsControl.kind"}
 
 
-def to_data(value: Any) -> Any:
+def to_data(value: object) -> Any:
     """A dataclass becomes its type's name and its public fields. Other objects keep only a name."""
     if value is None or isinstance(value, str):
         return value
@@ -49,7 +49,7 @@ def to_data(value: Any) -> Any:
     return {"type": type(value).__name__} | {name: to_data(getattr(value, name)) for name in names}
 
 
-def from_data(data: Any) -> Any:
+def from_data(data: object) -> Any:
     if isinstance(data, list) or data in _INFINITIES.values():
         return np.asarray(data, np.float64)
     if not isinstance(data, dict):

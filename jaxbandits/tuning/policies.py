@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.numerics.tracing.checks import require, require_number, whole_number
 from jaxbandits.numerics.tracing.pytrees import real_array
 from jaxbandits.simulation.batch import require_intact
@@ -40,7 +41,7 @@ class PolicyFit(NamedTuple):
 def tune_policy(
     key: Array,
     policy: Any,
-    bandit: Any,
+    bandit: BaseBandit,
     *,
     horizon: int,
     grid: Mapping[str, Any] | None = None,
@@ -125,7 +126,7 @@ class _Trial(NamedTuple):
             self._require_valid(self.policy_at(point))
         options: Any = {"horizon": self.horizon, "runs": self.runs, "tile_width": self.tile_width}
 
-        def regret(name: str, bandit: Any, point: Any) -> Array:
+        def regret(name: str, bandit: BaseBandit, point: Any) -> Array:
             simulate: Any = functools.partial(minimize_regret, times=[self.horizon], **options)
             curves = simulate(stream(key, name), self.policy_at(point), bandit)
             return curves.regret.reshape(-1, self.runs)

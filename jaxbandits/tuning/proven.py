@@ -10,8 +10,11 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.goals import Goal
+from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.numerics.tracing.checks import require_number, require_scalar, whole_number
 from jaxbandits.numerics.tracing.programs import Program
+from jaxbandits.numerics.tracing.pytrees import Numeric
+from jaxbandits.rules.state import State
 from jaxbandits.rules.strategy import Algorithm
 from jaxbandits.simulation.batch import RunRange, require_intact
 from jaxbandits.simulation.identification import identification_runs
@@ -57,7 +60,7 @@ def fit_proven(
     key: Array,
     threshold: EValue,
     algorithm: Algorithm,
-    bandit: Any,
+    bandit: BaseBandit,
     goal: Goal,
     *,
     delta: float,
@@ -204,7 +207,7 @@ def _bounded(free: dict[str, Array]) -> EValue:
     return EValue(shift=free["shift"], **fields)
 
 
-def _smoothed_pulls(rule: EValue, recorded: Any, temperature: Any) -> Array:
+def _smoothed_pulls(rule: EValue, recorded: Any, temperature: Numeric) -> Array:
     """The mean time at which the evidence first passes the level plus logistic noise."""
 
     def of_runs(found: Summaries, level: Array) -> Array:
@@ -226,7 +229,7 @@ def _descend(
     free: Any, recorded: Any, optimizer: Optimizer, steps: int, temperature: float
 ) -> tuple[Any, np.ndarray]:
     @Program
-    def advance(free: Any, state: Any, recorded: Any) -> Any:
+    def advance(free: Any, state: State, recorded: Any) -> Any:
         def loss(candidate: Any) -> Array:
             return jnp.log(_smoothed_pulls(_bounded(candidate), recorded, temperature))
 

@@ -13,13 +13,14 @@ from jaxbandits.goals import Goal, log_inverse
 from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.numerics.tracing.checks import require, require_scalar, whole_number
 from jaxbandits.numerics.tracing.programs import Program
-from jaxbandits.numerics.tracing.pytrees import pytree, static
+from jaxbandits.numerics.tracing.pytrees import Numeric, pytree, static
 from jaxbandits.rules.strategy import Algorithm, as_strategy
 from jaxbandits.simulation.batch import RunRange, require_intact
 from jaxbandits.simulation.identification import identification_runs
 from jaxbandits.simulation.stopping import CUT_OFF, INVALID
 from jaxbandits.simulation.task import Task
 from jaxbandits.stopping.defaults import glr_threshold
+from jaxbandits.stopping.thresholds import AnyThreshold
 from jaxbandits.tuning.recorders.evidence_records import RecordFilter, record_evidence
 from jaxbandits.tuning.recorders.threshold_table import falls_at_most, ignores_split, tabulate
 from jaxbandits.tuning.trials.instance_set import (
@@ -87,7 +88,7 @@ class Recording:
         facts = wanted.fall, records.opens_evenly.all(), earliest
         return cls(jax.device_put(steps), task, batch, *facts, horizon)
 
-    def evaluate(self, threshold: Any, *, delta: Any) -> Outcomes:
+    def evaluate(self, threshold: AnyThreshold, *, delta: Numeric) -> Outcomes:
         """What `identify` gives with this threshold and δ, and the recording's other arguments.
 
         It simulates nothing if the threshold is a non-decreasing function of the total pulls and
@@ -106,7 +107,7 @@ class Recording:
         time, correct, stopped = jax.device_get((runs.stopping_time, runs.correct, runs.stopped))
         return Outcomes(time, correct, stopped, replayed=False)
 
-    def _task_for(self, threshold: Any, delta: Any) -> Task:
+    def _task_for(self, threshold: AnyThreshold, delta: Numeric) -> Task:
         level, possible = log_inverse(delta, self._fall.dtype)
         task = self._task.replace(log_inverse_delta=level, valid=self._task.valid & possible)
         return with_threshold(task, threshold)
@@ -148,7 +149,7 @@ def record(
     *,
     delta: float,
     runs: int,
-    threshold: Any = None,
+    threshold: AnyThreshold | None = None,
     fall: float = 0.0,
     steps: int | None = None,
     max_pulls: int = 1_000_000,

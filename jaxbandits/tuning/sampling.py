@@ -20,11 +20,13 @@ from jaxbandits.numerics.tracing.checks import (
     require_scalar,
     whole_number,
 )
-from jaxbandits.numerics.tracing.pytrees import cast_numbers
+from jaxbandits.numerics.tracing.pytrees import Numeric, cast_numbers
 from jaxbandits.rules.randomized import RandomizedRule
+from jaxbandits.rules.rule import SamplingRule
 from jaxbandits.rules.strategy import Strategy
 from jaxbandits.simulation.exploration import budget_task
 from jaxbandits.simulation.task import Task
+from jaxbandits.stopping.thresholds import AnyThreshold
 from jaxbandits.tuning.descent.loop import Optimizer, checked_optimizer
 from jaxbandits.tuning.descent.perturbation import (
     fields_at,
@@ -161,7 +163,12 @@ def tune_rule(
 
 
 def _aim(
-    goal: Goal, delta: Any, budget: Any, threshold: Any, max_pulls: Any, relative: bool
+    goal: Goal,
+    delta: Numeric,
+    budget: Any,
+    threshold: AnyThreshold,
+    max_pulls: Numeric,
+    relative: bool,
 ) -> Callable[[Any, Any], Any]:
     """What checks a rule and some bandits, and gives their aim."""
     if (delta is None) == (budget is None):
@@ -177,11 +184,11 @@ def _aim(
     )
 
 
-def _sampler(rule: Any) -> Any:
+def _sampler(rule: SamplingRule) -> Any:
     return rule.sampling if isinstance(rule, Strategy) else rule
 
 
-def _start(rule: Any, learn: str | Sequence[str] | None) -> dict[str, Any]:
+def _start(rule: SamplingRule, learn: str | Sequence[str] | None) -> dict[str, Any]:
     """The fields to learn, with their values now."""
     typed = cast_numbers(rule, np.float64)
 
@@ -236,7 +243,7 @@ def _require_some_stop(*found: Measures) -> None:
 
 
 def _compared(
-    key: Array, trials: RuleTrials, start: Any, tuned: Any, history: np.ndarray
+    key: Array, trials: RuleTrials, start: Numeric, tuned: Any, history: np.ndarray
 ) -> RuleFit:
     parts = []
     for number in range(_COMPARISONS):

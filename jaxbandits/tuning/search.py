@@ -10,9 +10,10 @@ from jaxbandits.goals import Goal
 from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.models.checks import checked_bandit, checked_with_goal
 from jaxbandits.numerics.tracing.checks import require, require_finite, require_scalar, whole_number
-from jaxbandits.numerics.tracing.pytrees import real_array, unstack
+from jaxbandits.numerics.tracing.pytrees import Numeric, real_array, unstack
 from jaxbandits.rules.strategy import Algorithm
 from jaxbandits.stacking import stack
+from jaxbandits.stopping.thresholds import AnyThreshold
 from jaxbandits.tuning.auditing import Audit, audit_of
 from jaxbandits.tuning.rare.geometry import Geometry
 from jaxbandits.tuning.trials.instance_set import InstanceSet, generator, stream
@@ -42,14 +43,14 @@ class _Candidate(NamedTuple):
 
 def worst_instance(
     key: Array,
-    threshold: Any,
+    threshold: AnyThreshold,
     algorithm: Algorithm,
     bandit: BaseBandit,
     goal: Goal,
     *,
     delta: float,
-    lower: Any,
-    upper: Any,
+    lower: Numeric,
+    upper: Numeric,
     rounds: int = 8,
     population: int = 16,
     runs: int = 1000,
@@ -81,7 +82,7 @@ def worst_instance(
     require_scalar("delta", delta)
     bandit, _ = checked_bandit(bandit)
 
-    def set_of(bandit: Any) -> InstanceSet:
+    def set_of(bandit: BaseBandit) -> InstanceSet:
         return InstanceSet.checked(threshold, algorithm, bandit, goal, delta, max_pulls, tile_width)
 
     task = set_of(bandit).first
@@ -112,7 +113,7 @@ def worst_instance(
     return WorstInstance(kept[0].bandit, audit_of(instance_set, counts, runs, 0.05))
 
 
-def _checked_box(lower: Any, upper: Any, starts: list[Geometry]) -> np.ndarray:
+def _checked_box(lower: Numeric, upper: Numeric, starts: list[Geometry]) -> np.ndarray:
     parameters = np.array([start.parameter for start in starts])
     box = np.empty((2, parameters.shape[1]))
     for row, (name, end) in enumerate({"lower": lower, "upper": upper}.items()):
@@ -128,7 +129,7 @@ def _checked_box(lower: Any, upper: Any, starts: list[Geometry]) -> np.ndarray:
     return box
 
 
-def _vary(random: np.random.Generator, bandit: Any, goal: Any, box: Any, reach: float) -> Any:
+def _vary(random: np.random.Generator, bandit: Any, goal: Goal, box: Any, reach: float) -> Any:
     """A valid instance near this one, or this one if none turns up."""
     geometry, widths = Geometry.of(bandit, goal), box[1] - box[0]
     for _ in range(_TRIES):

@@ -9,9 +9,10 @@ from jax import Array, lax
 
 from jaxbandits.numerics.tracing.checks import require_number
 from jaxbandits.numerics.tracing.programs import Program
-from jaxbandits.numerics.tracing.pytrees import is_traced
+from jaxbandits.numerics.tracing.pytrees import Numeric, is_traced
 from jaxbandits.simulation.task import Task
 from jaxbandits.stopping.e_values.e_value import EValue
+from jaxbandits.stopping.thresholds import AnyThreshold
 from jaxbandits.tuning.recorders.threshold_table import tabulate
 from jaxbandits.tuning.recording import Recording, Steps
 
@@ -37,7 +38,7 @@ class Estimates(NamedTuple):
 
 
 def smooth_estimates(
-    threshold: Any, recording: Recording, *, delta: Any, temperature: Any = 0.2
+    threshold: AnyThreshold, recording: Recording, *, delta: Numeric, temperature: Numeric = 0.2
 ) -> Estimates:
     """The mean stopping time and error rate of a threshold, smooth enough for `jax.grad`.
 
@@ -89,7 +90,7 @@ def _estimates(task: Task, recording: Recording, temperature: Array) -> Estimate
     return Estimates(time, error, cut_off, outlasted, faithful)
 
 
-def smooth_means(levels: Array, recording: Recording, temperature: Any) -> Array:
+def smooth_means(levels: Array, recording: Recording, temperature: Numeric) -> Array:
     """The first four fields of `Estimates` as (field, instance, delta), from a table of levels."""
 
     def on_instance(arguments: tuple[Array, Steps]) -> Array:
@@ -100,7 +101,7 @@ def smooth_means(levels: Array, recording: Recording, temperature: Any) -> Array
     return jnp.moveaxis(lax.map(on_instance, (levels, recording._steps)), -1, 0)
 
 
-def _means(levels: Array, steps: Steps, max_pulls: Array, temperature: Any) -> Array:
+def _means(levels: Array, steps: Steps, max_pulls: Array, temperature: Numeric) -> Array:
     dtype = levels.dtype
 
     def step(carry: Any, kept: Any) -> tuple[Any, None]:

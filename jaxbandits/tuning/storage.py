@@ -38,7 +38,7 @@ from jaxbandits.numerics.tracing.checks import require
 from jaxbandits.numerics.tracing.pytrees import float_dtype, unstack
 from jaxbandits.stopping.defaults import checked_threshold
 from jaxbandits.stopping.e_values.e_value import EValue
-from jaxbandits.stopping.thresholds import as_threshold
+from jaxbandits.stopping.thresholds import AnyThreshold, as_threshold
 from jaxbandits.tuning.calibrated import Calibrated
 from jaxbandits.tuning.json_values import THRESHOLDS, from_data, to_data
 
@@ -153,12 +153,12 @@ def _base(described: dict[str, Any], like: Any) -> Any:
     return jax.tree.unflatten(jax.tree.structure(like), arrays)
 
 
-def _name(threshold: Any) -> str:
+def _name(threshold: AnyThreshold) -> str:
     function = getattr(threshold, "func", threshold)
     return getattr(function, "__name__", type(function).__name__)
 
 
-def _named_leaves(tree: Any) -> dict[str, Any]:
+def _named_leaves(tree: object) -> dict[str, Any]:
     pairs = jax.tree.leaves_with_path(tree)
     return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in pairs}
 

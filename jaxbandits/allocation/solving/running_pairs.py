@@ -5,11 +5,12 @@ fuses into a simulation. For an answer of one arm the steps converge fast to the
 For several arms they converge linearly, to weights whose time is within 1% of the least.
 """
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxbandits.families import Family
 from jaxbandits.families.shared.swaps import Side, swap
@@ -36,7 +37,7 @@ class RunningPairAllocation(NamedTuple):
     mixture: Array | None
 
     @classmethod
-    def start(cls, num_arms: int, m: int, dtype: Any) -> Self:
+    def start(cls, num_arms: int, m: int, dtype: DTypeLike) -> Self:
         pairs = m * (num_arms - m)
         mixture = jnp.full((m, num_arms - m), 1 / pairs, dtype) if m > 1 and pairs else None
         return cls(jnp.full(num_arms, 1 / num_arms, dtype), mixture)

@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxbandits.advice.model_checks import tail
 from jaxbandits.families.shared.rewards import Rewards
+from jaxbandits.numerics.tracing.pytrees import Numeric
 
 
 class Cells(NamedTuple):
@@ -36,7 +37,9 @@ class Residuals(NamedTuple):
             return cls.of_totals(rows, totals / pulls, variance, kurtosis)
 
     @classmethod
-    def of_totals(cls, rows: Any, means: np.ndarray, variance: Any, kurtosis: Any) -> "Residuals":
+    def of_totals(
+        cls, rows: Numeric, means: np.ndarray, variance: Any, kurtosis: Any
+    ) -> "Residuals":
         (arms, trials, totals), varies = rows, np.isfinite(variance) & (variance > 0)
         means, deviations = np.nan_to_num(means), np.sqrt(np.where(varies, variance, 0 * means))
         sums = totals - trials * means[arms]

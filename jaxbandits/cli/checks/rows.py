@@ -7,7 +7,7 @@ import numpy as np
 from jaxbandits.advice.model_checks import Doubt, Spelling, about_spread
 from jaxbandits.cli.reading.cells import Sheet
 from jaxbandits.cli.reading.counts import Rows
-from jaxbandits.families import Gaussian
+from jaxbandits.families import Family, Gaussian
 
 OPTIONS = Spelling("--bounds LOW HIGH", "--family gaussian", "--std", "leave out --arms")
 # Fewer rises than this are common in a log of batches.
@@ -15,7 +15,9 @@ _PLAIN_RISES = 4
 _LARGE_BATCH = 30
 
 
-def about_rows(rows: Rows, family: Any, declared: str | None, periods: Any = None) -> list[Doubt]:
+def about_rows(
+    rows: Rows, family: Family, declared: str | None, periods: Any = None
+) -> list[Doubt]:
     """`declared` is what `--rows` says they are. With no `family`, any spread will do."""
     found = [] if declared else about_order(rows, family or Gaussian())
     if not family:
@@ -53,7 +55,7 @@ def turns(arms: np.ndarray, count: int) -> np.ndarray:
     return np.argsort(arms, kind="stable").argsort() % (len(arms) / count)
 
 
-def about_order(rows: Rows, family: Any) -> list[Doubt]:
+def about_order(rows: Rows, family: Family) -> list[Doubt]:
     rows = rows.take((rows.trials > 0) | (rows.totals != 0))
     for ordered in (rows, rows.take(np.arange(len(rows.arms))[::-1])):  # the newest may be first
         arms, trials, totals = ordered.take(np.argsort(ordered.arms, kind="stable")).steps()

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
+from jax.typing import DTypeLike
 
 from jaxbandits.cli.reading.source import Source
 
@@ -38,7 +39,7 @@ class Column(NamedTuple):
     places: np.ndarray  # of each cell's text
     semicolons: bool = False  # between the cells, as where the decimal mark is a comma
 
-    def map(self, function: Callable[[str], Any], dtype: Any = bool) -> np.ndarray:
+    def map(self, function: Callable[[str], Any], dtype: DTypeLike = bool) -> np.ndarray:
         return np.fromiter(map(function, self.texts), dtype, len(self.texts))[self.places]
 
     def rewritten(self, function: Callable[[str], str]) -> "Column":

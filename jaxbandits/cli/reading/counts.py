@@ -9,6 +9,7 @@ import numpy as np
 from jaxbandits.cli.reading.cells import Column, Sheet, folded
 from jaxbandits.cli.reading.reader import Start, Tops, chunks, header_with, whole
 from jaxbandits.cli.reading.source import Source
+from jaxbandits.families import Family
 
 OTHER_REWARDS = ". For amounts, times or ratings, give --bounds LOW HIGH or --family gaussian"
 OTHER_LAYOUTS = "--column-per-arm if each arm has a column, or --file-per-arm if it has a file"
@@ -133,13 +134,13 @@ def known_rows(sizes: Column, outcomes: Column, **options: Any) -> tuple[np.ndar
     return trials, values
 
 
-def read_counts(source: Source, family: Any, columns: CountColumns | None = None) -> Counts:
+def read_counts(source: Source, family: Family, columns: CountColumns | None = None) -> Counts:
     columns = columns or CountColumns()
     sheet = whole(chunks(source, columns.find, table=True))
     return counts_in(sheet, family, columns)
 
 
-def counts_in(sheet: Sheet, family: Any, columns: CountColumns, running: bool = False) -> Counts:
+def counts_in(sheet: Sheet, family: Family, columns: CountColumns, running: bool = False) -> Counts:
     """Rows of the same arm are added up, so a daily log works as it is, unless `running`."""
     import pandas as pd
 

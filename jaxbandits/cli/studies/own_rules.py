@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxbandits.cli.text import printable
+from jaxbandits.rules.rule import SamplingRule
 
 # Not the file's own name, since a store knows code by what it does only outside known packages.
 _MODULE = "own_rules"
@@ -45,11 +46,11 @@ def _run(path: Path, place: str) -> dict[str, Any]:
         sys.path.remove(folder)
 
 
-def _is_own_rule(value: Any) -> bool:
+def _is_own_rule(value: object) -> bool:
     """A class or an object with the methods of a rule, other than a class of this library."""
     is_ours = isinstance(value, type) and value.__module__.partition(".")[0] == "jaxbandits"
     return not is_ours and all(hasattr(value, name) for name in ("init", "select", "update"))
 
 
-def _giving(rule: Any) -> Any:
+def _giving(rule: SamplingRule) -> Any:
     return lambda: rule

@@ -139,7 +139,7 @@ def _strategy_options(table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     }
 
 
-def _threshold(given: Any, folder: Path) -> Any:
+def _threshold(given: object, folder: Path) -> Any:
     if isinstance(given, str) and given.lower().endswith(".json"):
         given = {"file": given}
     if not isinstance(given, dict) or "file" not in given:

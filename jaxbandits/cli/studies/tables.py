@@ -20,7 +20,7 @@ _WANTED = {"str": "a word in quotes", "bool": "true or false"}
 
 
 def build(
-    given: Any, makers: Mapping[str, Any], default: str | None = None, also: Collection[str] = ()
+    given: object, makers: Mapping[str, Any], default: str | None = None, also: Collection[str] = ()
 ) -> Any:
     """From a name, or a table with a `type` and the arguments. `also` are keys read elsewhere."""
     table = {"type": given} if isinstance(given, str) else dict(as_table(given))
@@ -61,7 +61,7 @@ def _kind_of(parameter: inspect.Parameter) -> str:
     return type(parameter.default).__name__
 
 
-def checked_value(name: str, value: Any, kind: str = "") -> Any:
+def checked_value(name: str, value: object, kind: str = "") -> Any:
     """A word or a flag if `kind` says so, a named thing if `name` does, and otherwise numbers."""
     if name in _PARTS:
         with blaming(name):
@@ -72,7 +72,7 @@ def checked_value(name: str, value: Any, kind: str = "") -> Any:
     return value
 
 
-def _is_numbers(value: Any) -> bool:
+def _is_numbers(value: object) -> bool:
     return all(map(_is_numbers, value)) if isinstance(value, list) else type(value) in (int, float)
 
 
@@ -80,7 +80,7 @@ def key_from(seed: Any) -> Any:
     return jax.random.key(whole_number("seed", seed, least=0))
 
 
-def as_table(value: Any) -> dict[str, Any]:
+def as_table(value: object) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise ValueError(f"must be a table, got {value!r:.60}")
     return value

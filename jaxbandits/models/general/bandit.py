@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxbandits.families import Family, require_family
 from jaxbandits.goals import Goal
@@ -77,11 +78,11 @@ class ModelProblem(BaseProblem):
     def step_size(self) -> int:
         return 8 * self.num_arms * self.num_values * np.shape(self.origin)[-1]
 
-    def checked(self, dtype: Any) -> tuple[Self, Valid]:
+    def checked(self, dtype: DTypeLike) -> tuple[Self, Valid]:
         costs, valid = checked_costs(self.costs, dtype, (*self.batch_shape, self.num_arms))
         return cast_numbers(dataclasses.replace(self, costs=costs), dtype), valid
 
-    def start_tally(self, frame: None, goal: Goal | None, dtype: Any) -> Array:
+    def start_tally(self, frame: None, goal: Goal | None, dtype: DTypeLike) -> Array:
         return jnp.zeros(np.shape(self.origin), dtype)
 
     def tally(self, before: "Statistics", after: "Statistics", arm: Array, reward: Array) -> Array:
@@ -181,7 +182,7 @@ class ModelBandit(BaseBandit):
         arms, values = (form.shape[-1] for form in forms)
         return ModelProblem(model, origin, arms, values, costs=self.costs)
 
-    def checked(self, dtype: Any) -> tuple[Self, Valid]:
+    def checked(self, dtype: DTypeLike) -> tuple[Self, Valid]:
         theta = real_array("theta", self.theta, dtype)
         if theta.ndim not in (1, 2) or 0 in theta.shape:
             raise ValueError(f"theta must have shape (d,) or (instances, d); got {theta.shape}")

@@ -62,7 +62,7 @@ class Problem(ExactModel):
         """Only costs and a family's parameters can differ between instances."""
         return np.broadcast_shapes(*(np.shape(x)[:-1] for x in jax.tree.leaves(self)))
 
-    def checked(self, dtype: Any) -> tuple[Self, Valid]:
+    def checked(self, dtype: DTypeLike) -> tuple[Self, Valid]:
         require_family(self.family)
         num_arms, batch = whole_number("num_arms", self.num_arms), self.batch_shape
         family, valid = self.family.checked(dtype, (*batch, num_arms), len(batch))
@@ -178,7 +178,7 @@ class Bandit(BaseBandit):
     def size_over_spread(self) -> Numeric:
         return (abs(self.means) / self.family.finest_spread()).max(-1)
 
-    def checked(self, dtype: Any) -> tuple[Self, Valid]:
+    def checked(self, dtype: DTypeLike) -> tuple[Self, Valid]:
         require_family(self.family)
         means = real_array("means", self.means, dtype)
         if means.ndim not in (1, 2) or 0 in means.shape:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxbandits.families.ratings import Histogram, Ratings
 from jaxbandits.goals import Goal
@@ -112,7 +113,7 @@ class RatingsBandit(BaseBandit):
             rounding_of(shares := self._shares), np.abs(self.ratings, dtype=shares.dtype)
         )
 
-    def checked(self, dtype: Any) -> tuple[Self, Valid]:
+    def checked(self, dtype: DTypeLike) -> tuple[Self, Valid]:
         chances = real_array("probabilities", self.probabilities, dtype)
         if (
             chances.ndim not in (2, 3)

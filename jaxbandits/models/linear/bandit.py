@@ -100,7 +100,7 @@ class LinearProblem(ExactModel):
             self.noise_std[..., None] if amounts.ndim == self.arms.ndim else self.noise_std
         )
 
-    def checked(self, dtype: Any) -> tuple[Self, Valid]:
+    def checked(self, dtype: DTypeLike) -> tuple[Self, Valid]:
         arms = real_array("arms", self.arms, dtype)
         if arms.ndim not in (2, 3) or 0 in arms.shape:
             raise ValueError(f"arms must have shape (K, d), one row an arm; got {arms.shape}")
@@ -271,7 +271,7 @@ class LinearBandit(BaseBandit):
     def value_errors(self) -> Array:
         return dot(abs(self.problem.answers), rounding_of(self.theta)[..., None])[..., 0]
 
-    def checked(self, dtype: Any) -> tuple[Self, Valid]:
+    def checked(self, dtype: DTypeLike) -> tuple[Self, Valid]:
         problem, valid = self.problem.checked(dtype)
         batch_ndim = len(problem.batch_shape)
         theta = real_array("theta", self.theta, dtype)

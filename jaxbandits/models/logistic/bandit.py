@@ -53,7 +53,7 @@ class LogisticProblem(ExactModel):
     def step_size(self) -> int:
         return self.linear.step_size * self.num_values
 
-    def checked(self, dtype: Any) -> tuple[Self, Valid]:
+    def checked(self, dtype: DTypeLike) -> tuple[Self, Valid]:
         linear, valid = self.linear.checked(dtype)
         return type(self)(linear), valid
 
@@ -81,7 +81,7 @@ class LogisticProblem(ExactModel):
     def spoiled(self, precise_enough: Array) -> Self:
         return type(self)(self.linear.spoiled(precise_enough))
 
-    def start_tally(self, frame: Frame, goal: Goal | None, dtype: Any) -> _Estimate:
+    def start_tally(self, frame: Frame, goal: Goal | None, dtype: DTypeLike) -> _Estimate:
         return _Estimate(jnp.zeros(len(frame.basis), dtype), jnp.array(True))
 
     def tally(
@@ -170,7 +170,7 @@ class LogisticBandit(BaseBandit):
     def value_errors(self) -> Array:
         return self._linear.value_errors
 
-    def checked(self, dtype: Any) -> tuple[Self, Valid]:
+    def checked(self, dtype: DTypeLike) -> tuple[Self, Valid]:
         linear, valid = self._linear.checked(dtype)
         fields = {name: getattr(linear, name) for name in (*self._axes, "costs")}
         return dataclasses.replace(self, **fields), valid

@@ -125,7 +125,7 @@ def _widen(values: Sequence[Any], flags: Sequence[bool], width: int) -> list[Any
 def select(chosen: Array, new: Any, old: Any) -> Any:
     """The tree `new` in the `chosen` lanes, and `old`, a tree of `Lanes`, in the others."""
 
-    def choose(previous: Lanes, value: Any) -> Lanes:
+    def choose(previous: Lanes, value: object) -> Lanes:
         shape = previous.array.shape
         mask = lax.broadcast_in_dim(chosen, shape, [*range(chosen.ndim - 1), len(shape) - 1])
         return Lanes(lax.select(mask, spread(value, shape[-1]), previous.array))

@@ -36,7 +36,7 @@ class Lanes:
         return cls(*children)
 
 
-def is_lanes(value: Any) -> bool:
+def is_lanes(value: object) -> bool:
     return isinstance(value, Lanes)
 
 
@@ -49,7 +49,7 @@ def shape_of(value: Any) -> tuple[int, ...]:
     return value.array.shape[:-1] if is_lanes(value) else np.shape(value)
 
 
-def spread(value: Any, width: int, shape: tuple[int, ...] | None = None) -> Array:
+def spread(value: object, width: int, shape: tuple[int, ...] | None = None) -> Array:
     """`value` with a last axis of lanes, after broadcasting each lane to `shape`."""
     own = shape_of(value)
     shape = own if shape is None else shape

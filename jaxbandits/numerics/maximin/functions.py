@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Protocol, cast
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxbandits.numerics.solvers.linalg import dot
 from jaxbandits.numerics.tracing.pytrees import choose, pytree, static
@@ -180,7 +181,7 @@ class Bracket(NamedTuple):
     witness: Array  # (K,), the weights at which it did
 
     @classmethod
-    def unknown(cls, size: int, count: int, dtype: Any) -> "Bracket":
+    def unknown(cls, size: int, count: int, dtype: DTypeLike) -> "Bracket":
         """No bounds yet, on `count` functions of `size` weights."""
         lower, upper = jnp.asarray(0, dtype), jnp.asarray(jnp.inf, dtype)
         even = jnp.full(size, 1 / size, dtype)
@@ -220,7 +221,7 @@ class Bracket(NamedTuple):
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def envelope(lagrangian: Callable[[Any, Any], Array], given: Any, optimum: Any) -> Array:
+def envelope(lagrangian: Callable[[Any, Any], Array], given: object, optimum: Any) -> Array:
     """0, with the derivatives of an optimal value: the slope of `lagrangian` in `given` alone.
 
     The higher ones are right if `optimum` carries its own.

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxbandits.numerics.maximin.dense import newton_ascent
 from jaxbandits.numerics.maximin.functions import Bracket, Concave, envelope
@@ -33,11 +34,11 @@ _ROUGH_GAP, _ROUGH_STEPS = 0.03, 40
 _CLEAR = 0.01
 
 
-def default_tolerance(dtype: Any, *, polish: bool = True) -> float:
+def default_tolerance(dtype: DTypeLike, *, polish: bool = True) -> float:
     return 1e-6 if polish and jnp.finfo(dtype).bits == 64 else 1e-3
 
 
-def aim_within(tolerance: Array | float, dtype: Any, *, polish: bool = True) -> Array:
+def aim_within(tolerance: Array | float, dtype: DTypeLike, *, polish: bool = True) -> Array:
     """The gap to solve to. Newton's last digits are cheap, and the derivatives need them."""
     margin = 2 if not polish else 100 if jnp.finfo(dtype).bits == 64 else 10
     return jnp.asarray(tolerance / margin, dtype)

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 Words = tuple[Array, Array]  # 64 random bits, as two uint32 arrays of one shape
 
@@ -43,19 +44,19 @@ def as_key(words: Words) -> Array:
     return jax.random.wrap_key_data(jnp.stack(words, axis=-1), impl="threefry2x32")
 
 
-def _magnitude(words: Words, dtype: Any) -> Array:
+def _magnitude(words: Words, dtype: DTypeLike) -> Array:
     """Uniform on (0, 1], from all bits but the lowest of the first word. Both precisions agree."""
     high = (words[0] >> 1).astype(jnp.int32).astype(dtype)
     low = (words[1].astype(dtype) + 0.5) * 2.0**-32 if np.dtype(dtype).itemsize == 8 else 0.5
     return (high + low) * 2.0**-31
 
 
-def uniform(words: Words, dtype: Any) -> Array:
+def uniform(words: Words, dtype: DTypeLike) -> Array:
     """Uniform on (0, 1), with values near 0 resolved to 2^-32 even in float32."""
     return jnp.minimum(_magnitude(words, dtype), 1 - jnp.finfo(dtype).epsneg)
 
 
-def normal(words: Words, dtype: Any) -> Array:
+def normal(words: Words, dtype: DTypeLike) -> Array:
     """Standard normal, by inversion. In float32 the tails end at 5.4 standard deviations."""
     sign = jnp.where(words[0] & 1 == 1, math.sqrt(2), -math.sqrt(2)).astype(dtype)
     return sign * jax.lax.erf_inv(uniform(words, dtype))
@@ -82,7 +83,7 @@ class Stream(NamedTuple):
         start, stride = threefry(key, 0, 0, rounds=16)
         return cls(*jax.lax.optimization_barrier((start, stride | 1)))
 
-    def uniform(self, position: Any, dtype: Any) -> Array:
+    def uniform(self, position: Any, dtype: DTypeLike) -> Array:
         """Uniform on (0, 1), in steps of 2^-23 in float32 and 2^-31 in float64."""
         bits = min(jnp.finfo(dtype).nmant, 31)
         word = scramble(self.start + position * self.stride) >> (32 - bits)

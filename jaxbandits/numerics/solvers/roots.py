@@ -32,7 +32,7 @@ def _divide_by_slope(residual: Callable[[Any, Any], Any], given: Any, root: Any,
 
 def implicit(
     residual: Callable[[Any, T], Any],
-    given: Any,
+    given: object,
     root: T,
     solve: Callable[[Any, T, Any], T] | None = None,
 ) -> T:
@@ -45,7 +45,7 @@ def implicit(
     solve = solve or functools.partial(_divide_by_slope, residual)
 
     @jax.custom_jvp
-    def attached(given: Any, root: T) -> T:
+    def attached(given: object, root: T) -> T:
         return root
 
     @attached.defjvp
@@ -80,7 +80,7 @@ def bisect(
 
 
 def find_root(
-    residual: Callable[[Any, Array], Array], given: Any, lower: Array, upper: Array
+    residual: Callable[[Any, Array], Array], given: object, lower: Array, upper: Array
 ) -> Array:
     """Where an elementwise `residual(given, x)` turns from negative to positive, by bisection.
 
@@ -94,7 +94,7 @@ def find_root(
 
 
 def bracketed_newton(
-    residual: Callable[[Any, Array], Array], given: Any, lower: Array, upper: Array
+    residual: Callable[[Any, Array], Array], given: object, lower: Array, upper: Array
 ) -> Array:
     """Where an elementwise residual turns positive within [0, 1]. It has no derivative."""
     eps = jnp.finfo(lower.dtype).eps

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
+from jax.typing import DTypeLike
 
 from jaxbandits.numerics.tracing.pytrees import is_traced, namespace
 
@@ -33,7 +34,7 @@ def require(holds: Any, message: str, *, got: Any = None, batch_ndim: int = 0) -
     return True
 
 
-def require_finite(name: str, value: Any, *, batch_ndim: int = 0) -> Valid:
+def require_finite(name: str, value: object, *, batch_ndim: int = 0) -> Valid:
     finite = namespace(value).isfinite(value)
     return require(finite, f"{name} must be finite", got=value, batch_ndim=batch_ndim)
 
@@ -53,7 +54,7 @@ def require_scalar(name: str, value: Any) -> None:
         )
 
 
-def require_number(name: str, value: Any, *, or_zero: bool = False) -> Valid:
+def require_number(name: str, value: object, *, or_zero: bool = False) -> Valid:
     """Requires one finite, positive number."""
     require_scalar(name, value)
     return require_positive(name, value, or_zero=or_zero)
@@ -71,7 +72,7 @@ def require_one_reading(name: str, value: Any, shape: tuple[int, ...]) -> None:
         )
 
 
-def require_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+def require_choice(name: str, value: object, choices: Collection[Any]) -> None:
     if not any(
         value is choice or (isinstance(value, str) and value == choice) for choice in choices
     ):
@@ -104,7 +105,7 @@ class TooLarge(ValueError):
     """Work that would not fit in memory."""
 
 
-def require_room(what: str, count: int, dtype: Any, remedy: str) -> None:
+def require_room(what: str, count: int, dtype: DTypeLike, remedy: str) -> None:
     """Refuses work that holds `count` numbers at once, before the system kills the process."""
     gigabytes = count * np.dtype(dtype).itemsize / 1e9
     if gigabytes > _MOST_GIGABYTES:

@@ -24,7 +24,7 @@ def fingerprint(function: Callable[..., Any], *arguments: Any) -> Fingerprint:
     return Fingerprint(digest, not any("callback" in word for word in words))
 
 
-def _words(value: Any) -> Iterator[str]:
+def _words(value: object) -> Iterator[str]:
     if hasattr(value, "consts") and hasattr(value, "jaxpr"):
         yield from map(_constant, value.consts)
         value = value.jaxpr

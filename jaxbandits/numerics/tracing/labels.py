@@ -14,7 +14,7 @@ from jaxbandits.numerics.tracing.pytrees import real_array, with_fields
 _BY_ARM = ("instance", "arm")
 
 
-def has_labels(value: Any) -> bool:
+def has_labels(value: object) -> bool:
     return hasattr(value, "axes") and hasattr(value, "take")
 
 
@@ -75,7 +75,7 @@ class Labels:
                 )
         return value
 
-    def require_order(self, name: str, value: Any, axes: tuple[str, ...]) -> None:
+    def require_order(self, name: str, value: object, axes: tuple[str, ...]) -> None:
         if self.ordered(name, value, axes) is not value:
             raise ValueError(
                 f"{name} and {self.orders[axes[0]][0]} list the {axes[0]}s in different orders; "

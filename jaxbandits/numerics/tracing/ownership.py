@@ -33,7 +33,7 @@ def holds_users_code(*trees: Any) -> bool:
     return has_users_code(parts_of(jax.tree.structure(trees)))
 
 
-def overridden(value: Any) -> set[str]:
+def overridden(value: object) -> set[str]:
     """The package's methods and constants that a user's subclass has replaced.
 
     A class that owes nothing to the package has replaced everything, which is written "*".
@@ -46,7 +46,7 @@ def overridden(value: Any) -> set[str]:
     return {x for x in names if x == "__call__" or not x.startswith("__")} if ours else {"*"}
 
 
-def form_of(tree: Any) -> Any:
+def form_of(tree: object) -> Any:
     """What trees must have in common to be stacked, or to share a program."""
     leaves, structure = jax.tree.flatten(tree)
     return structure, parts_of(structure), *((np.shape(x), np.asarray(x).dtype) for x in leaves)

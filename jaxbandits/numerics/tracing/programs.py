@@ -58,11 +58,13 @@ class Program:
             options,
         )
 
-    def __call__(self, *arguments: Any, code: Any = None, **static: Any) -> Any:
+    def __call__(self, *arguments: Any, code: object | None = None, **static: Any) -> Any:
         """A caller who knows the users' `code` already, as anything hashable, saves the tracing."""
         return self.compiled(*arguments, code=code, **static)(*arguments)
 
-    def compiled(self, *arguments: Any, code: Any = None, **static: Any) -> Callable[..., Any]:
+    def compiled(
+        self, *arguments: Any, code: object | None = None, **static: Any
+    ) -> Callable[..., Any]:
         """The jitted function, for these arguments and any others of their form."""
         leaves, structure = jax.tree.flatten(arguments)
         # JAX can take one class for another of the same form, so the key names them.

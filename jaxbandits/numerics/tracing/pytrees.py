@@ -6,6 +6,7 @@ from typing import Any, TypeVar, dataclass_transform
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 
 T = TypeVar("T")
 
@@ -64,7 +65,7 @@ def choose(condition: jax.Array, if_true: T, if_false: T) -> T:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
-def unstack(tree: Any, index: Any, axes: Any = 0) -> Any:
+def unstack(tree: object, index: Any, axes: Any = 0) -> Any:
     """One instance's own part of a tree, whose `in_axes` over the stack are `axes`."""
 
     def part(axis: int | None, own: Any) -> Any:
@@ -91,7 +92,7 @@ def with_fields(instance: T, **changes: Any) -> T:
     return changed
 
 
-def real_array(name: str, value: Any, dtype: Any = None) -> Any:
+def real_array(name: str, value: object, dtype: DTypeLike | None = None) -> Any:
     """`value` as an array of real numbers, or an error that names the argument."""
     try:
         array = namespace(value).asarray(value)
@@ -125,7 +126,7 @@ def given_dtype(*trees: Any) -> np.dtype:
     return np.dtype(np.float64 if double else np.float32)
 
 
-def cast_numbers(tree: T, dtype: Any) -> T:
+def cast_numbers(tree: T, dtype: DTypeLike) -> T:
     """Gives a tree's numbers one strong type, so that `2` and `2.5` share a compilation.
 
     Integer arrays, and dataclass fields annotated `int`, stay whole numbers.

@@ -5,8 +5,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.goals import AboveLevel
+from jaxbandits.goals import AboveLevel, Goal
 from jaxbandits.models.independent.bandit import Problem
+from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics import random
 from jaxbandits.numerics.tracing.checks import Valid
 from jaxbandits.numerics.tracing.pytrees import pytree
@@ -32,11 +33,11 @@ class APT(SamplingRule):
     problems = (Problem,)
     needs_goal = True
 
-    def check(self, problem: Any, goal: Any) -> Valid:
+    def check(self, problem: Any, goal: Goal) -> Valid:
         require_goal_is(AboveLevel, self.name, goal)
         return True
 
-    def least_budget(self, problem: Any) -> int:
+    def least_budget(self, problem: BaseProblem) -> int:
         return problem.num_arms
 
     @transition

@@ -10,8 +10,10 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.allocation.minimax_designs import g_design, require_design_fits
+from jaxbandits.goals import Goal
 from jaxbandits.models.linear.bandit import LinearProblem
 from jaxbandits.models.linear.frame import Frame
+from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics.solvers.apportionment import support, thinned
 from jaxbandits.numerics.tracing.checks import Valid
 from jaxbandits.numerics.tracing.pytrees import pytree
@@ -44,17 +46,17 @@ class ODLinBAI(Phased):
 
     problems = (LinearProblem,)
 
-    def check(self, problem: Any, goal: Any) -> Valid:
+    def check(self, problem: Any, goal: Goal) -> Valid:
         require_design_fits(self.name, problem, pairs=False)
         return Phased.check(self, problem, goal)
 
-    def least_budget(self, problem: Any) -> int:
+    def least_budget(self, problem: BaseProblem) -> int:
         return sum(self._most_pulled(problem)) + 1
 
     def survivors(self, problem: Any) -> list[int]:
         return halves(min(problem.arms.shape[-2:])) or [1]
 
-    def phase_ends(self, problem: Any, budget: int) -> list[int]:
+    def phase_ends(self, problem: BaseProblem, budget: int) -> list[int]:
         rounding = list(itertools.accumulate(self._most_pulled(problem)))
         shared = budget - rounding[-1]
         return [shared * r // len(rounding) + x for r, x in enumerate(rounding, 1)]

@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits.goals import Best
+from jaxbandits.goals import Best, Goal
 from jaxbandits.goals.built_in import ranks_of
 from jaxbandits.models.independent.bandit import Problem
 from jaxbandits.models.linear.bandit import LinearProblem
 from jaxbandits.models.logistic.bandit import LogisticProblem
+from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics import random
 from jaxbandits.numerics.tracing.checks import Valid, require
 from jaxbandits.rules.rule import SamplingRule, transition
@@ -30,7 +31,7 @@ class Phased(SamplingRule):
     problems: ClassVar[tuple[type, ...]] = (Problem, LinearProblem, LogisticProblem)
     needs_goal = needs_budget = True
 
-    def survivors(self, problem: Any) -> list[int]:
+    def survivors(self, problem: BaseProblem) -> list[int]:
         """The arms left after each of the `phase_ends`."""
         raise NotImplementedError
 
@@ -50,7 +51,7 @@ class Phased(SamplingRule):
         """Higher for a better arm."""
         return jnp.where(state.pulls > 0, state.goal.oriented(state.means), -jnp.inf)
 
-    def check(self, problem: Any, goal: Any) -> Valid:
+    def check(self, problem: Any, goal: Goal) -> Valid:
         require_goal_is(Best, self.name, goal)
         same = problem.answers_are_arms
         message = f"{self.name} drops arms, so the answers must be the arms themselves"
@@ -92,7 +93,7 @@ def since(state: State, pulls: Array, totals: Array, needed: Array) -> State:
     return state.replace(pulls=state.pulls - pulls, totals=state.totals - totals)
 
 
-def require_goal_is(kind: type, name: str, goal: Any) -> None:
+def require_goal_is(kind: type, name: str, goal: Goal) -> None:
     if not isinstance(goal, kind):
         raise ValueError(
             f"{name} serves only {kind.__name__}; use Uniform, TopTwo, FrankWolfe or TrackAndStop"

@@ -1,10 +1,10 @@
 """Sequential Halving: half of the arms leave after each round."""
 
 import itertools
-from typing import Any
 
 from jax import Array
 
+from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics.tracing.pytrees import pytree
 from jaxbandits.rules.budget.phases import Phase, Phased, since
 from jaxbandits.rules.state import State
@@ -20,13 +20,13 @@ class SequentialHalving(Phased):
     Karnin, Koren and Somekh, "Almost optimal exploration in multi-armed bandits", ICML 2013.
     """
 
-    def least_budget(self, problem: Any) -> int:
+    def least_budget(self, problem: BaseProblem) -> int:
         return problem.num_arms * len(self.survivors(problem))
 
-    def survivors(self, problem: Any) -> list[int]:
+    def survivors(self, problem: BaseProblem) -> list[int]:
         return halves(problem.num_arms)
 
-    def phase_ends(self, problem: Any, budget: int) -> list[int]:
+    def phase_ends(self, problem: BaseProblem, budget: int) -> list[int]:
         sizes = [problem.num_arms, *self.survivors(problem)][:-1]
         return list(itertools.accumulate(budget // (j * len(sizes)) * j for j in sizes))
 

@@ -2,8 +2,8 @@
 
 import math
 from fractions import Fraction
-from typing import Any
 
+from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics.tracing.pytrees import pytree
 from jaxbandits.rules.budget.phases import Phased
 
@@ -18,13 +18,13 @@ class SuccessiveRejects(Phased):
     Audibert, Bubeck and Munos, "Best arm identification in multi-armed bandits", COLT 2010.
     """
 
-    def least_budget(self, problem: Any) -> int:
+    def least_budget(self, problem: BaseProblem) -> int:
         return problem.num_arms + 1
 
-    def survivors(self, problem: Any) -> list[int]:
+    def survivors(self, problem: BaseProblem) -> list[int]:
         return list(range(problem.num_arms - 1, 0, -1))
 
-    def phase_ends(self, problem: Any, budget: int) -> list[int]:
+    def phase_ends(self, problem: BaseProblem, budget: int) -> list[int]:
         size, ends, dropped = problem.num_arms, [], 0
         harmonic = Fraction(1, 2) + sum(Fraction(1, i) for i in range(2, size + 1))
         # For a whole j, ⌈x/j⌉ is ⌈⌈x⌉/j⌉.

@@ -5,8 +5,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.goals import Best
+from jaxbandits.goals import Best, Goal
 from jaxbandits.models.independent.bandit import Problem
+from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics import random
 from jaxbandits.numerics.tracing.checks import Valid, require_number
 from jaxbandits.numerics.tracing.pytrees import Numeric, pytree
@@ -36,11 +37,11 @@ class UCBE(SamplingRule):
     problems = (Problem,)
     needs_goal = True
 
-    def check(self, problem: Any, goal: Any) -> Valid:
+    def check(self, problem: Any, goal: Goal) -> Valid:
         require_goal_is(Best, self.name, goal)
         return require_number("exploration", self.exploration, or_zero=True)
 
-    def least_budget(self, problem: Any) -> int:
+    def least_budget(self, problem: BaseProblem) -> int:
         return problem.num_arms
 
     @transition

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxbandits.goals import Goal
 from jaxbandits.numerics import random
 from jaxbandits.numerics.tracing.checks import Valid, require, require_positive
 from jaxbandits.numerics.tracing.labels import Labels
@@ -42,7 +43,7 @@ class FixedAllocation(SamplingRule):
         Labels().settle(self)
         lists_to_arrays(self, "weights")
 
-    def check(self, problem: Any, goal: Any) -> Valid:
+    def check(self, problem: Any, goal: Goal) -> Valid:
         weights = real_array("weights", self.weights)
         if weights.shape[-1:] != (problem.num_arms,) or weights.ndim > 2:
             raise ValueError(

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.goals import Best, TopM
+from jaxbandits.goals import Best, Goal, TopM
 from jaxbandits.models.independent.bandit import Problem
 from jaxbandits.models.independent.leaders import Leaders
 from jaxbandits.numerics import random
@@ -36,7 +36,7 @@ class _IntervalRule(SamplingRule):
     # For a rule with Hoeffding's intervals, the name of its KL version.
     _kl_version: ClassVar[str | None] = None
 
-    def check(self, problem: Any, goal: Any) -> Valid:
+    def check(self, problem: Any, goal: Goal) -> Valid:
         if self._kl_version:
             problem.family.require_light_tails(self.name, self._kl_version)
         return True

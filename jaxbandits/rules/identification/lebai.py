@@ -55,7 +55,7 @@ class LeBAI(SamplingRule):
     def follows_furthest(self, problem: BaseProblem, goal: Goal) -> bool:
         return self.target == "furthest"
 
-    def check(self, problem: Any, goal: Any) -> Valid:
+    def check(self, problem: Any, goal: Goal) -> Valid:
         require_choice("target", self.target, ("instant_furthest", "furthest"))
         require_choice("bonus", self.bonus, ("heuristic", "proof"))
         valid = require_number("bonus_scale", self.bonus_scale, or_zero=True)

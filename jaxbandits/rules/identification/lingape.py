@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.allocation.arguments import blank_answer
-from jaxbandits.goals import Best
+from jaxbandits.goals import Best, Goal
 from jaxbandits.models.costs import per_cost
 from jaxbandits.models.linear.bandit import LinearProblem
 from jaxbandits.models.linear.fit import confidence_widths
@@ -16,6 +16,7 @@ from jaxbandits.numerics.tracing.checks import Valid
 from jaxbandits.numerics.tracing.pytrees import pytree
 from jaxbandits.rules.rule import Assessment, SamplingRule, transition
 from jaxbandits.rules.state import State
+from jaxbandits.stopping.thresholds import AnyThreshold
 
 
 @pytree
@@ -41,7 +42,7 @@ class LinGapE(SamplingRule):
     uses_threshold = True
     stopping_rules = ("glr", "gap")
 
-    def check(self, problem: Any, goal: Any) -> Valid:
+    def check(self, problem: Any, goal: Goal) -> Valid:
         values = jax.ShapeDtypeStruct((problem.num_values,), problem.arms.dtype)
         if jax.eval_shape(type(goal).table, goal, values, blank_answer(problem, goal)).shape[1] > 1:
             raise ValueError(
@@ -50,7 +51,7 @@ class LinGapE(SamplingRule):
             )
         return True
 
-    def check_stopping(self, stopping: str, goal: Any, threshold: Any) -> None:
+    def check_stopping(self, stopping: str, goal: Goal, threshold: AnyThreshold) -> None:
         if stopping == "gap" and getattr(goal, "multiplicative", False):
             raise ValueError("stopping='gap' needs an additive epsilon; use stopping='glr'")
 

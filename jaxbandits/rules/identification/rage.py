@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.allocation.minimax_designs import require_design_fits, xy_design
-from jaxbandits.goals import Best
+from jaxbandits.goals import Best, Goal
 from jaxbandits.models.linear.bandit import LinearProblem
 from jaxbandits.numerics import random
 from jaxbandits.numerics.lanes import rarely
@@ -18,6 +18,7 @@ from jaxbandits.numerics.tracing.pytrees import pytree
 from jaxbandits.rules.parts.survivors import Survivors
 from jaxbandits.rules.rule import Assessment, SamplingRule, transition
 from jaxbandits.rules.state import State
+from jaxbandits.stopping.thresholds import AnyThreshold
 
 _LONGEST_PHASE = 2**30
 
@@ -53,11 +54,11 @@ class RAGE(SamplingRule):
     stopping_rules = ("glr", "elimination")
     has_own_widths = True
 
-    def check(self, problem: Any, goal: Any) -> Valid:
+    def check(self, problem: Any, goal: Goal) -> Valid:
         require_design_fits(self.name, problem, pairs=True, stack=False, method="newton")
         return True
 
-    def check_stopping(self, stopping: str, goal: Any, threshold: Any) -> None:
+    def check_stopping(self, stopping: str, goal: Goal, threshold: AnyThreshold) -> None:
         if stopping == "elimination" and threshold is not None:
             raise ValueError("RAGE's elimination has its own widths, so it takes no threshold")
 

@@ -51,7 +51,7 @@ class TrackAndStop(SamplingRule):
     def follows_furthest(self, problem: BaseProblem, goal: Goal) -> bool:
         return problem.costing(goal) is not ArmSwaps
 
-    def check(self, problem: Any, goal: Any) -> Valid:
+    def check(self, problem: Any, goal: Goal) -> Valid:
         require_choice("tracking", self.tracking, ("C", "D"))
         return True
 

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.goals import Best
+from jaxbandits.goals import Best, Goal
 from jaxbandits.models.linear.bandit import LinearProblem
 from jaxbandits.models.linear.fit import Fit
 from jaxbandits.numerics import random
@@ -53,7 +53,7 @@ class XYStatic(SamplingRule):
     goals = (Best,)
     needs_goal = True
 
-    def check(self, problem: Any, goal: Any) -> Valid:
+    def check(self, problem: Any, goal: Goal) -> Valid:
         return _require_pairs_fit(self.name, problem)
 
     @transition
@@ -89,7 +89,7 @@ class XYAdaptive(SamplingRule):
     uses_threshold = True
     stopping_rules = ("glr", "elimination")
 
-    def check(self, problem: Any, goal: Any) -> Valid:
+    def check(self, problem: Any, goal: Goal) -> Valid:
         return _require_pairs_fit(self.name, problem)
 
     def start(self, state: State) -> _Phase:

@@ -1,10 +1,11 @@
 """AdaHedge (de Rooij et al. 2014): exponential weights that tune their own learning rate."""
 
 import math
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
 
 class AdaHedge(NamedTuple):
@@ -24,7 +25,7 @@ class AdaHedge(NamedTuple):
     gap: Array  # D
 
     @classmethod
-    def start(cls, size: int, dtype: Any) -> Self:
+    def start(cls, size: int, dtype: DTypeLike) -> Self:
         """With even weights on `size` actions."""
         return cls(jnp.zeros(size, dtype), jnp.asarray(0.01, dtype))
 

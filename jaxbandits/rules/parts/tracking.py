@@ -1,9 +1,10 @@
 """Turning weights into pulls."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxbandits.numerics import random
 from jaxbandits.rules.state import State
@@ -23,7 +24,7 @@ class Tracker(NamedTuple):
     owed: Array
 
     @classmethod
-    def start(cls, size: int, dtype: Any, *, first_pulls: int = 0) -> Self:
+    def start(cls, size: int, dtype: DTypeLike, *, first_pulls: int = 0) -> Self:
         """For `size` arms, each of which is owed `first_pulls` at once."""
         return cls(jnp.full(size, first_pulls, dtype))
 

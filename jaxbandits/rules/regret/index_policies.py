@@ -8,6 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandits.goals import Goal
 from jaxbandits.models.independent.bandit import Problem
 from jaxbandits.numerics import random
 from jaxbandits.numerics.lanes import rarely
@@ -46,7 +47,7 @@ class UCB1(_IndexPolicy):
 
     alpha: Numeric = 4.0
 
-    def check(self, problem: Any, goal: Any) -> Valid:
+    def check(self, problem: Any, goal: Goal) -> Valid:
         problem.family.require_light_tails(self.name, "KLUCB")
         return require_number("alpha", self.alpha, or_zero=True)
 
@@ -62,7 +63,7 @@ class MOSS(_IndexPolicy):
     It is the anytime form (Degenne and Perchet, ICML 2016) of Audibert and Bubeck's policy.
     """
 
-    def check(self, problem: Any, goal: Any) -> Valid:
+    def check(self, problem: Any, goal: Goal) -> Valid:
         problem.family.require_light_tails(self.name, "KLUCBPlus")
         return True
 
@@ -84,7 +85,7 @@ class KLUCB(_IndexPolicy):
 
     c: Numeric = 0.0
 
-    def check(self, problem: Any, goal: Any) -> Valid:
+    def check(self, problem: Any, goal: Goal) -> Valid:
         return require_number("c", self.c, or_zero=True)
 
     def indices(self, state: State, counts: Array) -> Array:

@@ -5,6 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandits.goals import Goal
 from jaxbandits.models.linear.bandit import LinearProblem
 from jaxbandits.numerics import random
 from jaxbandits.numerics.solvers.linalg import dot
@@ -34,7 +35,7 @@ class LinUCB(SamplingRule):
 
     problems = (LinearProblem,)
 
-    def check(self, problem: Any, goal: Any) -> Valid:
+    def check(self, problem: Any, goal: Goal) -> Valid:
         valid = SelfNormalized(self.parameter_bound, self.ridge).check(problem)
         return valid & require_number("scale", self.scale, or_zero=True)
 
@@ -65,7 +66,7 @@ class LinTS(SamplingRule):
 
     problems = (LinearProblem,)
 
-    def check(self, problem: Any, goal: Any) -> Valid:
+    def check(self, problem: Any, goal: Goal) -> Valid:
         valid = require_number("ridge", self.ridge)
         return valid & require_number("scale", self.scale, or_zero=True)
 

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxbandits.goals import Goal
 from jaxbandits.models.independent.bandit import Problem
@@ -83,7 +84,9 @@ class EValue(Threshold, StoppingRule):
         Labels().settle(self)
         lists_to_arrays(self, *_FIELDS, "metric")
 
-    def __call__(self, pulls: Array, log_inverse_delta: Numeric, problem: Any, goal: Any) -> Array:
+    def __call__(
+        self, pulls: Array, log_inverse_delta: Numeric, problem: BaseProblem, goal: Any
+    ) -> Array:
         if martingales_of(problem).dimension is None:
             raise ValueError(
                 "on independent arms EValue is a stopping rule, and gives no level for confidence "
@@ -95,7 +98,7 @@ class EValue(Threshold, StoppingRule):
         with jax.numpy_rank_promotion("allow"):
             return martingales_of(problem).level(self.spread(dtype), counts, log_inverse_delta)
 
-    def spread(self, dtype: Any) -> Self:
+    def spread(self, dtype: DTypeLike) -> Self:
         """With one number for each component in every field, and weights that cannot exceed 1."""
         sizes = jnp.atleast_1d(jnp.asarray(self.sizes, dtype))
         given = dataclasses.replace(self, weights=1 / len(sizes)) if self.weights is None else self
@@ -151,7 +154,7 @@ class EValue(Threshold, StoppingRule):
             valid &= require((share > 0) & (share < 1), "share must be in (0, 1)", got=share)
         return valid if self.metric is None else valid & self._check_metric(problem)
 
-    def _check_metric(self, problem: Any) -> Valid:
+    def _check_metric(self, problem: BaseProblem) -> Valid:
         metric = real_array("metric", self.metric)
         size = martingales_of(problem).dimension
         if problem is not None and metric.shape != (size, size):
@@ -164,7 +167,7 @@ class EValue(Threshold, StoppingRule):
         sound = (xp.linalg.eigvalsh(scaled)[0] > 1e-6) & (abs(scaled - scaled.T) < 1e-5).all()
         return valid & require(sound, "metric must be symmetric and positive definite")
 
-    def check_goal(self, problem: Any, goal: Any) -> Valid:
+    def check_goal(self, problem: BaseProblem, goal: Goal) -> Valid:
         if reason := martingales_of(problem).refusal(goal):
             raise ValueError(f"{reason}; leave the threshold at its default")
         return True

@@ -17,6 +17,7 @@ import jax
 
 from jaxbandits.numerics.tracing.fingerprints import Fingerprint, fingerprint
 from jaxbandits.numerics.tracing.ownership import form_of, holds_users_code
+from jaxbandits.simulation.task import Task
 from jaxbandits.sweeps.identity.description import as_json, describe, digest
 
 # For each algorithm, a digest of each cell's program, under the versions that traced it.
@@ -31,7 +32,7 @@ class Tracer:
         self.traced: dict[Any, Fingerprint] = {}
         self.versions = f"jax {jax.__version__}, jaxbandits {metadata.version('jaxbandits')}"
 
-    def trace(self, algorithm: str, cells: Iterable[str], task: Any) -> Fingerprint | None:
+    def trace(self, algorithm: str, cells: Iterable[str], task: Task) -> Fingerprint | None:
         if not holds_users_code(task):
             return None
         form = algorithm, form_of(task)

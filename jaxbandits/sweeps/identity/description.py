@@ -37,7 +37,7 @@ class Settled(dict[str, Any]):
         return json.dumps(self, sort_keys=True)
 
 
-def as_json(value: Any, depth: int = 0) -> str:
+def as_json(value: object, depth: int = 0) -> str:
     """`json.dumps` with sorted keys, which finds what is `Settled` up to `depth` levels down."""
     if isinstance(value, Settled):
         return value.text
@@ -49,11 +49,11 @@ def as_json(value: Any, depth: int = 0) -> str:
     return json.dumps(value, sort_keys=True)
 
 
-def digest(description: Any, depth: int = 0) -> str:
+def digest(description: object, depth: int = 0) -> str:
     return hashlib.sha256(as_json(description, depth).encode()).hexdigest()[:24]
 
 
-def describe(value: Any, *, by_source: bool = False) -> Any:
+def describe(value: object, *, by_source: bool = False) -> Any:
     """`by_source` knows code by its text if it has one, which no version of Python changes."""
     return _Describer(by_source).value(value)
 
@@ -72,7 +72,7 @@ class _Described:
     description: Any
 
 
-def without_code(description: Any) -> Any:
+def without_code(description: object) -> Any:
     """What is left of a description when the text of users' own code is set aside."""
     if isinstance(description, dict):
         return {name: without_code(x) for name, x in description.items() if name != "code"}
@@ -99,7 +99,7 @@ def differences(stored: Any, given: Any, path: str = "") -> Iterator[str]:
         yield f"{path} is {_brief(stored)} in the store but {_brief(given)} here"
 
 
-def _brief(description: Any) -> str:
+def _brief(description: object) -> str:
     if description is dataclasses.MISSING:
         return "unset"
     text = description.get("type", description) if isinstance(description, dict) else description
@@ -162,7 +162,7 @@ class _Describer:
         numbers = hashlib.sha256(array.astype("<f8").tobytes()).hexdigest()[:24]
         return {"shape": list(array.shape), "digest": numbers}
 
-    def instance(self, value: Any) -> Any:
+    def instance(self, value: object) -> Any:
         kind, own = self.value(type(value)), not _is_library(type(value).__module__)
         if dataclasses.is_dataclass(value):
             # Leaving out our own defaults lets a later release add options.
@@ -178,7 +178,7 @@ class _Describer:
             return kind | {"state": self.value(vars(value)) if self.is_new(value) else None}
         return kind | {"text": re.sub(r" at 0x\w+", "", repr(value))}
 
-    def is_new(self, value: Any) -> bool:
+    def is_new(self, value: object) -> bool:
         new = id(value) not in self.seen
         self.seen[id(value)] = value
         return new

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax import Array
 
 from jaxbandits.goals import require_goal
 from jaxbandits.models.bandit import BaseBandit
@@ -104,11 +105,11 @@ class CheckedSweep(NamedTuple):
     @classmethod
     def checked(
         cls,
-        key: Any,
+        key: Array,
         algorithms: Any,
         instances: Any,
         experiment: Experiment,
-        runs: Any,
+        runs: int,
         grid: Any,
         stored: Any,
         allow_mixed: bool,
@@ -300,7 +301,7 @@ def _named_cell(cell: Cell, configuration: dict[str, Any], widened: bool, resolv
     return cell._replace(name=digest(parts, depth=1))
 
 
-def _named(what: str, given: Any) -> Mapping[str, Any]:
+def _named(what: str, given: object) -> Mapping[str, Any]:
     if not isinstance(given, Mapping):
         raise TypeError(f'{what} must be a dict such as {{"name": ...}}, got {given!r:.60}')
     if not given:

@@ -8,9 +8,10 @@ import numpy as np
 from jaxbandits.allocation.arguments import blank_answer
 from jaxbandits.allocation.times import characteristic_time
 from jaxbandits.bounds import lai_robbins_constant
-from jaxbandits.goals import log_inverse
+from jaxbandits.goals import Goal, log_inverse
 from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.numerics.tracing.checks import whole_number
+from jaxbandits.numerics.tracing.pytrees import Numeric
 from jaxbandits.rules.strategy import Algorithm, Strategy, as_strategy
 from jaxbandits.simulation.batch import MOST_PULLS, RunRange
 from jaxbandits.simulation.exploration import budget_task, explorations
@@ -47,10 +48,10 @@ class Identification:
     def strategy(self, algorithm: Algorithm) -> Strategy:
         return as_strategy(algorithm, **self.options)
 
-    def task(self, strategy: Strategy, bandit: BaseBandit, goal: Any) -> Task:
+    def task(self, strategy: Strategy, bandit: BaseBandit, goal: Goal) -> Task:
         return Task.checked(strategy, bandit, goal, self.delta, self.max_pulls, self.batch)
 
-    def simulate(self, task: Task, batch: RunRange, code: Any) -> tuple[Arrays, Any]:
+    def simulate(self, task: Task, batch: RunRange, code: object) -> tuple[Arrays, Any]:
         """The runs of a piece, and for each cell whether all of its runs could be made."""
         fields = dict(vars(identification_runs(task, batch, code=code)))
         del fields["proven"], fields["test"]
@@ -110,7 +111,7 @@ class Regret(_OfFixedLength):
         length = self.most_pulls, self.times, self.batch
         return regret_task(strategy.sampling, bandit, *length)
 
-    def simulate(self, task: Task, batch: RunRange, code: Any) -> tuple[Arrays, Any]:
+    def simulate(self, task: Task, batch: RunRange, code: object) -> tuple[Arrays, Any]:
         curves = regret_curves(task, batch, code=code)
         arrays = {"regret": _wanted(curves.regret, batch), "pulls": _wanted(curves.pulls, batch)}
         return arrays, ~np.isnan(arrays["regret"]).any((1, 2))
@@ -127,11 +128,11 @@ class FixedBudget(_OfFixedLength):
     def settings(self) -> dict[str, Any]:
         return {"goal": self.goal, "budget": self.most_pulls, "times": self.times}
 
-    def task(self, strategy: Strategy, bandit: BaseBandit, goal: Any) -> Task:
+    def task(self, strategy: Strategy, bandit: BaseBandit, goal: Goal) -> Task:
         length = self.most_pulls, self.times, self.batch
         return budget_task(strategy.sampling, bandit, goal, *length)
 
-    def simulate(self, task: Task, batch: RunRange, code: Any) -> tuple[Arrays, Any]:
+    def simulate(self, task: Task, batch: RunRange, code: object) -> tuple[Arrays, Any]:
         fields = vars(explorations(task, batch, code=code))
         arrays = {name: _wanted(fields[name], batch) for name in fields if name != "times"}
         arrays["answer"] = _in_a_row(arrays["answer"])
@@ -146,11 +147,11 @@ Experiment = Identification | Regret | FixedBudget
 
 def checked_experiment(
     goal: Any,
-    delta: Any,
-    max_pulls: Any,
+    delta: Numeric,
+    max_pulls: Numeric,
     horizon: Any,
     budget: Any,
-    times: Any,
+    times: Numeric,
     batch: Any,
     **options: Any,
 ) -> Experiment:

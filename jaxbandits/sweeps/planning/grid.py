@@ -5,6 +5,7 @@ import difflib
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+from jaxbandits.goals import Goal
 from jaxbandits.rules.strategy import Strategy
 
 # The part and the field that an axis sets.
@@ -19,7 +20,7 @@ _TAKEN = {
 }
 
 
-def nearest(name: Any, known: Collection[str]) -> str:
+def nearest(name: object, known: Collection[str]) -> str:
     """The end of a message about an unknown name."""
     folded = {other.casefold(): other for other in known}
     matches = difflib.get_close_matches(str(name).casefold(), folded, n=1, cutoff=0)
@@ -57,7 +58,7 @@ def _checked_values(axis: Any, given: Any) -> list[Any]:
     return values
 
 
-def _parts(strategy: Strategy, goal: Any) -> dict[str, Any]:
+def _parts(strategy: Strategy, goal: Goal) -> dict[str, Any]:
     return {"goal": goal, "sampling": strategy.sampling, "threshold": strategy.threshold}
 
 
@@ -101,7 +102,7 @@ def find_targets(
     return found
 
 
-def at_point(strategy: Strategy, goal: Any, values: Mapping[Target, Any]) -> tuple[Strategy, Any]:
+def at_point(strategy: Strategy, goal: Goal, values: Mapping[Target, Any]) -> tuple[Strategy, Any]:
     """The strategy and the goal with these fields set."""
     parts = _parts(strategy, goal)
     options = {}

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.typing import DTypeLike
 
 from jaxbandits.allocation.precision import which_need_float64
+from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.models.checks import checked_bandit
 from jaxbandits.numerics.cores import on_cores
 from jaxbandits.numerics.tracing.checks import blaming
@@ -50,7 +52,7 @@ def members(stack: Any, rows: Callable[[Any], Any] = iter) -> Iterator[Any]:
     return map(structure.unflatten, zip(*map(rows, leaves), strict=True))
 
 
-def shelved(given: Sequence[Variant], dtype: Any) -> tuple[dict[str, Variant], list[Shelf]]:
+def shelved(given: Sequence[Variant], dtype: DTypeLike) -> tuple[dict[str, Variant], list[Shelf]]:
     """Each variant by name, with a bandit fit only to be described; and the shelves.
 
     A stack's members are numbered.
@@ -106,6 +108,6 @@ def in_stacks(function: Callable[[Any], Any], bandits: list[Any], goal: Any, cor
     return jax.tree.map(lambda *leaves: np.concatenate(leaves)[order], *parts)
 
 
-def own_precision(bandit: Any) -> Any:
+def own_precision(bandit: BaseBandit) -> Any:
     """The context in which to compute on a cell's bandit, which may be wider than its sweep."""
     return jax.enable_x64(jax.tree.leaves(bandit)[0].dtype == np.float64)

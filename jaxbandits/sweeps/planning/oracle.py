@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from jaxbandits.allocation.times import optimal_allocation
+from jaxbandits.goals import Goal
+from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.numerics.tracing.checks import Valid
 from jaxbandits.numerics.tracing.pytrees import pytree, unstack
 from jaxbandits.rules.identification.fixed import FixedAllocation
@@ -27,7 +29,7 @@ class Oracle(SamplingRule):
 
     needs_goal = True
 
-    def check(self, problem: Any, goal: Any) -> Valid:
+    def check(self, problem: Any, goal: Goal) -> Valid:
         raise ValueError(
             "Oracle needs the true instance, which only jb.sweep gives it; elsewhere use "
             "jb.FixedAllocation(jb.optimal_allocation(bandit, goal).weights)"
@@ -51,7 +53,7 @@ def require_rows_match(strategy: Strategy, given: Sequence[Any]) -> None:
 
 
 def playing_on(
-    strategy: Strategy, bandit: Any, goal: Any, names: Sequence[str], places: Sequence[int]
+    strategy: Strategy, bandit: BaseBandit, goal: Goal, names: Sequence[str], places: Sequence[int]
 ) -> Strategy:
     """The strategy for a checked bandit or stack, with these names and places in the sweep."""
     rule, is_stack = as_rule(strategy.sampling), bool(bandit.batch_shape)
@@ -66,7 +68,7 @@ def playing_on(
     return dataclasses.replace(strategy, sampling=rows)
 
 
-def _optimal_weights(bandits: list[Any], goal: Any, names: Sequence[str]) -> np.ndarray:
+def _optimal_weights(bandits: list[Any], goal: Goal, names: Sequence[str]) -> np.ndarray:
     best = in_stacks(lambda stack: optimal_allocation(stack, goal), bandits, goal, cores=1)
     if len(unsure := np.flatnonzero(~best.converged)):
         warnings.warn(

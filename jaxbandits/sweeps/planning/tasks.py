@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxbandits.allocation.precision import which_need_float64
+from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.models.checks import checked_bandit
 from jaxbandits.numerics.tracing.checks import blaming
 from jaxbandits.numerics.tracing.pytrees import unstack
@@ -54,7 +55,7 @@ class Question(NamedTuple):
                 tasks = self._checked(checked_bandit(bandit, precision)[0], own)
                 yield dict(zip(own, tasks, strict=True))
 
-    def _checked(self, bandit: Any, names: list[str]) -> list[Any]:
+    def _checked(self, bandit: BaseBandit, names: list[str]) -> list[Any]:
         places = [self.order[name] for name in names]
         with own_precision(bandit):
             strategy = playing_on(self.strategy, bandit, self.goal, names, places)

@@ -23,7 +23,7 @@ def measures(data: Any) -> list[str]:
     return [*(x for x in ("cost", "stopping_time", "regret") if x in variables), "ratio"]
 
 
-def checked_measure(data: Any, measure: str | None) -> str:
+def checked_measure(data: object, measure: str | None) -> str:
     offered = measures(data)
     require_choice("measure for this sweep", measure, [None, *offered])
     return measure or offered[0]

@@ -80,7 +80,7 @@ def _text(name: str) -> str:
     return re.sub(r"([-',])(?=\1)", r"\1{}", escaped)
 
 
-def _plain(value: Any) -> str:
+def _plain(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if not isinstance(value, int | float):

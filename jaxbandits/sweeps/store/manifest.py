@@ -104,7 +104,7 @@ class Manifest(NamedTuple):
         With `trust`, so is code that a store from another JAX has no means to compare.
         """
 
-        def known(group: str, name: str, given: Any) -> Any:
+        def known(group: str, name: str, given: object) -> Any:
             stored = self.configuration[group]
             stored = stored if group == "settings" else stored.get(name)
             entry = f"{group} {name}"

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
+from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics.random.binomial import failure_bound, trials_needed
 from jaxbandits.tuning.calibrated import Calibrated
 from jaxbandits.tuning.trials.instance_set import InstanceSet, Tally, ignores_threshold, stream
@@ -62,7 +63,7 @@ class _ByShift(NamedTuple):
     base: Any
     log_inverse_delta: Any
 
-    def __call__(self, pulls: Array, shift: Array, problem: Any, goal: Any) -> Array:
+    def __call__(self, pulls: Array, shift: Array, problem: BaseProblem, goal: Any) -> Array:
         return self.base(pulls, self.log_inverse_delta.astype(shift.dtype), problem, goal) + shift
 
 
@@ -111,7 +112,8 @@ def _tallies(
     key: Array, instance_set: InstanceSet, base: Any, level: Any, shifts: np.ndarray, runs: int
 ) -> Iterator[Tally]:
     if ignores_threshold(instance_set.first):
-        counts = instance_set.under(_ByShift(base, np.asarray(level)), shifts).tally(key, runs)
+        by_shift: Any = _ByShift(base, np.asarray(level))
+        counts = instance_set.under(by_shift, shifts).tally(key, runs)
         yield from (Tally(*np.array(counts)[..., [column]]) for column in range(len(shifts)))
     else:
         for shift in shifts:

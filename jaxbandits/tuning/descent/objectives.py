@@ -13,7 +13,9 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from jaxbandits.numerics.tracing.pytrees import cast_numbers, pytree, static
+from jaxbandits.goals import Goal
+from jaxbandits.models.problem import BaseProblem
+from jaxbandits.numerics.tracing.pytrees import Numeric, cast_numbers, pytree, static
 from jaxbandits.simulation.batch import RunRange
 from jaxbandits.tuning.calibrated import Calibrated
 from jaxbandits.tuning.json_values import THRESHOLDS
@@ -73,7 +75,7 @@ class Candidates:
         shifts = heights - own(self.log_inverse_deltas).astype(heights.dtype)
         return Calibrated(base, self.log_inverse_deltas, shifts)
 
-    def scores(self, times: Any, errors: Any, runs: int) -> Array:
+    def scores(self, times: Numeric, errors: Any, runs: int) -> Array:
         """The two numbers for each δ, from means as (instance, delta)."""
         error = errors.mean(0) if self.average else errors.max(0)
         # Keeps the logarithm finite when no run errs, well below any aim.
@@ -179,7 +181,7 @@ class Simulated(NamedTuple):
         return _Linearised(point, heights, (above + below) / 2, direction, *slopes)
 
 
-def _constant(pulls: Array, level: Array, problem: Any, goal: Any) -> Array:
+def _constant(pulls: Array, level: Array, problem: BaseProblem, goal: Goal) -> Array:
     return level
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.numerics.tracing.pytrees import float_dtype
+from jaxbandits.rules.rule import SamplingRule
 from jaxbandits.tuning.descent.loop import Optimizer, descend, improve, require_no_divergence
 from jaxbandits.tuning.trials.instance_set import generator, stream
 
@@ -23,7 +24,7 @@ def tunable_fields(rule: Any) -> list[str]:
     return [field.name for field in fields if not field.metadata.get("static")]
 
 
-def require_fields(rule: Any, names: Sequence[str]) -> None:
+def require_fields(rule: SamplingRule, names: Sequence[str]) -> None:
     known = tunable_fields(rule)
     if not names or not set(names) <= set(known):
         raise ValueError(f"the constants of {type(rule).__name__} are {known}, got {list(names)}")

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
+from jaxbandits.families import Family
 from jaxbandits.numerics.tracing.programs import Program
+from jaxbandits.numerics.tracing.pytrees import Numeric
 from jaxbandits.simulation.task import Task
 from jaxbandits.tuning.rare.geometry import Geometry
 
@@ -82,7 +84,7 @@ class Proposals(NamedTuple):
 
 
 @Program
-def _divergences(family: Any, means: Any, others: Any) -> tuple[jax.Array, jax.Array]:
+def _divergences(family: Family, means: Numeric, others: Any) -> tuple[jax.Array, jax.Array]:
     return family.kl(means, others), family.kl(others, means)
 
 

@@ -2,14 +2,15 @@
 
 import dataclasses
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.numerics.tracing.programs import Program
+from jaxbandits.numerics.tracing.pytrees import Numeric
 from jaxbandits.simulation.task import Task
 
 
@@ -21,7 +22,7 @@ def _even_pulls(times: Array, num_arms: int) -> Array:
 def _levels_at(task: Task, pulls: Array) -> Array:
     """The threshold at each row of pulls, as (instance, delta, row)."""
 
-    def on_instance(bandit: Any) -> Array:
+    def on_instance(bandit: BaseBandit) -> Array:
         level = functools.partial(task.strategy.level, problem=bandit.problem, goal=task.goal)
         levels = jnp.reshape(task.log_inverse_delta, -1)
         return jax.vmap(jax.vmap(level, (0, None)), (None, 0))(pulls, levels)
@@ -36,7 +37,7 @@ def tabulate(task: Task, times: Array) -> Array:
     return _levels_at(task, _even_pulls(times, task.bandit.problem.num_arms))
 
 
-def heights(task: Task, times: Any) -> np.ndarray:
+def heights(task: Task, times: Numeric) -> np.ndarray:
     """`tabulate` from Python, and also for a rule that builds the threshold into its evidence."""
     task = task.replace(strategy=dataclasses.replace(task.strategy, stopping="glr"))
     return np.asarray(_compiled(task, np.asarray(times).astype(np.int32)))

@@ -10,20 +10,23 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxbandits.goals import Goal
+from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.models.checks import checked_bandit
 from jaxbandits.numerics.tracing.checks import require, require_scalar
-from jaxbandits.numerics.tracing.pytrees import given_dtype, is_traced, unstack
+from jaxbandits.numerics.tracing.pytrees import Numeric, given_dtype, is_traced, unstack
 from jaxbandits.rules.strategy import Algorithm
 from jaxbandits.simulation.batch import RunRange, checked_key, require_intact
 from jaxbandits.simulation.identification import identification_runs
 from jaxbandits.simulation.task import Task
 from jaxbandits.stopping.defaults import checked_threshold
+from jaxbandits.stopping.thresholds import AnyThreshold
 
 # The runs, and the counts of pulls, that one call to the engine may hold. They bound its memory.
 _MOST_RUNS, _MOST_COUNTS = 2**15, 2**22
 
 
-def stream(key: Any, *labels: Any) -> Array:
+def stream(key: Array, *labels: Any) -> Array:
     """A key for one purpose. Keys with different labels give disjoint random streams."""
     key = checked_key(key)
     for label in labels:
@@ -36,7 +39,7 @@ def generator(key: Array) -> np.random.Generator:
     return np.random.default_rng(np.asarray(jax.random.bits(key, (4,), np.uint32)))
 
 
-def named_instances(bandit: Any) -> dict[str, Any]:
+def named_instances(bandit: BaseBandit) -> dict[str, Any]:
     """Bandits or stacks by name. One that comes without a name gets the empty one."""
     if not isinstance(bandit, Mapping):
         return {"": bandit}
@@ -57,7 +60,7 @@ def drawn_instances(key: Array, draw: Callable[[Array], Any], count: int) -> Any
         raise ValueError("the function must draw bandits of one kind and size") from None
 
 
-def as_stack(bandit: Any) -> Any:
+def as_stack(bandit: BaseBandit) -> Any:
     return bandit if bandit.batch_shape else jax.tree.map(lambda x: np.asarray(x)[None], bandit)
 
 
@@ -73,7 +76,7 @@ def checked_share(name: str, value: Any, *, or_zero: bool = False) -> float:
     return float(value)
 
 
-def with_threshold(task: Task, threshold: Any) -> Task:
+def with_threshold(task: Task, threshold: AnyThreshold) -> Task:
     strategy, dtype = task.strategy, task.log_inverse_delta.dtype
     threshold, valid = checked_threshold(
         threshold, strategy.use, task.bandit.problem, dtype, task.goal
@@ -146,12 +149,12 @@ class InstanceSet:
     @classmethod
     def checked(
         cls,
-        threshold: Any,
+        threshold: AnyThreshold,
         algorithm: Algorithm,
-        bandit: Any,
-        goal: Any,
-        delta: Any,
-        max_pulls: Any,
+        bandit: BaseBandit,
+        goal: Goal,
+        delta: Numeric,
+        max_pulls: Numeric,
         tile_width: int | None,
     ) -> Self:
         require_concrete(threshold, algorithm, bandit, goal, delta, max_pulls)
@@ -180,7 +183,7 @@ class InstanceSet:
     def first(self) -> Task:
         return next(iter(self.tasks.values()))
 
-    def under(self, threshold: Any, log_inverse_delta: Any = None) -> Self:
+    def under(self, threshold: AnyThreshold, log_inverse_delta: Numeric = None) -> Self:
         """With another threshold, and with other values of ln(1/δ) if they are given."""
         tasks = {name: with_threshold(task, threshold) for name, task in self.tasks.items()}
         if log_inverse_delta is not None:

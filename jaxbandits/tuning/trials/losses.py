@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandits.rules.rule import SamplingRule
 from jaxbandits.rules.state import State
 from jaxbandits.simulation.stopping import CUT_OFF, INVALID, STOPPED, Outcome
 from jaxbandits.simulation.task import Task
@@ -23,7 +24,7 @@ class FewPulls(NamedTuple):
 
     task: Task
 
-    def own_say(self, rule: Any, state: State, key: Array) -> Any:
+    def own_say(self, rule: SamplingRule, state: State, key: Array) -> Any:
         """What the rule decides beside its pulls."""
         return None if self.task.strategy.use == "glr" else rule.assess(state, key)
 
@@ -54,7 +55,7 @@ class FewErrors(NamedTuple):
 
     task: Task
 
-    def own_say(self, rule: Any, state: State, key: Array) -> Any:
+    def own_say(self, rule: SamplingRule, state: State, key: Array) -> Any:
         return rule.recommendation(state, key)
 
     def made(self, record: Any) -> Array:

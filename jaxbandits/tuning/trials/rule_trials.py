@@ -13,7 +13,7 @@ from jax import Array
 from jaxbandits.models.checks import checked_bandit
 from jaxbandits.numerics.tracing.checks import blaming
 from jaxbandits.numerics.tracing.pytrees import cast_numbers, float_dtype, given_dtype, unstack
-from jaxbandits.rules.rule import as_rule
+from jaxbandits.rules.rule import SamplingRule, as_rule
 from jaxbandits.simulation.batch import RunRange, in_pieces, require_intact
 from jaxbandits.tuning.trials.instance_set import as_stack, drawn_instances, named_instances, stream
 from jaxbandits.tuning.trials.scores import Measures, Trial, measure
@@ -41,7 +41,7 @@ class RuleTrials:
     def __init__(
         self,
         key: Array,
-        rule: Any,
+        rule: SamplingRule,
         instances: Any,
         aim: Callable[[Any, Any], Any],
         runs: int,
@@ -58,7 +58,7 @@ class RuleTrials:
             Trial(aim, names).require_whole_scores()
         self.scored = names
 
-    def allows(self, rule: Any) -> bool:
+    def allows(self, rule: SamplingRule) -> bool:
         """Whether a sampling rule's numbers pass its own checks."""
         try:
             for task in (aim.task for aim in self.first.values()):
@@ -78,7 +78,7 @@ class RuleTrials:
             return {"": drawn_instances(stream(key, "instances"), self.instances, _DRAWN)}
         return named_instances(self.instances)
 
-    def _aims(self, rule: Any, bandits: dict[str, Any]) -> dict[str, Any]:
+    def _aims(self, rule: SamplingRule, bandits: dict[str, Any]) -> dict[str, Any]:
         aims = {}
         for name, bandit in bandits.items():
             with blaming(f"on {name!r}") if name else contextlib.nullcontext():

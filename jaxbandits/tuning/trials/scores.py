@@ -87,7 +87,7 @@ class Trial:
             raise ValueError(f"{rule.name} must have the same weights on every instance")
         task = unstack(task, 0, task.axes())
 
-        def elsewhere(weights: list[Any], task: Any) -> Any:
+        def elsewhere(weights: list[Any], task: Task) -> Any:
             own, state = self.rule_with(weights), task.instance(NO_KEY).state
             said = self.aim.own_say(own, state, jax.random.key(0))
             return own.start(state), own.observe(state, state.time, state.totals[0]), said
