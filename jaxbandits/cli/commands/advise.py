@@ -12,7 +12,7 @@ from jaxbandits.advice.decision import Advice, advice_on
 from jaxbandits.cli.checks.rows import OPTIONS
 from jaxbandits.cli.options import goal as goal_options
 from jaxbandits.cli.options.by_arm import add_floor_option, floor_from
-from jaxbandits.cli.options.model_variants import any_goal_from
+from jaxbandits.cli.options.goal import goal_from
 from jaxbandits.cli.options.results import Experiment, add_experiment_options, experiment_from
 from jaxbandits.cli.output import advice_figure, advice_tables
 from jaxbandits.cli.text import cell, facts, printable
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> tuple[Any, str]:
     experiment = experiment_from(arguments)
     problem, counts, _, answer_names, features, doubts, _ = experiment
-    goal, floor = any_goal_from(arguments, answer_names), floor_from(arguments, counts.names)
+    goal, floor = goal_from(arguments, answer_names), floor_from(arguments, counts.names)
     with jax.enable_x64(True):
         threshold = goal_options.THRESHOLDS[arguments.threshold](problem)
         procedure = checked_procedure(problem, goal, arguments.delta, threshold, floor)

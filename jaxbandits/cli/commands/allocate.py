@@ -8,9 +8,9 @@ import jax
 import numpy as np
 
 from jaxbandits.allocation.times import optimal_allocation
-from jaxbandits.cli.options.goal import add_goal_options, model_facts
+from jaxbandits.cli.options.goal import add_goal_options, goal_from, model_facts
 from jaxbandits.cli.options.model import NamedBandit, add_bandit_options
-from jaxbandits.cli.options.model_variants import add_options, any_bandit_from, any_goal_from
+from jaxbandits.cli.options.model_variants import add_variant_options, any_bandit_from
 from jaxbandits.cli.text import cell, facts, printable, table
 from jaxbandits.goals import Goal
 from jaxbandits.models.independent.costings import ArmSwaps
@@ -28,7 +28,7 @@ _MOST_PAIRS = 1_000_000
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     sources = add_bandit_options(parser)
     add_goal_options(parser)
-    add_options(parser, sources)
+    add_variant_options(parser, sources)
     parser.add_argument(
         "--logistic", action="store_true", help="--arms give logits of a 0/1 reward"
     )
@@ -76,7 +76,7 @@ def _goal(arguments: argparse.Namespace, named: NamedBandit) -> Goal:
     count = len(named.arm_names)
     if arguments.arms is not None:
         _require_linear_fits(named, arguments.method)
-    goal, top = any_goal_from(arguments, named.answer_names), arguments.top
+    goal, top = goal_from(arguments, named.answer_names), arguments.top
     problem = named.bandit.problem
     if problem.costs is not None or problem.costing(goal) not in (ArmSwaps, Rivals):
         rows = max(count, len(named.answer_names))

@@ -12,7 +12,7 @@ from jaxbandits.advice.procedure import MOST_COUNT
 from jaxbandits.cli.options import goal as goal_options
 from jaxbandits.cli.options.assumed_truth import add_guess_options, guess_from
 from jaxbandits.cli.options.by_arm import add_floor_option, floor_from
-from jaxbandits.cli.options.model_variants import any_goal_from
+from jaxbandits.cli.options.goal import goal_from
 from jaxbandits.cli.text import cell, facts, table
 from jaxbandits.numerics.tracing.checks import whole_number
 
@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
     seed = whole_number("--seed", arguments.seed, least=0, most=MOST_COUNT)
     with jax.enable_x64(True):
         problem, truth, named = guess_from(arguments)
-        asked = any_goal_from(arguments, named.answer_names)
+        asked = goal_from(arguments, named.answer_names)
         floor = floor_from(arguments, named.arm_names)
         threshold = goal_options.THRESHOLDS[arguments.threshold](problem)
         procedure = checked_procedure(problem, asked, arguments.delta, threshold, floor)

@@ -7,8 +7,9 @@ import numpy as np
 
 from jaxbandits.advice.arguments import problem_of
 from jaxbandits.advice.draws import Truth, truth_of
+from jaxbandits.cli.options.conflicts import refuse
 from jaxbandits.cli.options.model import NamedBandit, add_bandit_options
-from jaxbandits.cli.options.model_variants import add_options, any_bandit_from, refuse
+from jaxbandits.cli.options.model_variants import add_variant_options, any_bandit_from
 from jaxbandits.cli.options.results import (
     add_result_options,
     bounds_from,
@@ -31,7 +32,7 @@ class Guess(NamedTuple):
 
 
 def add_guess_options(parser: argparse.ArgumentParser) -> None:
-    add_options(parser, add_bandit_options(parser))
+    add_variant_options(parser, add_bandit_options(parser))
     add_result_options(parser)
 
 

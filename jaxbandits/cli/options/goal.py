@@ -1,10 +1,16 @@
 """What is asked, from the command line: the goal and the confidence."""
 
 import argparse
+import dataclasses
 from typing import Any
 
+from jaxbandits.cli.options.by_arm import place_of
+from jaxbandits.cli.options.conflicts import is_given, refuse
 from jaxbandits.cli.text import printable
 from jaxbandits.goals import Best, Goal, TopM
+from jaxbandits.goals.above_level import AboveLevel
+from jaxbandits.goals.all_good import AllGood
+from jaxbandits.goals.beats_control import BeatsControl
 from jaxbandits.numerics.tracing.checks import whole_number
 from jaxbandits.stopping.defaults import glr_threshold
 from jaxbandits.stopping.e_values.e_value import EValue
@@ -35,6 +41,21 @@ def add_goal_options(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="each of the --top is within epsilon of all left out",
     )
+    parser.add_argument("--lowest", action="store_true", help="the smallest values are the best")
+    parser.add_argument(
+        "--above",
+        type=float,
+        metavar="LEVEL",
+        help="find all above this level, or with --lowest below",
+    )
+    parser.add_argument("--all-good", action="store_true", help="find all within epsilon")
+    parser.add_argument("--slack", type=float, help="how much more --all-good may let in")
+    parser.add_argument("--control", metavar="NAME", help="find all that beat this one")
+    parser.add_argument(
+        "--margin",
+        type=float,
+        help="by how much they must beat --control; -0.05 with --kind multiplicative is 5%% worse",
+    )
     parser.add_argument(
         "--delta", type=float, default=0.05, help="the chance of a wrong answer (default: 0.05)"
     )
@@ -50,7 +71,34 @@ def add_threshold_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def goal_from(arguments: argparse.Namespace, num_arms: int) -> Goal:
+def goal_from(arguments: argparse.Namespace, names: list[str]) -> Goal:
+    for option, needed in ("slack", "all_good"), ("margin", "control"), ("pairwise", "top"):
+        if is_given(arguments, option) and not is_given(arguments, needed):
+            raise ValueError(f"--{option} goes with --{needed.replace('_', '-')}")
+    best: Any = _best_from(arguments, len(names))
+    if arguments.all_good:
+        refuse(arguments, "--all-good", "top", "lowest", "above", "control")
+        return AllGood(arguments.epsilon, arguments.kind, arguments.slack or 0.0)
+    if arguments.above is None and arguments.control is None:
+        return dataclasses.replace(best, lowest=arguments.lowest)
+    option = "--control" if arguments.above is None else "--above"
+    refuse(arguments, option, "top")
+    if arguments.above is not None:
+        if best.multiplicative:
+            raise ValueError("--above takes only an additive epsilon")
+        refuse(arguments, option, "control")
+        return AboveLevel(arguments.above, arguments.epsilon, lowest=arguments.lowest)
+    control = place_of("--control", arguments.control, names)
+    return BeatsControl(
+        control,
+        arguments.margin or 0.0,
+        arguments.epsilon,
+        lowest=arguments.lowest,
+        kind=arguments.kind,
+    )
+
+
+def _best_from(arguments: argparse.Namespace, num_arms: int) -> Goal:
     if not 0 < arguments.delta < 1:
         raise ValueError(f"--delta must be strictly between 0 and 1, got {arguments.delta:g}")
     if arguments.top is None:

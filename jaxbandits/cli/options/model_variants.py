@@ -1,4 +1,4 @@
-"""The goals and models that the commands take beyond the best arms of a plain bandit."""
+"""The models that the commands take beyond a plain bandit."""
 
 import argparse
 import dataclasses
@@ -8,20 +8,19 @@ from typing import Any
 import numpy as np
 
 from jaxbandits.cli.checks.sums import refuse_sums
-from jaxbandits.cli.options.by_arm import each_from, numbers_from, place_of
-from jaxbandits.cli.options.goal import goal_from
+from jaxbandits.cli.options.by_arm import each_from, numbers_from
+from jaxbandits.cli.options.conflicts import is_given, refuse
 from jaxbandits.cli.options.model import NamedBandit, bandit_from, numbered
 from jaxbandits.cli.reading.cells import NUMBER
 from jaxbandits.cli.reading.counts import Rows
 from jaxbandits.cli.reading.matrices import Matrix, matrix_in, matrix_sheet
 from jaxbandits.cli.reading.source import source_from
 from jaxbandits.families import Gaussian
-from jaxbandits.goals import AboveLevel, AllGood, BeatsControl, Goal
 from jaxbandits.models.independent.ratings import RatingsBandit
 from jaxbandits.models.logistic.bandit import LogisticBandit
 
 
-def add_options(parser: argparse.ArgumentParser, sources: Any) -> None:
+def add_variant_options(parser: argparse.ArgumentParser, sources: Any) -> None:
     """`sources` is the group of options of which one gives the bandit."""
     sources.add_argument(
         "--ratings",
@@ -34,21 +33,6 @@ def add_options(parser: argparse.ArgumentParser, sources: Any) -> None:
     )
     parser.add_argument(
         "--costs", nargs="+", help="of a pull of each arm: in the arms' order, or as NAME=COST"
-    )
-    parser.add_argument("--lowest", action="store_true", help="the smallest values are the best")
-    parser.add_argument(
-        "--above",
-        type=float,
-        metavar="LEVEL",
-        help="find all above this level, or with --lowest below",
-    )
-    parser.add_argument("--all-good", action="store_true", help="find all within epsilon")
-    parser.add_argument("--slack", type=float, help="how much more --all-good may let in")
-    parser.add_argument("--control", metavar="NAME", help="find all that beat this one")
-    parser.add_argument(
-        "--margin",
-        type=float,
-        help="by how much they must beat --control; -0.05 with --kind multiplicative is 5%% worse",
     )
 
 
@@ -63,7 +47,7 @@ def any_bandit_from(arguments: argparse.Namespace) -> NamedBandit:
         named = bandit_from(arguments)
     arguments.marks.settle()
     bandit = named.bandit
-    if _is_given(arguments, "logistic"):
+    if is_given(arguments, "logistic"):
         refuse(arguments, "--logistic", "means", "std", "family")
         bandit = LogisticBandit(bandit.arms, bandit.theta, bandit.answers)
     if arguments.unknown_variance:
@@ -73,43 +57,6 @@ def any_bandit_from(arguments: argparse.Namespace) -> NamedBandit:
     if arguments.costs is not None:
         bandit = dataclasses.replace(bandit, costs=each_from(arguments, "costs", named.arm_names))
     return named._replace(bandit=bandit)
-
-
-def any_goal_from(arguments: argparse.Namespace, names: list[str]) -> Goal:
-    for option, needed in ("slack", "all_good"), ("margin", "control"), ("pairwise", "top"):
-        if _is_given(arguments, option) and not _is_given(arguments, needed):
-            raise ValueError(f"--{option} goes with --{needed.replace('_', '-')}")
-    best: Any = goal_from(arguments, len(names))
-    if arguments.all_good:
-        refuse(arguments, "--all-good", "top", "lowest", "above", "control")
-        return AllGood(arguments.epsilon, arguments.kind, arguments.slack or 0.0)
-    if arguments.above is None and arguments.control is None:
-        return dataclasses.replace(best, lowest=arguments.lowest)
-    option = "--control" if arguments.above is None else "--above"
-    refuse(arguments, option, "top")
-    if arguments.above is not None:
-        if best.multiplicative:
-            raise ValueError("--above takes only an additive epsilon")
-        refuse(arguments, option, "control")
-        return AboveLevel(arguments.above, arguments.epsilon, lowest=arguments.lowest)
-    control = place_of("--control", arguments.control, names)
-    return BeatsControl(
-        control,
-        arguments.margin or 0.0,
-        arguments.epsilon,
-        lowest=arguments.lowest,
-        kind=arguments.kind,
-    )
-
-
-def _is_given(arguments: argparse.Namespace, name: str) -> bool:
-    return (value := getattr(arguments, name, None)) is not None and value is not False
-
-
-def refuse(arguments: argparse.Namespace, option: str, *others: str) -> None:
-    for other in others:
-        if _is_given(arguments, other):
-            raise ValueError(f"{option} does not go with --{other.replace('_', '-')}")
 
 
 def read_ratings(

@@ -14,6 +14,7 @@ from jaxbandits.cli.checks.columns import Context
 from jaxbandits.cli.checks.review import about_split, review_chunk, review_log, review_table
 from jaxbandits.cli.checks.rows import OPTIONS
 from jaxbandits.cli.options.by_arm import each_from, numbers_from, planned_split_from
+from jaxbandits.cli.options.conflicts import refuse
 from jaxbandits.cli.options.model import (
     add_model_options,
     checked_std,
@@ -22,7 +23,7 @@ from jaxbandits.cli.options.model import (
     numbered,
     read_features,
 )
-from jaxbandits.cli.options.model_variants import add_options, read_ratings, refuse
+from jaxbandits.cli.options.model_variants import add_variant_options, read_ratings
 from jaxbandits.cli.reading import summaries
 from jaxbandits.cli.reading.cells import Sheet
 from jaxbandits.cli.reading.counts import OTHER_REWARDS, CountColumns, Counts, Rows, counts_in
@@ -78,7 +79,7 @@ def add_experiment_options(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--arms", metavar="FILE", help="features for a linear model, a row an arm")
     add_model_options(parser, std_default="default: a column std, or estimated")
-    add_options(parser, parser)
+    add_variant_options(parser, parser)
     add_result_options(parser)
 
 

@@ -47,8 +47,11 @@ def _with_divisor(kind):
     class Divided(kind):
         divisor: float = 1.0
 
-        def own_level(self, *arguments):
-            return super().own_level(*arguments) / self.divisor
+        def __call__(self, *arguments):
+            return super().__call__(*arguments) / self.divisor
+
+        def level(self, *arguments):  # that of an e-value
+            return super().level(*arguments) / self.divisor
 
     return Divided
 
