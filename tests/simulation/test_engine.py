@@ -156,7 +156,8 @@ def test_memory_does_not_grow_with_the_pulls():
             var.aval.size for equation in equations(program.jaxpr) for var in equation.outvars
         )
 
-    assert scratch(10**3) == scratch(10**9)
+    # Past 2²⁴ pulls, sums of 0 and 1 need a carry.
+    assert scratch(10**3) == scratch(10**7) and scratch(10**8) == scratch(10**9)
 
 
 def equations(jaxpr):

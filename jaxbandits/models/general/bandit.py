@@ -200,7 +200,7 @@ class ModelBandit(BaseBandit):
         valid &= require_finite(f"{name}.values(theta)", values, batch_ndim=rank)
         message = f"{name} must have finite first and second derivatives; is a log taken of 0?"
         valid &= require(smooth, message, batch_ndim=rank)
-        message = f"no arm measures an entry of theta: {name}.means must depend on each"
+        message = f"no arm measures an entry of theta: it is too long, or {name}.means ignores it"
         valid &= require(measured, message, got=theta, batch_ndim=rank)
         message = f"{name}.values change with theta in a direction that no arm measures"
         return bandit, valid & require(spanned, message, batch_ndim=rank)

@@ -12,12 +12,16 @@ from jaxbandits.rules.state import State
 
 
 class PieceCosts(NamedTuple):
-    """One entry for each row of the goal's `margins`.
+    """One entry for each piece, in the order of the goal's `margins`.
+
+    `Best`, `AboveLevel` and `BeatsControl` have one for each value. `TopM` has that for each member
+    of the answer in turn.
 
     Attributes:
         costs: The least Σ weights[a] KL(estimate, parameter) over the piece, (pieces,). It is
             infinite for a piece that does not apply. Under the pulls, the least is the GLR.
-        gradients: Each cost's slope in the weights, (pieces, K): the KL of each arm there.
+        gradients: Each cost's slope in the weights, (pieces, K): the KL of each arm there. It is
+            0 where the cost is infinite, and not unique where a piece's arms have no weight.
         answer: The answer that the pieces make wrong.
     """
 
