@@ -1,8 +1,9 @@
-"""A GPU beside one CPU core, over tile widths and block lengths, and on batched allocations.
+"""Checks a GPU against the CPU, and times it over tile widths, block lengths and allocations.
 
     python benchmarks/gpu.py [--smoke]
 
 `--smoke` runs tiny sizes on whatever device there is. It checks this script, and measures nothing.
+It needs only the package's own dependencies, and prints tables for docs/performance.md.
 """
 
 import argparse
@@ -105,6 +106,31 @@ def allocations(count: int, num_arms: int, dimension: int) -> None:
     print_row(many.theta.dtype, dimension, num_arms, f"{count:,}", *costs, converged)
 
 
+def require_agreement(smoke: bool) -> None:
+    """The same keys give the same rewards on both, but rounding parts some runs."""
+    runs, goal = 64 if smoke else 4096, jb.Best(0.05, kind="multiplicative")
+    many = jax.device_get(jb.instances.random_linear(KEY, instances=4, num_arms=3, dimension=2))
+    checks = {
+        "LεBAI's stopping time": lambda key: (
+            jb.identify(key, jb.LeBAI(), HARD, goal, delta=0.01, runs=runs).stopping_time
+        ),
+        "KL-UCB's regret": lambda key: jb.minimize_regret(
+            key, jb.KLUCB(), TEN, horizon=500, runs=runs
+        ).regret[:, -1],
+        "T": lambda _: jb.characteristic_time(many, jb.Best(0.1)),
+    }
+    print_header("Check", "Mean here", "Mean on the CPU", "Equal to 0.1%", "Agrees")
+    for name, compute in checks.items():
+        here = np.asarray(compute(KEY), float)
+        with jax.default_device(jax.devices("cpu")[0]):
+            there = np.asarray(compute(jax.random.key(0)), float)
+        same, error = np.isclose(here, there, 1e-3), (here - there).std() / len(here) ** 0.5
+        agrees = same.all() if name == "T" else abs((here - there).mean()) <= 4 * error
+        print_row(name, f"{here.mean():.5g}", f"{there.mean():.5g}", f"{same.mean():.1%}", agrees)
+        if not agrees:
+            raise SystemExit(f"{name} differs from the CPU's, so no time would mean anything.")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--smoke", action="store_true")
@@ -117,6 +143,7 @@ def main() -> None:
     if jax.default_backend() != "gpu" and not smoke:
         raise SystemExit("JAX finds no GPU. Install jaxbandits[cuda], or give --smoke.")
     print(f"{jax.devices()[0].device_kind}; host: {machine()}")
+    require_agreement(smoke)
     simulations(smoke)
     print_header("Precision", "d", "K", "Instances", "Solve, µs", "Gradient, µs", "Converged")
     for double in (False,) if smoke else (False, True):

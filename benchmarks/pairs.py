@@ -25,6 +25,18 @@ class PlainBest(jb.Goal):
         return (values[answer] - values + 0.1).at[answer].set(jnp.inf)
 
 
+@jb.pytree
+class Steepest(jb.SamplingRule):
+    """That of docs/own-rules.md."""
+
+    needs_goal = True
+
+    def select(self, state: jb.State, key: jax.Array) -> tuple[jax.Array, jb.State]:
+        costs, gradients, _ = jb.parts.piece_costs(state)
+        scores = jb.parts.force_exploration(state, gradients[costs.argmin()])
+        return jb.argmax(scores, key), state
+
+
 def allocate(bandit: Any, goal: Any) -> Callable[[], Any]:
     return lambda: jax.block_until_ready(jb.optimal_allocation(bandit, goal))
 
@@ -41,6 +53,17 @@ def pairs() -> Iterator[tuple[str, Any, Any]]:
             f"`EValue` over `Mixture`, whole runs of {name}",
             job(threshold=jb.thresholds.Mixture()),
             job(threshold=jb.thresholds.EValue()),
+        )
+
+    for family in jb.Gaussian(), jb.Bernoulli():
+        twelve = jb.Bandit(family, np.linspace(0.2, 0.8, 12)), jb.Best(0.05), 2176
+        jobs = (
+            rule_cases.identify(rule, *twelve, delta=1e-200, max_pulls=1000)
+            for rule in (jb.TopTwo(), Steepest())
+        )
+        yield (
+            f"The manual's `Steepest` over `TopTwo`, a pull on 12 {family.in_words.split()[0]} arms",
+            *jobs,
         )
 
     means = np.random.default_rng(0).uniform(0.2, 0.8, (1000, 10))

@@ -138,6 +138,8 @@ def od_linbai_beside() -> dict[str, Job]:
 # A scalar loop's cost is proportional to its runs, so the slow ones make fewer.
 LOOPS: dict[str, Case] = {
     "LεBAI, hard instance": lambda: lebai_beside("for d = 2", "plane_loop", HARD, 20_000, 10_000),
+    "The same, 100 runs": lambda: lebai_beside("for d = 2", "plane_loop", HARD, 100, 10_000),
+    "The same, 16 runs": lambda: lebai_beside("for d = 2", "plane_loop", HARD, 16, 10_000),
     "LεBAI, d = 10, K = 50": lambda: lebai_beside(
         "rank-one updates", "general_loop", on_the_sphere(50, 10), 1000, 300
     ),
@@ -273,7 +275,35 @@ def tenfold(rule: Any, name: str, **sizes: int) -> Case:
     return lambda: {"ours": sized(rule, **sizes), "larger": sized(rule, **larger)}
 
 
+def pairs_tenfold(goal: Any, family: Any) -> dict[str, Job]:
+    """`TopTwo` under the default threshold. A tuple of ratings stands for their family."""
+
+    def job(num_arms: int) -> Job:
+        means = np.linspace(0.1, 0.9, num_arms)
+        if isinstance(family, tuple):
+            bandit: Any = jb.RatingsBandit(
+                family, np.c_[0.9 - 0.8 * means, 0 * means + 0.1, 0.8 * means]
+            )
+        else:
+            bandit = jb.Bandit(family, means)
+        pulls = identify(jb.TopTwo(), bandit, goal, 32, delta=1e-300, max_pulls=1023, tile_width=32)
+        return lambda: (1, pulls()[1])
+
+    return {"ours": job(20), "larger": job(200)}
+
+
+_PAIRS = {
+    "`lowest=True`": (jb.Best(0.05, lowest=True), jb.Bernoulli()),
+    "a multiplicative ε": (GOAL, jb.Gaussian()),
+    "`BeatsControl`": (jb.BeatsControl(0, 0.0, 0.05), jb.Bernoulli()),
+    "unknown variances": (jb.Best(0.05), jb.Gaussian(known=False)),
+    "ratings": (jb.Best(0.05), (0, 0.5, 1)),
+}
 GROWTH: dict[str, Case] = {
+    **{
+        f"TopTwo with {name}, K from 20 to 200": functools.partial(pairs_tenfold, *given)
+        for name, given in _PAIRS.items()
+    },
     **{
         f"{rule.name}, K from 10 to 100": tenfold(rule, "num_arms", num_arms=10, pulls=1024)
         for rule in (jb.UCB1(), jb.KLUCB(), jb.Thompson(), jb.KLLUCB(), jb.TopTwo())

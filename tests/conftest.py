@@ -29,6 +29,13 @@ def pytest_addoption(parser):
     parser.addoption("--as-users", action="store_true", help="compile every test as users do")
 
 
+def pytest_ignore_collect(collection_path, config):
+    """A machine with a GPU need not have the solvers that other tests import."""
+    if config.option.markexpr == "gpu" and collection_path.match("test_*.py"):
+        return collection_path.name != "test_gpu.py"
+    return None
+
+
 def pytest_configure(config):
     # One cache on disk for the workers and the commands that they start, never the user's own.
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:

@@ -8,6 +8,7 @@ import functools
 import inspect
 import warnings
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import jax
@@ -42,6 +43,8 @@ _LEAST_SETTLED = 10
 _SPREAD_SLACK = 10
 # The length of a run, where none is given.
 USUAL_PULLS = 10**6
+# The subject, goal and pulls that `widening` has found precise enough, for the call that it makes.
+_PRECISE: ContextVar[tuple[object, ...]] = ContextVar("precise", default=(None,) * 3)
 
 
 def relative_rounding(subject: Any, goal: Goal, pulls: Numeric = None) -> Any:
@@ -107,6 +110,9 @@ def _is_single(array: Any) -> bool:
 
 
 def require_precision(subject: Any, goal: Any, pulls: Numeric = None) -> Valid:
+    known = _PRECISE.get()
+    if subject is known[0] and goal is known[1] and pulls == known[2]:
+        return True
     precise_enough = ~(relative_rounding(subject, goal, pulls) > _TRUST)
     return require(
         precise_enough, too_coarse(float_dtype(subject)), batch_ndim=np.ndim(precise_enough)
@@ -142,7 +148,7 @@ def needs_float64(subject: Any, goal: Any, pulls: Numeric = None) -> bool:
 
 
 def which_need_float64(subject: Any, goal: Goal, pulls: Numeric = None) -> Any:
-    """A flag for each instance, or one for all."""
+    """A flag for each instance, or `False` where the question does not arise."""
     if float_dtype(subject) == np.float64:
         return False
     try:
@@ -168,9 +174,13 @@ def widening(function: F) -> F:
         pulls = given.get("max_pulls", given.get("horizon", given.get("budget")))
         if under_trace(arguments, list(named.values())):
             return function(*bound.args, **bound.kwargs)
-        goal = TopM(given["m"]) if "m" in given else given.get("goal")
-        if not needs_float64(given[name], goal, pulls):
-            return function(*bound.args, **bound.kwargs)
+        goal: Any = TopM(given["m"]) if "m" in given else given.get("goal")
+        if not np.any(wide := which_need_float64(given[name], goal, pulls)):
+            token = _PRECISE.set((None,) * 3 if wide is False else (given[name], goal, pulls))
+            try:
+                return function(*bound.args, **bound.kwargs)
+            finally:
+                _PRECISE.reset(token)
         with jax.enable_x64(True):
             given[name] = cast_numbers(given[name], np.float64)
             result = jax.device_get(function(*bound.args, **bound.kwargs))

@@ -13,6 +13,7 @@ from jaxbandits.families.shared.tilts import BernoulliTilts
 from jaxbandits.numerics import random
 from jaxbandits.numerics.random import quantiles
 from jaxbandits.numerics.random.gamma import beta
+from jaxbandits.numerics.random.variates import binomial
 from jaxbandits.numerics.solvers.cubics import mirrored_ramp_root
 from jaxbandits.numerics.special.elementary import expm1
 from jaxbandits.numerics.special.entropy import relative_entropy
@@ -59,6 +60,9 @@ class Bernoulli(ClosedForm):
 
     def reward(self, mean: Array, noise: Array) -> Array:
         return (noise < mean).astype(mean.dtype)
+
+    def summed(self, key: random.Words, means: Array, pulls: Array) -> Array:
+        return binomial(key, pulls, means).astype(means.dtype)
 
     def total_reward(
         self, generator: np.random.Generator, means: Numeric, pulls: Numeric

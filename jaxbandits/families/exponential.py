@@ -61,6 +61,11 @@ class Exponential(ClosedForm):
     def reward(self, mean: Array, noise: Array) -> Array:
         return mean * noise
 
+    def summed(self, key: random.Words, means: Array, pulls: Array) -> Array:
+        return jnp.where(
+            pulls > 0, means * gamma(key, jnp.maximum(pulls, 1).astype(means.dtype)), 0
+        )
+
     def total_reward(
         self, generator: np.random.Generator, means: Numeric, pulls: Numeric
     ) -> Numeric:

@@ -250,6 +250,9 @@ class Family:
         reward = self.sample(random.as_key(noise), mean)
         return jnp.asarray(reward, mean.dtype).reshape(mean.shape)
 
+    # A method (key, means, pulls) that draws the sum of each arm's rewards, if that has a law.
+    summed: ClassVar[Any] = None
+
     def deviation_level(self, log_pulls: Array, level: Array, arms: int) -> Array:
         """What Σ N d(m, μ) over some arms ever exceeds with chance exp(−arms · level) at most.
 

@@ -90,6 +90,11 @@ class Gaussian(ClosedForm):
     def reward(self, mean: Array, noise: Array) -> Array:
         return mean + self.std * noise
 
+    def summed(self, key: random.Words, means: Array, pulls: Array) -> Array:
+        noise = random.normal(random.threefry(key, jnp.arange(len(means)), 0), means.dtype)
+        counts = pulls.astype(means.dtype)
+        return counts * means + jnp.sqrt(counts) * self.std * noise
+
     def total_reward(
         self, generator: np.random.Generator, means: Numeric, pulls: Numeric
     ) -> Numeric:

@@ -13,6 +13,7 @@ from jaxbandits.families.shared.tilts import PoissonTilts
 from jaxbandits.numerics import random
 from jaxbandits.numerics.random import quantiles, variates
 from jaxbandits.numerics.random.gamma import gamma
+from jaxbandits.numerics.random.variates import poisson
 from jaxbandits.numerics.solvers.cubics import one_ramp_root
 from jaxbandits.numerics.special.entropy import relative_entropy
 from jaxbandits.numerics.special.entropy_inverse import decay, growth
@@ -51,6 +52,10 @@ class Poisson(ClosedForm):
 
     def reward(self, mean: Array, noise: random.Words) -> Array:
         return variates.poisson(noise, mean)
+
+    def summed(self, key: random.Words, means: Array, pulls: Array) -> Array:
+        words = random.threefry(key, jnp.arange(len(means)), 0)
+        return jax.vmap(poisson)(words, pulls.astype(means.dtype) * means)
 
     def sample(self, key: Array, mean: Numeric) -> Array:
         return jax.random.poisson(key, mean).astype(float_dtype(mean))

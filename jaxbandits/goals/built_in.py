@@ -195,6 +195,7 @@ class Mask(BuiltIn):
 
     # Whether a flag's two choices have one piece each, on either side of one bar.
     is_two_sided: ClassVar[bool] = True
+    is_chosen_by_flag = True
     ties = "A value is on the bar", "An arm looks tied with the bar"
 
     def leads(self, values: Array) -> Array:
@@ -231,11 +232,14 @@ class Mask(BuiltIn):
         turned = other > own
         return answer ^ turned, jnp.where(turned, other, own).min()
 
+    def natural_is_furthest(self, symmetric: bool) -> bool:
+        """Where the two ways to be wrong cost alike, the natural flag has the wider margin."""
+        return self.is_two_sided and symmetric
+
     def unlisted_answers(
         self, values: Array, symmetric: bool, alike: Valid
     ) -> tuple[Array, Array] | None:
-        # Where the two ways to be wrong cost alike, the natural flag has the wider margin.
-        if (self.is_two_sided and symmetric) or len(values) <= _MOST_FLIPPED:
+        if self.natural_is_furthest(symmetric) or len(values) <= _MOST_FLIPPED:
             return None
         choices, varied = self.choices(values)
         # Against one control, arms that are alike are furthest when flagged by rank.

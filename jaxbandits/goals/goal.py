@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -156,7 +156,8 @@ class Goal:
 
     def table(self, values: Array, answer: Array) -> Array:
         """The margins as (pieces, rows)."""
-        margins = jnp.atleast_1d(jnp.asarray(self.margins(values, answer), values.dtype))
+        with jax.default_matmul_precision("highest"):
+            margins = jnp.atleast_1d(jnp.asarray(self.margins(values, answer), values.dtype))
         return margins[:, None] if margins.ndim == 1 else margins
 
     @property
@@ -179,6 +180,13 @@ class Goal:
     ) -> tuple[Array, Array]:
         """The answer with the most evidence, and that evidence, from the natural one's costs."""
         return costing.try_each(weights, natural)
+
+    # Whether `search_under` chooses each flag of a mask on its own, and tries no candidates.
+    is_chosen_by_flag: ClassVar[bool] = False
+
+    def natural_is_furthest(self, symmetric: bool) -> bool:
+        """Under any weights, given whether a move costs what the opposite one does."""
+        return False
 
     def unlisted_answers(self, values: Array, symmetric: bool, alike: Valid) -> Any:
         """If the furthest answer may be no candidate: answers that bound the others' times once

@@ -38,5 +38,7 @@ def checked_with_goal(subject: P, goal: Goal) -> tuple[P, Goal, Valid]:
     problem = checked.problem
     goal.require_size(problem.num_values)
     valid = valid & goal_valid & problem.check_goal(goal)
-    valid &= goal.check_margins(problem.num_values, dtype, None if checked is problem else checked.values)
+    valid &= goal.check_margins(
+        problem.num_values, dtype, None if checked is problem else checked.values
+    )
     return checked, goal, namespace(valid).broadcast_to(valid, checked.batch_shape)

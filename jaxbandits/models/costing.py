@@ -1,7 +1,7 @@
 """A model at one parameter, held against a goal: the cost of each piece of each answer."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,12 +11,16 @@ from jaxbandits.goals import Goal
 from jaxbandits.models.alternatives import Alternatives, ModelAt
 from jaxbandits.numerics.lanes import loop_until_settled
 from jaxbandits.numerics.maximin.solve import Method
-from jaxbandits.numerics.tracing.pytrees import pytree
+from jaxbandits.numerics.tracing.ownership import holds_users_code
+from jaxbandits.numerics.tracing.pytrees import choose, pytree
 
 if TYPE_CHECKING:
     from jaxbandits.models.linear.running_fit import RunningFit
     from jaxbandits.models.problem import BaseProblem
     from jaxbandits.models.statistics import Statistics
+
+
+T = TypeVar("T")
 
 
 class Slopes(Protocol):
@@ -52,6 +56,12 @@ class CandidateAnswers(NamedTuple):
     greedy: Array  # the index of the natural one
     correct: Array
     priorities: Array  # the order in which to try them, highest first; -inf if not worth it
+
+    @property
+    def ceilings(self) -> Array:
+        """With which `best_first` tries each that is worth it, from the natural one."""
+        most = jnp.full_like(self.priorities, jnp.finfo(self.priorities.dtype).max)
+        return jnp.where(self.priorities > -jnp.inf, most, 0).at[self.greedy].set(jnp.inf)
 
     def answer(self, index: Array) -> Array:
         return self.answers[0] if len(self.answers) == 1 else self.answers[index]
@@ -149,24 +159,28 @@ class Costing:
             return self.try_each(weights, None)
         greedy = self.natural() if greedy is None else greedy
         natural = greedy, self.costs(greedy, weights)
+        if self.goal.natural_is_furthest(self.point.is_symmetric):
+            return greedy, natural[1].min()
         return jax.lax.cond(
             unique,
             lambda: (greedy, natural[1].min()),
             lambda: self.goal.search_under(self, weights, natural),
         )
 
+    def furthest_slopes(self, weights: Array) -> tuple[Array, Array, Slopes]:
+        """That answer, with its `slopes`."""
+        answer, _ = self.furthest_under(weights)
+        return answer, *self.slopes(answer, weights)
+
     def try_each(self, weights: Array, natural: tuple[Array, Array] | None) -> tuple[Array, Array]:
         """`furthest_under`. Without the natural answer's costs, it compiles them only once."""
         listed = self.candidates()
         if len(listed.answers) == 1:
             return listed.answers[0], self.evidence(listed.answers[0], weights)
-        ceilings = jnp.where(listed.priorities > -jnp.inf, jnp.finfo(weights.dtype).max, 0)
-        ceilings = ceilings.at[listed.greedy].set(0 if natural else jnp.inf).astype(weights.dtype)
-        first = natural[1].min() if natural else -jnp.ones_like(ceilings[0])
-        index, evidence = best_first(
-            lambda index: self.evidence(listed.answer(index), weights),
-            (listed.greedy, first),
-            ceilings,
+        ceilings = listed.ceilings.at[listed.greedy].set(0) if natural else listed.ceilings
+        first = listed.greedy, natural[1].min() if natural else -jnp.ones_like(ceilings[0]), None
+        index, evidence, _ = best_first(
+            lambda index: (self.evidence(listed.answer(index), weights), None), first, ceilings
         )
         answer = listed.answer(index)
         return jnp.where(
@@ -180,28 +194,62 @@ class Costing:
         return self.try_each(weights, natural)
 
 
+@pytree
+class SearchedCosting(Costing):
+    """For a model that searches for each cost. That is slow to compile, so one loop does all."""
+
+    def furthest_under(self, weights: Array, greedy: Array | None = None) -> tuple[Array, Array]:
+        if self.goal.is_chosen_by_flag:
+            return super().furthest_under(weights, greedy)
+        answer, costs, _ = self.furthest_slopes(weights)
+        return answer, costs.min()
+
+    def furthest_slopes(self, weights: Array) -> tuple[Array, Array, Slopes]:
+        if self.goal.is_chosen_by_flag:
+            return super().furthest_slopes(weights)
+        return _of_each_candidate(self, weights)
+
+
 def _as_answer(answer: Array) -> Array:
     answer = jnp.asarray(answer)
     return answer if answer.dtype == bool else answer.astype(jnp.int32)
 
 
 def best_first(
-    divergence: Callable[[Array], Array], first: tuple[Array, Array], ceilings: Array
-) -> tuple[Array, Array]:
-    """Maximises `divergence` from a `first` answer and value, skipping too low ceilings."""
+    evidence_of: Callable[[Array], tuple[Array, T]], first: tuple[Array, Array, T], ceilings: Array
+) -> tuple[Array, Array, T]:
+    """From a `first` index, evidence and details, those of the most evidence. It skips each index
+    whose ceiling is too low."""
 
-    def try_highest(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        answer, largest, highest, ceilings = carry
-        candidate = ceilings.argmax().astype(answer.dtype)
-        value = divergence(candidate)
-        better = (highest > jnp.maximum(largest, 0)) & ~(value <= largest)
-        ceilings = jnp.minimum(
-            ceilings, jnp.where(jnp.arange(len(ceilings)) == candidate, 0, jnp.inf)
-        )
-        best = jnp.where(better, candidate, answer), jnp.where(better, value, largest)
-        return *best, ceilings.max(), ceilings
+    def try_highest(carry: tuple[Any, Array, Array]) -> tuple[Any, Array, Array]:
+        best, highest, ceilings = carry
+        index = ceilings.argmax().astype(best[0].dtype)
+        evidence, details = evidence_of(index)
+        better = (highest > jnp.maximum(best[1], 0)) & ~(evidence <= best[1])
+        ceilings = jnp.minimum(ceilings, jnp.where(jnp.arange(len(ceilings)) == index, 0, jnp.inf))
+        return choose(better, (index, evidence, details), best), ceilings.max(), ceilings
 
-    start = *first, ceilings.max(), ceilings
-    return loop_until_settled(
-        lambda carry: carry[2] > jnp.maximum(carry[1], 0), try_highest, start
-    )[:2]
+    start = first, ceilings.max(), ceilings
+    return loop_until_settled(lambda c: c[1] > jnp.maximum(c[0][1], 0), try_highest, start)[0]
+
+
+def traced_once(function: Callable[..., T]) -> Callable[..., T]:
+    """One trace then serves the sampling and the stopping rule, which so share the work."""
+    compiled = jax.jit(function)
+    # A trace would outlive a change in a user's code.
+    return lambda *given: (function if holds_users_code(given) else compiled)(*given)
+
+
+@traced_once
+def _of_each_candidate(costing: Costing, weights: Array) -> tuple[Array, Array, Slopes]:
+    listed = costing.candidates()
+
+    def evidence_of(index: Array) -> tuple[Array, tuple[Array, Slopes]]:
+        found = costing.slopes(listed.answer(index), weights)
+        return found[0].min(), found
+
+    count = costing.num_functions // costing.point.functions_per_piece
+    nothing = jnp.zeros((count, len(weights)), weights.dtype)
+    first: Any = listed.greedy, nothing[0, 0] - 1, (nothing[:, 0], DenseSlopes(nothing))
+    index, _, found = best_first(evidence_of, first, listed.ceilings)
+    return listed.answer(index), *found

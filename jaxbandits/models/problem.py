@@ -8,7 +8,7 @@ from jax.typing import DTypeLike
 
 from jaxbandits.goals import Goal
 from jaxbandits.models.alternatives import ModelAt
-from jaxbandits.models.costing import Costing
+from jaxbandits.models.costing import Costing, SearchedCosting
 from jaxbandits.numerics.tracing.checks import Valid
 from jaxbandits.numerics.tracing.pytrees import Numeric
 
@@ -26,6 +26,7 @@ class BaseProblem:
     num_values: Any
     step_size: Any  # about how many numbers one pull works on
     has_independent_arms = False
+    reads_only_sums: Any = False  # of rewards, whose family has them `summed`
 
     @property
     def problem(self) -> Self:
@@ -49,7 +50,7 @@ class BaseProblem:
         return f"an arm's rewards are independent and {self.family.assumed()} at all times"
 
     def costing(self, goal: Goal) -> type[Costing]:
-        return Costing
+        return SearchedCosting
 
     def error_sets(self, goal: Goal | None) -> tuple[int, int]:
         """Every error is a large deviation in one of so many sets, of so many arms each."""

@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
+from jaxbandits.numerics import random
 from jaxbandits.numerics.cores import cores_for, on_cores
 from jaxbandits.numerics.lanes import on_cpu, one_at_a_time
 from jaxbandits.numerics.tracing.checks import Valid, require, require_scalar, whole_number
@@ -32,7 +33,7 @@ T = TypeVar("T")
 # Counts are int32, and a run's last block may go past its end.
 MOST_PULLS = 2 * 10**9
 # The most that one call of a compiled program holds in results, unless one tile takes more.
-_PIECE_BYTES = 2**25
+_PIECE_BYTES, _DEVICE_PIECE_BYTES = 2**25, 2**30
 
 
 @pytree
@@ -43,13 +44,13 @@ class RunRange:
     have one axis. So one program serves any number of runs.
     """
 
-    key: Array  # one, or one for each instance
-    instance_numbers: Any  # () or (instances,); each number has its own random streams
-    first_run: Array
+    keys: Any  # the `instance_keys` of one instance, or of each
+    first_run: Numeric
     runs: int = static()
     widths: tuple[int, int] = static()  # on CPU, and on other devices
     chunk: engine.Jobs | None = None
     varied: tuple[str, ...] = static(default=())  # what else of the task differs between instances
+    rounds_as: int = static(default=0)  # on CPU, the full tile that a narrow one stands for
 
     @classmethod
     def checked(
@@ -59,12 +60,17 @@ class RunRange:
         size = math.prod(shape)
         runs = whole_number("runs", runs, most=2**30 // size)
         first_run, valid = checked_count("first_run", first_run, np.uint32, 0, 2**31 - 1)
-        numbers = np.arange(size, dtype=np.uint32).reshape(shape)
+        keys = engine.instance_keys(
+            checked_key(key), np.arange(size, dtype=np.uint32).reshape(shape)
+        )
         cpu, other = (
             engine.tile_width_for(task.bandit.problem, tile_width, platform, size * runs)
             for platform in ("cpu", "gpu")
         )
-        return cls(checked_key(key), numbers, first_run, runs, (cpu, other)), valid
+        whole = cls(keys, first_run, runs, (cpu, other))
+        if tile_width is not None or not max(size * runs, engine.NARROW) <= cpu // 2:
+            return whole, valid
+        return dataclasses.replace(whole, widths=(engine.NARROW, other), rounds_as=cpu), valid
 
     @property
     def width(self) -> int:
@@ -72,9 +78,13 @@ class RunRange:
         return self.widths[0 if on_cpu() else 1]
 
     @property
+    def stack(self) -> tuple[int, ...]:
+        return self.keys[0].shape[:-1]
+
+    @property
     def shape(self) -> tuple[int, ...]:
         """The first axes of the results."""
-        return (self.runs,) if self.chunk else (*self.instance_numbers.shape, self.runs)
+        return (self.runs,) if self.chunk else (*self.stack, self.runs)
 
     @property
     def jobs(self) -> engine.Jobs:
@@ -83,30 +93,23 @@ class RunRange:
     def owners(self) -> Array:
         """The instance of each run, in a row."""
         places = jnp.arange(math.prod(self.shape), dtype=jnp.int32)
-        return self.jobs.at(places, self.instance_numbers.size)[0]
+        return self.jobs.at(places, math.prod(self.stack))[0]
 
     def instances(self, task: "Task", added: "AddedRecorder | None" = None) -> engine.Instances:
         """What the runs start from."""
 
-        def build(task: "Task", key: Array, number: Array, given: object) -> RunSetup:
-            setup = task.instance(engine.instance_key((key[0], key[-1]), number))
+        def build(task: "Task", keys: random.Words, given: object) -> RunSetup:
+            setup = task.instance(keys)
             return added.to(setup, task, given) if added else setup
 
-        arguments = (
-            task,
-            jax.random.key_data(self.key),
-            self.instance_numbers,
-            added and added.given,
-        )
-        if not self.instance_numbers.ndim:
-            return engine.Instances.of(build, arguments, None)
-        axes = task.axes(*self.varied), 0 if self.key.ndim else None, 0, added and added.axis
-        return engine.Instances.of(build, arguments, axes)
+        arguments = task, self.keys, added and added.given
+        axes = (task.axes(*self.varied), 0, added and added.axis) if self.stack else None
+        found = engine.Instances.of(build, arguments, axes)
+        return found._replace(rounds_as=self.rounds_as if on_cpu() else 0)
 
     def simulate(self, task: "Task", added: "AddedRecorder | None" = None) -> Any:
         """The final record of each run, with `shape` for its first axes."""
-        simulate = engine.simulate if task.times is None else engine.simulate_in_step
-        room = math.prod(self.shape)
+        simulate, room = task.recorder.simulate, math.prod(self.shape)
         records = simulate(self.instances(task, added), self.jobs, room, self.first_run, self.width)
         return jax.tree.map(lambda leaf: leaf.reshape(*self.shape, *leaf.shape[1:]), records)
 
@@ -124,9 +127,10 @@ class AddedRecorder(NamedTuple):
     axis: int | None = None  # 0 if it differs between instances
 
 
-def room_for(task: Any, width: int) -> int:
+def room_for(task: Any, width: int, platform: str) -> int:
     """The runs that a piece has room for: whole tiles, up to the task's `most_tiles`."""
-    return width * max(min(task.most_tiles, _PIECE_BYTES // (width * task.bytes_per_run)), 1)
+    most = _PIECE_BYTES if platform == "cpu" else _DEVICE_PIECE_BYTES
+    return width * max(min(task.most_tiles, most // (width * task.bytes_per_run)), 1)
 
 
 def in_pieces(program: Program, task: Any, batch: RunRange, common: str) -> Any:
@@ -136,9 +140,9 @@ def in_pieces(program: Program, task: Any, batch: RunRange, common: str) -> Any:
     """
     if under_trace(task, batch):
         return program(task, batch)
-    width = batch.widths[0 if platform_of(task, batch) == "cpu" else 1]
+    width = batch.widths[0 if (platform := platform_of(task, batch)) == "cpu" else 1]
     # Each piece sets up every instance, so it has room for a run on each.
-    room = max(room_for(task, width), -(-batch.instance_numbers.size // width) * width)
+    room = max(room_for(task, width, platform), -(-math.prod(batch.stack) // width) * width)
     total = math.prod(batch.shape)
     tiles = -(-total // width)
     cores = cores_for(task, batch) if tiles > 1 else 1
@@ -199,7 +203,9 @@ def simulation(function: Callable[..., Any]) -> Program:
     """Compiles a simulation, which on CPU keeps to one core, where its tile stays in cache."""
     # Handing parts of such short loops to other threads doubles the time that they take.
     unsplit = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
-    return Program(functools.wraps(function)(one_at_a_time(function)), options=unsplit)
+    # Left alone, the compiler uses half of each AVX-512 register.
+    options = {**unsplit, "xla_cpu_prefer_vector_width": 512}
+    return Program(functools.wraps(function)(one_at_a_time(function)), options=options)
 
 
 def warn_of_derivatives(task: T, name: str) -> T:

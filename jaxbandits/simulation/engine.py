@@ -30,25 +30,36 @@ from jax import Array, lax
 from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics import random
 from jaxbandits.numerics.lanes import over_lanes, select
+from jaxbandits.numerics.lanes.rules import PRODUCT_LANES
 from jaxbandits.numerics.lanes.values import Lanes, is_lanes
 from jaxbandits.numerics.solvers.linalg import dot
 from jaxbandits.numerics.tracing.checks import whole_number
+from jaxbandits.numerics.tracing.pytrees import Numeric, under_trace
 from jaxbandits.simulation.play import Block, RunSetup, changing_leaves, play_block
 
 # Raise it whenever a key, an instance and a run give other random numbers: stores record it.
 RANDOM_STREAMS = 2
+# On a CPU, the lanes of a call that would leave at least half of a full tile empty.
+NARROW = 32
 
 
-def instance_key(key: random.Words, number: Array) -> random.Words:
-    """The keys of an instance's two streams, for rewards and for the rule: words of shape (2,)."""
+def instance_keys(key: Array, numbers: Numeric) -> random.Words:
+    """The keys of each instance's two streams, for rewards and for the rule: words (..., 2).
+
+    Concrete ones are made on the host, which spares compiling three long kernels.
+    """
+    xp = jnp if under_trace(key, numbers) else np
+    data, numbers = xp.asarray(jax.random.key_data(key))[..., None], xp.asarray(numbers)[..., None]
     # `jax.random.split` and `fold_in` use small counters, so these keys are never among theirs.
-    return random.threefry(key, np.array([-1, -2], np.int32), number)
+    counters = np.broadcast_to(np.array([-1, -2], np.int32), (*numbers.shape[:-1], 2))
+    words = (xp.broadcast_to(data[..., x, :], counters.shape) for x in (0, -1))
+    return random.threefry((next(words), next(words)), counters, numbers, xp=xp)
 
 
 def tile_width_for(
     problem: BaseProblem, requested: Any, platform: str, jobs: float = math.inf
 ) -> int:
-    """The lanes in a tile. On CPU they depend only on the size of the problem.
+    """The lanes in a full tile. On CPU they depend only on the size of the problem.
 
     Other devices take the narrowest of up to three widths that holds all `jobs` runs at once.
     """
@@ -81,6 +92,7 @@ class Instances(NamedTuple):
     size: int
     tree: RunSetup  # with `Lanes` where instances differ; the rest is shared by all lanes
     changing: list[bool]
+    rounds_as: int = 0  # the width of the tile whose rounding a narrower one has to match
 
     @classmethod
     def of(cls, build: Callable[..., RunSetup], arguments: Any, axes: Any) -> Self:
@@ -128,7 +140,8 @@ class Instances(NamedTuple):
             time = run.time + len(block.times)
             return _Run(time, moving, record), instance.recorder.finished(record), block
 
-        runs, finished, block = over_lanes(one, len(numbers))(tile, Lanes(numbers), runs)
+        with PRODUCT_LANES(self.rounds_as):
+            runs, finished, block = over_lanes(one, len(numbers))(tile, Lanes(numbers), runs)
         return runs, finished.array, block
 
 
@@ -141,7 +154,8 @@ class Jobs(NamedTuple):
 
     def at(self, places: Array, instances: int) -> tuple[Array, Array]:
         """The instance of each job of the stretch, and its place among that instance's runs."""
-        index, run = jnp.divmod(self.first + places, self.each)
+        jobs, each = self.first + places, jnp.int32(self.each)
+        index, run = lax.div(jobs, each), lax.rem(jobs, each)
         return jnp.minimum(index, instances - 1), run.astype(jnp.uint32)
 
 
@@ -197,6 +211,25 @@ def simulate_in_step(
     tiles = -(-jobs.count // width)
     blank = _blank(load(jnp.zeros(width, jnp.int32))[1].record, room)
     return lax.fori_loop(jnp.int32(0), jnp.int32(tiles), whole_tile, blank)
+
+
+def simulate_whole(
+    instances: Instances, jobs: Jobs, room: int, first_run: Array, width: int
+) -> Any:
+    """`simulate` for runs that their recorder can `play` from start to end, with no steps."""
+
+    def play(instance: Any, number: Array) -> Any:
+        return instance.recorder.play(instance, number)
+
+    def whole_tile(number: Array, records: Any) -> Any:
+        job = number * width + jnp.arange(width, dtype=jnp.int32)
+        index, run = jobs.at(job, instances.size)
+        with PRODUCT_LANES(instances.rounds_as):
+            record = over_lanes(play, width)(instances.load(index)[0], Lanes(first_run + run))
+        return _saved(records, job, record)
+
+    blank = _blank(instances.load(jnp.zeros(width, jnp.int32))[1].record, room)
+    return lax.fori_loop(jnp.int32(0), jnp.int32(-(-jobs.count // width)), whole_tile, blank)
 
 
 def _running_count(flags: Array) -> Array:

@@ -12,15 +12,17 @@ from jaxbandits.allocation.precision import widening
 from jaxbandits.goals import Goal, require_goal
 from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.numerics import random
-from jaxbandits.numerics.tracing.ownership import overridden
+from jaxbandits.numerics.tracing.ownership import holds_users_code, overridden
 from jaxbandits.numerics.tracing.pytrees import (
     Numeric,
     is_traced,
     pytree,
 )
+from jaxbandits.rules.budget.phases import Phased
 from jaxbandits.rules.rule import SamplingRule
 from jaxbandits.rules.state import State
 from jaxbandits.rules.strategy import Algorithm
+from jaxbandits.simulation import engine
 from jaxbandits.simulation.batch import (
     RunRange,
     in_pieces,
@@ -29,8 +31,11 @@ from jaxbandits.simulation.batch import (
     warn_of_derivatives,
 )
 from jaxbandits.simulation.feedback import in_batches
-from jaxbandits.simulation.play import Block, RunSetup
+from jaxbandits.simulation.play import Block, RunSetup, reward_words, step_keys
 from jaxbandits.simulation.task import Task, checked_times
+
+# With fewer pulls than this for each arm in a stretch, on average, single pulls are as quick.
+_PULLS_FOR_A_SUM = 8
 
 
 @pytree
@@ -74,6 +79,7 @@ class _AnswerRecorder:
     blank: _Answers
 
     most_tiles: ClassVar[int] = 16
+    simulate: ClassVar[Any] = staticmethod(engine.simulate_in_step)
 
     @classmethod
     def setup(cls, task: Task, key: random.Words) -> RunSetup:
@@ -118,6 +124,39 @@ class _AnswerRecorder:
         return record.ended | ~record.intact
 
 
+@pytree
+class _PhaseRecorder(_AnswerRecorder):
+    """Between two times or ends of phases, each arm's rewards are drawn as one sum."""
+
+    simulate: ClassVar[Any] = staticmethod(engine.simulate_whole)
+
+    def play(self, setup: RunSetup, number: Array) -> _Answers:
+        rule, first = setup.player.rule, setup.state.replace(rounding_carry=None)
+
+        def stretch(carry: Any, end: Array) -> Any:
+            state = first.replace(**carry)
+            key = random.as_key(step_keys(setup, number, end))
+            added = rule.next_pulls(state, end - state.time, random.seed_of(key, 0))
+            sums = setup.law.summed(reward_words(setup, number, end), setup.means, added)
+            memory = state.memory._replace(seed=random.seed_of(key, 1))
+            state = state.replace(
+                time=end, pulls=state.pulls + added, totals=state.totals + sums, memory=memory
+            )
+            state = state.replace(memory=rule.observe(state, None, None))
+            return {name: getattr(state, name) for name in carry}, setup.player.assess(state, key)
+
+        start = {name: getattr(first, name) for name in ("time", "pulls", "totals", "memory")}
+        ends = jnp.sort(jnp.concatenate([first.phase_ends[:-1], self.times]))
+        looks: Any
+        last, looks = jax.lax.scan(stretch, start, ends)
+        answers, sound = looks
+        answers = answers[jnp.searchsorted(ends, self.times, method="compare_all")]
+        correct = jax.vmap(self.goal.is_correct, (None, 0, None))(self.values, answers, self.errors)
+        regret = jax.vmap(self.goal.simple_regret, (None, 0))(self.values, answers)
+        intact = self.blank.intact & sound.all()
+        return _Answers((answers, correct, regret), last["pulls"], intact, jnp.array(True))
+
+
 class _Explorer(NamedTuple):
     rule: SamplingRule
     blank_answer: Array
@@ -148,7 +187,13 @@ def budget_task(
 ) -> Task:
     require_goal(goal)
     times = checked_times(budget, times, "budget")
-    return Task.of_length(_AnswerRecorder, algorithm, bandit, goal, times, batch)
+    task = Task.of_length(_AnswerRecorder, algorithm, bandit, goal, times, batch)
+    problem, stretches = task.bandit.problem, len(task.phase_ends) - 1 + len(times)
+    plain = task.batch_size is None and task.bandit.rewards is None and not holds_users_code(task)
+    by_sums = plain and isinstance(task.rule, Phased) and problem.reads_only_sums
+    if by_sums and times[-1] >= _PULLS_FOR_A_SUM * problem.num_arms * stretches:
+        return task.replace(recorder=_PhaseRecorder)
+    return task
 
 
 @widening

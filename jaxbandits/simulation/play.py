@@ -106,13 +106,21 @@ def traced_step(instance: RunSetup) -> Any:
     return instance.state, _step(instance, instance.state, random.as_key(words), noise)
 
 
+def reward_words(instance: RunSetup, number: Array, times: Array) -> random.Words:
+    first, second = instance.key
+    return random.threefry((first[0], second[0]), number, times.astype(jnp.uint32))
+
+
+def step_keys(instance: RunSetup, number: Array, times: Array) -> random.Words:
+    """Keys need only differ, as those of `jax.random.key(seed)` do, so they cost no random bits."""
+    first, second = instance.key
+    return jnp.broadcast_to(first[1] + number, times.shape), second[1] + times.astype(jnp.uint32)
+
+
 def _draws(instance: RunSetup, number: Array, times: Array) -> tuple[random.Words, Any]:
     """The rule's keys and the noise of the rewards, at some times of one run."""
-    (first, second), times = instance.key, times.astype(jnp.uint32)
-    words = random.threefry((first[0], second[0]), number, times)
-    noise = instance.law.noise(words, instance.means.dtype)
-    # Keys need only differ, as those of `jax.random.key(seed)` do, so they cost no random bits.
-    return (jnp.broadcast_to(first[1] + number, times.shape), second[1] + times), noise
+    noise = instance.law.noise(reward_words(instance, number, times), instance.means.dtype)
+    return step_keys(instance, number, times), noise
 
 
 def changing_leaves(instance: RunSetup) -> list[bool]:

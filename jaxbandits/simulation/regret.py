@@ -1,6 +1,6 @@
 """Simulated regret minimisation."""
 
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,7 @@ from jaxbandits.numerics.tracing.pytrees import (
 from jaxbandits.rules.rule import SamplingRule
 from jaxbandits.rules.state import State
 from jaxbandits.rules.strategy import Algorithm
+from jaxbandits.simulation import engine
 from jaxbandits.simulation.batch import (
     RunRange,
     in_pieces,
@@ -58,6 +59,7 @@ class _RegretRecorder:
     valid: Array
 
     most_tiles: ClassVar[int] = 16
+    simulate: ClassVar[Any] = staticmethod(engine.simulate_in_step)
 
     @classmethod
     def setup(cls, task: Task, key: random.Words) -> RunSetup:

@@ -144,7 +144,7 @@ def _begin(task: Task, batch: RunRange, index: Array) -> Any:
 
 @Program
 def _continue(task: Task, batch: RunRange, index: Array, progress: Any) -> tuple[Any, Any]:
-    """Some more blocks. Every lane of a whole tile plays the run, so it rounds as it did then."""
+    """Some more blocks. Every lane of a tile plays the run, so it rounds as it did then."""
     instances, (lanes, counted) = batch.instances(task), progress
     tile, _ = instances.load(jnp.full(batch.width, index, jnp.int32))
 

@@ -10,6 +10,7 @@ from jaxbandits.allocation.arguments import blank_answer
 from jaxbandits.numerics import random
 from jaxbandits.numerics.tracing.pytrees import Numeric, pytree
 from jaxbandits.rules.strategy import Strategy
+from jaxbandits.simulation import engine
 from jaxbandits.simulation.feedback import stopping_in_batches
 from jaxbandits.simulation.play import Block, RunSetup
 
@@ -39,6 +40,7 @@ class StoppingRecorder:
     blank_answer: Numeric
 
     most_tiles: ClassVar[int] = 128
+    simulate: ClassVar[Any] = staticmethod(engine.simulate)
 
     @classmethod
     def setup(cls, task: "Task", key: random.Words) -> RunSetup:

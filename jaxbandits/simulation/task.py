@@ -43,6 +43,7 @@ NO_KEY: Any = np.zeros((2, 2), np.uint32)
 class TaskRecorder(Protocol):
     # In one chunk. Where runs differ in length, lanes idle as it ends, for about four tiles.
     most_tiles: ClassVar[int]
+    simulate: ClassVar[Any]  # the engine's way to make its runs
 
     @classmethod
     def setup(cls, task: "Task", key: random.Words) -> RunSetup:

@@ -189,7 +189,9 @@ def _complete(
 
     def manifest(made_with: dict[str, Any]) -> Manifest:
         versions = {name: [value] for name, value in made_with.items()}
-        return Manifest.of(study, versions, {name: [width] for name, width in widths.items()})
+        # Elsewhere the width follows the size of a call, and only its chunks can tell it.
+        known = widths if pool.platform == "cpu" or tile_width is not None else {}
+        return Manifest.of(study, versions, {name: [width] for name, width in known.items()})
 
     results, planned = Results(layout), manifest(pool.made_with)
     if store:
@@ -205,7 +207,6 @@ def _complete(
             if store:
                 store.register(actual, allow_mixed=allow_mixed)
         names, made_with = [x.name for x in kept], done.made_with
-        made_with = made_with | {"tile_width": widths[kept[0].variant]}
         arrays = done.arrays | (
             {"proven": np.array([x.proven for x in kept])} if layout.delta else {}
         )
@@ -217,7 +218,9 @@ def _complete(
     if missing:
         work = [(cells[name], gaps, constants[name]) for name, gaps in missing.items()]
         sizes = collections.Counter(cell.form for cell in cells.values())
-        backlogs = backlogs_of(work, full, lambda x: width_for(x, sizes[x.form] * layout.runs))
+        backlogs = backlogs_of(
+            work, full, lambda x: width_for(x, sizes[x.form] * layout.runs), pool.platform
+        )
         work_through(backlogs, pool, keep, progress)
     # A chunk may claim a proof that has since been withdrawn.
     results.proven &= np.reshape([cells[x].proven for x in layout.cells], results.proven.shape)

@@ -1,5 +1,6 @@
 """Error rates too small to count, by importance sampling."""
 
+import dataclasses
 import warnings
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.numerics.tracing.checks import require_scalar, whole_number
 from jaxbandits.rules.strategy import Algorithm
 from jaxbandits.simulation.batch import AddedRecorder, RunRange, require_intact, simulation
+from jaxbandits.simulation.engine import instance_keys
 from jaxbandits.simulation.play import Block, RunSetup, reward_from
 from jaxbandits.simulation.stopping import CUT_OFF, INVALID, STOPPED, Outcome
 from jaxbandits.simulation.task import Task
@@ -102,7 +104,7 @@ def _estimate(key: Array, task: Task, each: int, tile_width: int | None) -> list
 
     def draw(mixture: np.ndarray, part: int) -> tuple[_Draws, np.ndarray]:
         numbers = np.arange(part * _SIZE, (part + 1) * _SIZE, dtype=np.uint32)
-        own = RunRange(key, numbers, batch.first_run, each, batch.widths)
+        own = dataclasses.replace(batch, keys=instance_keys(key, numbers), runs=each)
         draws = jax.device_get(_draw(task, mixture, own))
         require_intact((draws.status != INVALID).all(), task.rule.name)
         pairs = zip(draws.pulls, draws.surpluses, strict=True)

@@ -73,9 +73,9 @@ def compared(bandit, goal, all_weights):
 
     def read(costing, weights):
         answer, evidence = costing.furthest_under(weights)
-        costs, slopes = costing.slopes(answer, weights)
+        same, costs, slopes = costing.furthest_slopes(weights)
         parts = slopes.dense(), slopes.times(weights), slopes.of_piece(costs.argmin())
-        return answer, evidence, costs, costing.costs(answer, weights), *parts
+        return jnp.stack([answer, same]), evidence, costs, costing.costs(answer, weights), *parts
 
     plain = Costing(own.point, Written(goal))
     return jax.lax.map(lambda weights: (read(own, weights), read(plain, weights)), all_weights)

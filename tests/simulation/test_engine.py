@@ -12,7 +12,9 @@ from jax.extend.core import subjaxprs
 from scipy import stats
 
 import jaxbandits as jb
+from jaxbandits.simulation.batch import RunRange, room_for
 from jaxbandits.simulation.engine import tile_width_for
+from jaxbandits.simulation.task import Task
 
 KEY, HARD, GOAL = jax.random.key(0), jb.instances.hard(), jb.Best(0.05)
 OPTIONS = {"delta": 0.1, "runs": 100, "threshold": jb.thresholds.LogLog(), "tile_width": 16}
@@ -225,3 +227,44 @@ def test_optimised_programs_round_alike():
     test_replay_gives_the_same_run()
     test_several_deltas_come_from_one_trajectory()
     test_under_jit_and_vmap_with_invalid_members()
+
+
+def test_few_runs_get_a_narrow_tile_unless_a_width_is_named():
+    task = Task.checked(jb.Uniform(), HARD, jb.Best(0.1), 0.05, 100)
+    given = (16, None), (272, None), (273, None), (16, 64)
+    chosen = [RunRange.checked(KEY, task, runs, 0, width)[0] for runs, width in given]
+    assert [(x.widths[0], x.rounds_as) for x in chosen] == [(32, 544), (32, 544), (544, 0), (64, 0)]
+
+
+@pytest.mark.slow
+@pytest.mark.as_users
+def test_a_narrow_tile_rounds_as_a_full_one(float32):
+    """At this size the products go to matrix routines, whose order of summing follows the width."""
+    bandit = jb.instances.random_linear(KEY, instances=1, num_arms=30, dimension=6)[0]
+    given = KEY, jb.Strategy(jb.Uniform(), threshold=jb.thresholds.LogLog()), bandit, jb.Best(0.1)
+    narrow, full = (
+        jb.replay(*given, delta=1e-30, max_pulls=200, tile_width=width)
+        for width in (None, tile_width_for(bandit.problem, None, "cpu"))
+    )
+    assert full.evidence[-1] > 0
+    np.testing.assert_array_equal(narrow.evidence, full.evidence)
+
+
+def test_a_users_products_ask_for_full_precision():
+    @jb.pytree
+    class Contrasts(jb.Goal):
+        def answer(self, values):
+            return (np.ones((2, 3)) @ values).argmax()
+
+        def margins(self, values, answer):
+            return np.eye(3)[:2] @ values
+
+    bandit = jb.Bandit(jb.Gaussian(), [1.0, 2.0, 3.0])
+    program = jax.make_jaxpr(lambda w: jb.allocation_time(bandit, Contrasts(), w))(np.ones(3))
+    products = [x for x in equations(program.jaxpr) if x.primitive.name == "dot_general"]
+    assert products and all(x.params["precision"] for x in products)
+
+
+def test_a_gpu_has_room_for_larger_pieces():
+    task = Task.checked(jb.Uniform(), jb.instances.ten_bernoulli(), jb.Best(), 0.05, 100)
+    assert [room_for(task, 2**15, platform) // 2**15 for platform in ("cpu", "gpu")] == [20, 128]

@@ -11,6 +11,7 @@ from small_sweeps import chunks, identification, regret, stored_runs
 from xarray.testing import assert_equal, assert_identical
 
 import jaxbandits as jb
+from jaxbandits.sweeps import driver
 from jaxbandits.sweeps.identity.description import describe, digest
 from jaxbandits.sweeps.planning import experiments
 
@@ -105,3 +106,12 @@ def test_an_error_names_the_member_at_fault():
     instances = {"fine": MANY[0], "flat": dataclasses.replace(MANY[1], theta=np.zeros(5, "f4"))}
     with pytest.raises(ValueError, match="instance 'flat': a multiplicative epsilon"):
         linear(instances=instances, goal=jb.Best(0.1, kind="multiplicative"))
+
+
+@pytest.mark.slow
+def test_a_sweep_records_the_width_that_ran(monkeypatch):
+    """As on a GPU, where a small study gets a narrower tile."""
+    monkeypatch.setattr(driver, "tile_width_for", lambda *given: 64 if given[-1] == np.inf else 8)
+    bandit = jb.Bandit(jb.Bernoulli(), [0.5, 0.4])
+    data = jb.sweep(jax.random.key(0), {"UCB1": jb.UCB1()}, bandit, horizon=10, runs=4, workers=1)
+    assert data.attrs["tile_width"] == 8

@@ -48,7 +48,7 @@ def test_a_dozen_kept_programs_serve_a_sweep_of_many_sizes(monkeypatch):
 
     def simulate(self, task, batch, *_):
         arms, (runs, _, count) = task.bandit.num_arms, batch.jobs
-        compiled((arms, batch.key.ndim))
+        compiled((arms, len(batch.stack)))
         chunks.append(arms)
         shape = count // runs, runs
         arrays = {"regret": np.zeros((*shape, 3)), "pulls": np.ones((*shape, arms), np.int32)}

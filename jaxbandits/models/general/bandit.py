@@ -144,9 +144,10 @@ class ModelBandit(BaseBandit):
         """Of the model and θ, for each instance."""
         theta = jnp.asarray(self.theta, float_dtype(self))
         model = jax.tree.map(jnp.asarray, self.model)
-        if not self.batch_shape:
+        if self.batch_shape:
+            function = jax.vmap(function, (0 if np.ndim(self._origin) > 1 else None, 0))
+        with jax.default_matmul_precision("highest"):
             return function(model, theta)
-        return jax.vmap(function, (0 if np.ndim(self._origin) > 1 else None, 0))(model, theta)
 
     @property
     def means(self) -> Array:

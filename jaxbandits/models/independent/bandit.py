@@ -92,6 +92,10 @@ class Problem(ExactModel):
         family, means, weights = self.family.fitted(statistics)
         return ArmPoint(family, means, rough=True), weights
 
+    @property
+    def reads_only_sums(self) -> bool:
+        return self.family.summed is not None
+
     def bandit_at(self, theta: Numeric) -> "Bandit":
         self.family.require_fixed_by_mean("a Model")
         return Bandit(self.family, theta, costs=self.costs)

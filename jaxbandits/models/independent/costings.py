@@ -1,7 +1,7 @@
 """The costs of pieces on independent arms, in time linear in their number where the form allows."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,12 +11,11 @@ from jaxbandits.families.shared.swaps import Side, Swap, pair_move, swap
 from jaxbandits.goals import AboveLevel
 from jaxbandits.goals.built_in import Tolerant
 from jaxbandits.models.alternatives import costs_of_rows
-from jaxbandits.models.costing import Costing, DenseSlopes, Slopes
+from jaxbandits.models.costing import Costing, DenseSlopes, Slopes, traced_once
 from jaxbandits.models.independent.alternatives import ArmPoint
 from jaxbandits.numerics import random
 from jaxbandits.numerics.lanes import loop_until_settled
 from jaxbandits.numerics.maximin.solve import Method
-from jaxbandits.numerics.tracing.ownership import holds_users_code
 from jaxbandits.numerics.tracing.pytrees import Numeric, choose, pytree
 
 if TYPE_CHECKING:
@@ -121,19 +120,22 @@ class ArmPairs(ArmRows):
         arms, pieces = self.arms(weights), self.goal.pieces(self.point.values, answer)
         margins = pieces.margins.reshape(*jnp.shape(pieces.leaders), -1)
         leaders = jax.tree.map(pieces.of_leaders, arms)
-        return _once(pair_move, leaders, arms, pieces.own, pieces.other, margins)
+        return _pair_move(leaders, arms, pieces.own, pieces.other, margins)
 
     def between(self, leaders: Side, rivals: Side) -> Swap:
         """The same for any arms as the answer, elementwise."""
         margins = self.goal.margin(leaders.mean, rivals.mean)
-        return _once(pair_move, leaders, rivals, *self.goal.coefficients, margins)
+        return _pair_move(leaders, rivals, *self.goal.coefficients, margins)
 
     def costs(self, answer: Array, weights: Array) -> Array:
         return self.moves(answer, weights).cost.ravel()
 
     def slopes(self, answer: Array, weights: Array) -> tuple[Array, Slopes]:
+        return self._slopes(answer, weights, self.moves(answer, weights))
+
+    def _slopes(self, answer: Array, weights: Array, moved: Swap) -> tuple[Array, Slopes]:
         arms, pieces = self.arms(weights), self.goal.pieces(self.point.values, answer)
-        moved, size = self.moves(answer, weights), len(weights)
+        size = len(weights)
 
         def slopes(side: Side, mean: Array, cost: Array) -> Array:
             family, weight, start, mean = side.family.cast(side.weight, side.mean, mean)
@@ -147,36 +149,26 @@ class ArmPairs(ArmRows):
             slopes(arms, moved.mean_b, moved.cost_b),
         )
 
+    @property
+    def _is_of_one_value(self) -> bool:
+        return not self.goal.is_chosen_by_flag and self.goal.size == 1
+
+    def furthest_under(self, weights: Array, greedy: Array | None = None) -> tuple[Array, Array]:
+        if not self._is_of_one_value:
+            return super().furthest_under(weights, greedy)
+        return _furthest(self, weights, self.natural(), None)[:2]
+
     def furthest_value(
         self, weights: Array, natural: tuple[Array, Array] | None
     ) -> tuple[Array, Array]:
-        """Two rounds get ceilings from the greedy arm and its cheapest rival, and later ones try
-        the highest. One loop does both, since a move is slow to compile."""
         assert natural is not None
-        (answer, costs), own = natural, self.arms(weights)
-        arms, greedy = jnp.arange(len(weights), dtype=jnp.int32), answer.reshape(())
-        rival = costs.argmin().astype(jnp.int32)
+        return _furthest(self, weights, *natural)[:2]
 
-        def advance(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-            rounds, answer, largest, highest, ceilings = carry
-            bounding, candidate = rounds < 2, ceilings.argmax().astype(jnp.int32)
-            arm = jnp.where(bounding, jnp.where(rounds == 0, greedy, rival), candidate)
-            one = jax.tree.map(lambda x: jnp.broadcast_to(x[arm], x.shape), own)
-            sides = choose(bounding, (own, one), (one, own))
-            costs = jnp.where(arms == arm, jnp.inf, self.between(*sides).cost)
-            value, tried = costs.min(), jnp.where(arms == arm, 0, jnp.inf)
-            better = ~bounding & (highest > jnp.maximum(largest, 0)) & ~(value <= largest)
-            ceilings = jnp.minimum(ceilings, jnp.where(bounding, costs, tried))
-            best = jnp.where(better, arm, answer), jnp.where(better, value, largest)
-            return rounds + 1, *best, ceilings.max(), ceilings
-
-        def unsettled(carry: tuple[Array, ...]) -> Array:
-            return (carry[0] < 2) | (carry[3] > jnp.maximum(carry[2], 0))
-
-        ceilings = jnp.where(arms == greedy, 0, jnp.inf).astype(costs.dtype)
-        start = jnp.int32(0), greedy, costs.min(), ceilings.max(), ceilings
-        _, arm, evidence, _, _ = loop_until_settled(unsettled, advance, start)
-        return arm.reshape(answer.shape), evidence
+    def furthest_slopes(self, weights: Array) -> tuple[Array, Array, Slopes]:
+        if not self._is_of_one_value:
+            return super().furthest_slopes(weights)
+        answer, _, moved = _furthest(self, weights, self.natural(), None)
+        return answer, *self._slopes(answer, weights, moved)
 
 
 @pytree
@@ -198,6 +190,10 @@ class ArmSwaps(ArmPairs):
         best = random.argmax(statistics.ranked_means, key, salt=_ANSWER_SALT)
         return best.reshape(self.goal.answer_shape)
 
+    def furthest_under(self, weights: Array, greedy: Array | None = None) -> tuple[Array, Array]:
+        """The greedy answer's costs come first, since `TopTwo` shares them."""
+        return Costing.furthest_under(self, weights, greedy)
+
     def inside(self, answer: Array) -> Array:
         arms = jnp.arange(self.point.num_arms, dtype=jnp.int32)
         return (arms[None] == answer.reshape(-1, 1)).any(0)
@@ -209,7 +205,7 @@ class ArmSwaps(ArmPairs):
         return moved._replace(cost_b=jnp.where(inside, jnp.inf, moved.cost_b))
 
     def between(self, leaders: Side, rivals: Side) -> Swap:
-        return _once(swap, leaders, rivals, self.goal.epsilon)
+        return _swap(leaders, rivals, self.goal.epsilon)
 
     def closest(self, answer: Array, weights: Array) -> tuple[Array, Array]:
         means, answer = self.point.values, answer.ravel()
@@ -224,16 +220,66 @@ class ArmSwaps(ArmPairs):
         return means.at[pair[1]].set(moved.mean_b[pair]), moved.cost[pair]
 
 
-def _once(move: Callable[..., Swap], leaders: Side, *others: Numeric) -> Swap:
-    # One trace serves the sampling and the stopping rule, but it would outlive a user's change.
-    return (_stored if holds_users_code(leaders) else _traced)(move, leaders, *others)
-
-
-def _stored(move: Callable[..., Swap], *arguments: Numeric) -> Swap:
+def _stored(move: Callable[..., Swap]) -> Callable[..., Swap]:
     """XLA would work the costs out again for each of their readers."""
-    found = move(*arguments)
-    cost_a, cost_b = jax.lax.optimization_barrier((found.cost_a, found.cost_b))
-    return found._replace(cost_a=cost_a, cost_b=cost_b)
+
+    def stored(*arguments: Numeric) -> Swap:
+        found = move(*arguments)
+        cost_a, cost_b = jax.lax.optimization_barrier((found.cost_a, found.cost_b))
+        return found._replace(cost_a=cost_a, cost_b=cost_b)
+
+    return traced_once(stored)
 
 
-_traced = jax.jit(_stored, static_argnums=0)
+_pair_move, _swap = _stored(pair_move), _stored(swap)
+
+
+class _Search(NamedTuple):
+    rounds: Array
+    arm: Array  # the best so far
+    evidence: Array
+    moved: Swap | None  # its pieces
+    rival: Array  # the greedy arm's cheapest
+    highest: Array
+    ceilings: Array
+
+
+@traced_once
+def _furthest(
+    costing: ArmPairs, weights: Array, answer: Array, costs: Array | None
+) -> tuple[Array, Array, Any]:
+    """The arm with the most evidence, from the greedy `answer`. One loop compiles one move.
+
+    Round 0 tries that answer, unless its `costs` are given. Rounds 1 and 2 get ceilings from it and
+    its cheapest rival, which rule most arms out. Later ones try the highest ceiling.
+    """
+    own, greedy = costing.arms(weights), answer.reshape(())
+    arms = jnp.arange(len(weights), dtype=jnp.int32)
+
+    def advance(at: _Search) -> _Search:
+        opening, bounding = at.rounds == 0, (at.rounds == 1) | (at.rounds == 2)
+        arm = jnp.where(at.rounds == 2, at.rival, at.ceilings.argmax().astype(jnp.int32))
+        arm = jnp.where(at.rounds < 2, greedy, arm)
+        one = jax.tree.map(lambda x: jnp.broadcast_to(x[arm], x.shape), own)
+        moved = costing.between(*choose(bounding, (own, one), (one, own)))
+        moved = moved._replace(cost_b=jnp.where(arms == arm, jnp.inf, moved.cost_b))
+        evidence, tried = moved.cost.min(), jnp.where(arms == arm, 0, jnp.inf)
+        promising = ~bounding & (at.highest > jnp.maximum(at.evidence, 0))
+        better = opening | (promising & ~(evidence <= at.evidence))
+        ceilings = jnp.minimum(at.ceilings, jnp.where(bounding, moved.cost, tried))
+        best: Any = choose(better, (arm, evidence, at.moved and moved), at[1:4])
+        rival = jnp.where(opening, moved.cost.argmin().astype(jnp.int32), at.rival)
+        return _Search._make((at.rounds + 1, *best, rival, ceilings.max(), ceilings))
+
+    def unsettled(at: _Search) -> Array:
+        searching = (at.rounds < 3) | (at.highest > jnp.maximum(at.evidence, 0))
+        return (at.rounds == 0) | (searching & ~jnp.asarray(costing.goal.has_one_answer))
+
+    ceilings = jnp.where(arms == greedy, 0, jnp.inf).astype(own.mean.dtype)
+    known: Any = jnp.int32(0), greedy, own.mean[0], Swap(*[own.mean] * 4), greedy
+    if costs is not None:
+        known = jnp.int32(1), greedy, costs.min(), None, costs.argmin().astype(jnp.int32)
+    found = loop_until_settled(
+        unsettled, advance, _Search._make((*known, ceilings.max(), ceilings))
+    )
+    return found.arm.reshape(answer.shape), found.evidence, found.moved

@@ -59,6 +59,7 @@ class LinearProblem(ExactModel):
     parameter_set: ParameterSet | None = None
     costs: Numeric = option(None)
 
+    reads_only_sums = True
     _axes: ClassVar = FEATURE_AXES
 
     def __post_init__(self) -> None:
@@ -255,7 +256,7 @@ class LinearBandit(BaseBandit):
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
-        return self.problem.batch_shape
+        return np.shape(self.arms)[:-2]
 
     @property
     def means(self) -> Array:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from jaxbandits.models.statistics import Statistics
 
 # Below this, factoring V at each step is as quick as rank-one updates, and compiles sooner.
+
 _RUNNING_DIMENSION = 13
 # Up to this many terms, comparing every pair of answers beats a loop over the candidates.
 _ALL_PAIRS_TERMS = 300
@@ -231,7 +232,7 @@ def _below_ceilings(fit: Fit, goal: Best, greedy: Array) -> tuple[Array, Array]:
         norms = jnp.where(least > 0, least * (1 / keep), 0) ** 2
     ceilings = _divergences(goal.margin(values, values[greedy]), norms)
     return best_first(
-        lambda answer: _against_rivals(fit, goal, answer)[0].min(),
-        (greedy, divergences.min()),
+        lambda answer: (_against_rivals(fit, goal, answer)[0].min(), None),
+        (greedy, divergences.min(), None),
         jnp.where(frame.rivals_of(greedy), ceilings, 0),
-    )
+    )[:2]

@@ -4,7 +4,6 @@ Short reductions, products and lookups are written out as elementwise operations
 and vectorises. Its own versions of them end a fusion, or run one lane at a time.
 """
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -31,6 +30,9 @@ from jaxbandits.numerics.tracing.platforms import on_cpu
 _MATRIX_PRODUCT_TERMS = 5
 # A table up to this long is rewritten whole to change one entry, which is cheaper than a scatter.
 _LONGEST_REWRITE = 128
+
+# A matrix routine's rounding depends on how many lanes it is given, so a narrow tile pads to this.
+PRODUCT_LANES = jax.make_user_context(0)
 
 _ELEMENTWISE = frozenset(
     """abs add add_any and atan2 ceil clamp convert_element_type cos div eq erf erf_inv erfc exp
@@ -183,7 +185,14 @@ def _dot(equation: JaxprEqn, operands: list[Any], width: int) -> Array | None:
         len(shape) for x, shape in zip(operands, shapes, strict=True) if not is_lanes(x)
     ]
     if shared_ranks and terms >= (_MATRIX_PRODUCT_TERMS if shared_ranks[0] > 1 else UNROLL):
-        product = functools.partial(jnp.tensordot, precision=equation.params["precision"])
+
+        def product(shared: Array, lanes: Array, axes: tuple[int, int]) -> Array:
+            if PRODUCT_LANES.value > width:
+                padding = [(0, 0)] * (lanes.ndim - 1) + [(0, PRODUCT_LANES.value - width)]
+                lanes = jnp.pad(lanes, padding)
+            found = jnp.tensordot(shared, lanes, axes, precision=equation.params["precision"])
+            return found[..., :width]
+
         if is_lanes(operands[1]):
             return product(left, right, (left_axis, right_axis))
         swapped = product(right, left, (right_axis, left_axis))

@@ -17,15 +17,15 @@ Words = tuple[Array, Array]  # 64 random bits, as two uint32 arrays of one shape
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 
 
-def threefry(key: Words, first: Any, second: Any, *, rounds: int = 20) -> Words:
+def threefry(key: Words, first: Any, second: Any, *, rounds: int = 20, xp: Any = jnp) -> Words:
     """Threefry-2x32 (Salmon et al. 2011): the bits at a counter of two words.
 
     Rounds come in fours. Its authors' statistical tests pass from 13, and 20 is their default.
     """
     schedule = (key[0], key[1], key[0] ^ key[1] ^ np.uint32(0x1BD11BDA))
-    x = jnp.asarray(first).astype(jnp.uint32) + schedule[0]
-    y = jnp.asarray(second).astype(jnp.uint32) + schedule[1]
-    x, y = jnp.broadcast_arrays(x, y)
+    x = xp.asarray(first).astype(jnp.uint32) + schedule[0]
+    y = xp.asarray(second).astype(jnp.uint32) + schedule[1]
+    x, y = xp.broadcast_arrays(x, y)
     for group in range(1, rounds // 4 + 1):
         for shift in _ROTATIONS[(group - 1) % 2]:
             x = x + y
@@ -83,10 +83,13 @@ class Stream(NamedTuple):
         start, stride = threefry(key, 0, 0, rounds=16)
         return cls(*jax.lax.optimization_barrier((start, stride | 1)))
 
+    def word(self, position: Any) -> Array:
+        return scramble(self.start + position * self.stride)
+
     def uniform(self, position: Any, dtype: DTypeLike) -> Array:
         """Uniform on (0, 1), in steps of 2^-23 in float32 and 2^-31 in float64."""
         bits = min(jnp.finfo(dtype).nmant, 31)
-        word = scramble(self.start + position * self.stride) >> (32 - bits)
+        word = self.word(position) >> (32 - bits)
         return (word.astype(jnp.int32).astype(dtype) + 0.5) * 2.0**-bits
 
 

@@ -1,16 +1,22 @@
-"""Exact Poisson variates that stay cheap, and accurate in float32, when batched."""
+"""Exact Poisson and binomial variates that stay cheap, and accurate in float32, when batched."""
 
 import math
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxbandits.numerics import random
+from jaxbandits.numerics.lanes import loop_until_settled
 from jaxbandits.numerics.random.bits import Words
+from jaxbandits.numerics.random.gamma import beta
 from jaxbandits.numerics.special.elementary import log, log1p
 from jaxbandits.numerics.special.entropy import relative_entropy
+from jaxbandits.numerics.tracing.pytrees import choose
 
 _LARGE_POISSON_MEAN = 10
+# Up to so many trials are quickest drawn one by one, in groups of the second size.
+_MOST_COUNTED, _AT_ONCE = 256, 4
 
 
 def poisson(words: Words, mean: Array) -> Array:
@@ -69,3 +75,41 @@ def stirling_error(x: Array) -> Array:
     r = inverse**2
     series = (1 / 12 - r * (1 / 360 - r * (1 / 1260 - r * (1 / 1680 - r / 1188)))) * inverse
     return series + jnp.where(x < 12, shift, 0)
+
+
+def binomial(key: Words, trials: Array, chances: Array) -> Array:
+    """The successes in `trials` (n,), as int32.
+
+    While there are many, the median of their uniforms is drawn, which decides half of them.
+    """
+    flipped = chances > 0.5
+
+    def halve(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        number, trials, chances, successes = carry
+        rank, many = trials // 2 + 1, trials > _MOST_COUNTED
+        shapes = (jnp.maximum(x, 1).astype(chances.dtype) for x in (rank, trials + 1 - rank))
+        median = beta(random.threefry(key, number, 0), *shapes)
+        below = median < chances
+        left = jnp.where(below, trials - rank, rank - 1)
+        chance = jnp.where(below, (chances - median) / (1 - median), chances / median)
+        halved = left, chance, successes + jnp.where(below, rank, 0)
+        return number + 1, *choose(many, halved, carry[1:])
+
+    start = jnp.int32(1), trials, jnp.where(flipped, 1 - chances, chances), jnp.zeros_like(trials)
+    _, left, chances, successes = loop_until_settled(
+        lambda carry: carry[1].max() > _MOST_COUNTED, halve, start
+    )
+    stream, size = random.Stream.of(key), len(trials)
+    bars = jnp.minimum(chances * 2.0**32, 2.0**32 - 256).astype(jnp.uint32)
+    places = np.arange(size, dtype=np.uint32)
+
+    def count(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        done, successes = carry
+        for trial in (done + x for x in range(_AT_ONCE)):
+            word = stream.word(trial.astype(jnp.uint32) * size + places)
+            successes += ((word < bars) & (trial < left)).astype(jnp.int32)
+        return done + _AT_ONCE, successes
+
+    most = left.max()
+    _, successes = loop_until_settled(lambda c: c[0] < most, count, (jnp.int32(0), successes))
+    return jnp.where(flipped, trials - successes, successes)

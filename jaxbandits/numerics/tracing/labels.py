@@ -24,8 +24,13 @@ def labelled_fields(owner: Any) -> dict[str, Any]:
         return {}
     kept = getattr(owner, "_labelled", {})
     given = {x.name: kept.get(x.name, getattr(owner, x.name)) for x in dataclasses.fields(owner)}
-    found = {name: x for name, x in given.items() if has_labels(x) or labelled_fields(x)}
+    found = {name: x for name, x in given.items() if _is_labelled(x)}
     return {name: found[name] for name in (*getattr(owner, "_axes", ()), *found) if name in found}
+
+
+def _is_labelled(value: object) -> bool:
+    plain = value is None or type(value) is np.ndarray
+    return not plain and (has_labels(value) or bool(labelled_fields(value)))
 
 
 def _key(label: Any) -> Any:

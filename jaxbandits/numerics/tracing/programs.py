@@ -24,7 +24,9 @@ def _compile(program: "Program", key: Any, static: Any, platform: str | None) ->
     # JAX's caches hold a function weakly, so all that it compiles goes when this one does.
     @functools.wraps(program.function)
     def fresh(*arguments: Any) -> Any:
-        with compiling_for(platform) if platform else contextlib.nullcontext():
+        device = compiling_for(platform) if platform else contextlib.nullcontext()
+        # A GPU would round the factors of a user's `@` to ten bits.
+        with device, jax.default_matmul_precision("highest"):
             return program.function(*arguments, **dict(static))
 
     # Only the outermost program may have options.

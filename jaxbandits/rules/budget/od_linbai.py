@@ -70,9 +70,15 @@ class ODLinBAI(Phased):
         weights = _first_design(state.frame) if first else _later_design(state.frame, active)
         return _Round(weights, state.pulls, state.totals)
 
+    def counted(self, state: State, phase: Phase) -> Array:
+        return state.pulls - phase.plan.earlier_pulls
+
+    def shares(self, state: State, phase: Phase) -> Array:
+        return phase.plan.weights
+
     def lags(self, state: State, phase: Phase) -> Array:
         # Adams's method, which reaches ⌈M w⌉ for every arm before it goes beyond for any.
-        weights, made = phase.plan.weights, state.pulls - phase.plan.earlier_pulls
+        weights, made = phase.plan.weights, self.counted(state, phase)
         return jnp.where(weights > 0, -made.astype(state.dtype) / weights, -jnp.inf)
 
     def evidence(self, state: State, phase: Phase) -> State:

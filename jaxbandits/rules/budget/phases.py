@@ -14,6 +14,7 @@ from jaxbandits.models.linear.bandit import LinearProblem
 from jaxbandits.models.logistic.bandit import LogisticProblem
 from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics import random
+from jaxbandits.numerics.lanes import loop_until_settled
 from jaxbandits.numerics.tracing.checks import Valid, require
 from jaxbandits.rules.rule import SamplingRule, transition
 from jaxbandits.rules.state import State
@@ -39,9 +40,37 @@ class Phased(SamplingRule):
         """What a phase that starts now has to remember."""
         return None
 
+    def counted(self, state: State, phase: Phase) -> Array:
+        """The pulls that the phase evens out."""
+        return state.pulls
+
+    def shares(self, state: State, phase: Phase) -> Array:
+        return phase.active.astype(state.dtype) / phase.active.sum(dtype=state.dtype)
+
     def lags(self, state: State, phase: Phase) -> Array:
         """Of the active arms, the one with the largest is pulled."""
-        return -state.pulls
+        return -self.counted(state, phase)
+
+    def next_pulls(self, state: State, count: Array, seed: Array) -> Array:
+        """How often `select` would choose each arm in its next `count` pulls, within one phase."""
+        phase = state.memory
+        used = (shares := self.shares(state, phase)) > 0
+        counted = jnp.where(used, self.counted(state, phase), 0)
+        # Each is sure of its share of all the pulls but one for each arm.
+        spread = (counted.sum(dtype=jnp.int32) + count - used.sum(dtype=jnp.int32)).astype(
+            state.dtype
+        )
+        sure = jnp.ceil(spread * shares * ((1 - 8 * jnp.finfo(state.dtype).eps) / shares.sum()))
+        sure = jnp.maximum(sure.astype(jnp.int32) - counted, 0)
+
+        def one_more(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            added, left = carry
+            lags = _among(phase.active, self.lags(state.replace(pulls=state.pulls + added), phase))
+            arm = random.seeded_argmax(lags, seed + left.astype(jnp.uint32))
+            return added.at[arm].add((left > 0).astype(jnp.int32)), jnp.maximum(left - 1, 0)
+
+        start = sure, count - sure.sum(dtype=jnp.int32)
+        return loop_until_settled(lambda carry: carry[1] > 0, one_more, start)[0]
 
     def evidence(self, state: State, phase: Phase) -> State:
         """The data on which the phase is judged."""

@@ -33,8 +33,8 @@ class SequentialHalving(Phased):
     def plan(self, state: State, active: Array, *, first: bool) -> tuple[Array, Array]:
         return state.pulls, state.totals
 
-    def lags(self, state: State, phase: Phase) -> Array:
-        return phase.plan[0] - state.pulls
+    def counted(self, state: State, phase: Phase) -> Array:
+        return state.pulls - phase.plan[0]
 
     def evidence(self, state: State, phase: Phase) -> State:
         pulls, totals = phase.plan

@@ -167,8 +167,7 @@ class TopTwo(SamplingRule):
 
     def _of_piece(self, state: State, key: Array) -> tuple[Array, State]:
         costing, weights = state.costing()
-        answer, _ = costing.furthest_under(weights)
-        costs, slopes = costing.slopes(answer, weights)
+        answer, costs, slopes = costing.furthest_slopes(weights)
         costs = self._unless_beaten(state, answer, costs)
         amounts = per_cost(state.counts, state.problem.costs)
         # A piece that the estimate touches costs nothing, and says nothing about its arms.

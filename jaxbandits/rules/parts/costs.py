@@ -46,8 +46,10 @@ def piece_costs(state: State, *, answer: Numeric = None, weights: Numeric = None
     answer, valid = checked_answer(answer, state.problem, state.goal)
     costing, evident = state.costing()
     weights = evident if weights is None else _weights(state, weights)
-    answer = costing.furthest_under(weights)[0] if answer is None else jnp.asarray(answer)
-    costs, slopes = costing.slopes(answer, weights)
+    if answer is None:
+        answer, costs, slopes = costing.furthest_slopes(weights)
+    else:
+        costs, slopes = costing.slopes(answer := jnp.asarray(answer), weights)
     return PieceCosts(jnp.where(valid, costs, jnp.nan), slopes.dense(), answer)
 
 

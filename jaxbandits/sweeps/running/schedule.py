@@ -38,6 +38,7 @@ class Backlog:
     runs: range
     packed: bool
     width: int
+    platform: str
     likely_pulls: float
     seconds_per_tile: float | None = None
 
@@ -54,7 +55,7 @@ class Backlog:
         if self.seconds_per_tile:
             tiles = max(tiles, min(_USUAL_SECONDS / seconds, fair_share / width))
         size = math.ceil(tiles) * width
-        room = room_for(cell.task, width)
+        room = room_for(cell.task, width, self.platform)
         size = min(len(self) if len(self) <= 1.25 * size else size, room)
         if self.packed:
             # One size of stack for any number of cells. Each place in it has to be set up.
@@ -71,6 +72,7 @@ def backlogs_of(
     missing: list[tuple[Cell, list[range], float]],
     full: dict[int, int],
     packed_width: Callable[[Cell], int],
+    platform: str,
 ) -> list[Backlog]:
     """From cells with their gaps and hardness, and the width of a `full` tile for each form."""
     packs, backlogs = collections.defaultdict(list), []
@@ -81,12 +83,12 @@ def backlogs_of(
             if first := range(gap.start, min(gap.stop, width)):
                 packs[cell.labels["algorithm"], cell.form, first].append((pulls, cell))
             if later := range(max(gap.start, width), gap.stop):
-                backlogs.append(Backlog([cell], later, False, width, pulls))
+                backlogs.append(Backlog([cell], later, False, width, platform, pulls))
     for (*_, first), pack in packs.items():
         # With the longest runs first, few lanes wait for the last.
         pack.sort(key=lambda pair: -pair[0])
         cells, pulls = [cell for _, cell in pack], sum(pulls for pulls, _ in pack) / len(pack)
-        backlogs.append(Backlog(cells, first, True, packed_width(cells[0]), pulls))
+        backlogs.append(Backlog(cells, first, True, packed_width(cells[0]), platform, pulls))
     # Side by side, the two programs of a form compile at the same time.
     return sorted(backlogs, key=lambda backlog: (backlog.cells[0].form, not backlog.packed))
 

@@ -24,7 +24,7 @@ from jaxbandits.numerics.lanes import ON_VMAP
 from jaxbandits.numerics.tracing.checks import whole_number
 from jaxbandits.numerics.tracing.ownership import parts_of
 from jaxbandits.simulation.batch import RunRange, require_intact
-from jaxbandits.simulation.engine import RANDOM_STREAMS
+from jaxbandits.simulation.engine import RANDOM_STREAMS, instance_keys
 from jaxbandits.sweeps.planning.cells import Cell
 from jaxbandits.sweeps.planning.experiments import Arrays
 from jaxbandits.sweeps.planning.grid import in_words
@@ -92,13 +92,13 @@ def compute(job: Job) -> Done:
     cell, start = job.cell, time.perf_counter()
     with own_precision(cell.task.bandit), ON_VMAP(job.on_vmap), _least_busy_device() as device:
         key = jax.random.wrap_key_data(cell.stream.key_data, impl=cell.stream.generator)
-        numbers: Any = np.uint32(cell.stream.number), np.uint32(job.runs.start), len(job.runs)
+        keys, first = instance_keys(key, np.uint32(cell.stream.number)), np.uint32(job.runs.start)
         varied = cell.varied if key.ndim else ()
-        batch = RunRange(key, *numbers, widths=(job.width, job.width), varied=varied)  # type: ignore[misc]
+        batch = RunRange(keys, first, len(job.runs), (job.width, job.width), varied=varied)
         piece = batch.cut(job.room, 0, len(job.labels) * len(job.runs))
         arrays, intact = cell.experiment.simulate(cell.task, piece, cell.code)
     require_intact(intact.all(), f"{in_words(job.labels[intact.argmin()])}: the rule")
-    options = {"plain_vmap": True} if job.on_vmap else {}
+    options = {"tile_width": job.width} | ({"plain_vmap": True} if job.on_vmap else {})
     return Done(arrays, _made_with(device) | options, time.perf_counter() - start)
 
 
