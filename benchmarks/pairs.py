@@ -62,7 +62,7 @@ def pairs() -> Iterator[tuple[str, Any, Any]]:
             for rule in (jb.TopTwo(), Steepest())
         )
         yield (
-            f"The manual's `Steepest` over `TopTwo`, a pull on 12 {family.in_words.split()[0]} arms",
+            f"The manual's `Steepest` over `TopTwo`, on 12 {type(family).__name__} arms",
             *jobs,
         )
 

@@ -252,4 +252,4 @@ def _of_each_candidate(costing: Costing, weights: Array) -> tuple[Array, Array, 
     nothing = jnp.zeros((count, len(weights)), weights.dtype)
     first: Any = listed.greedy, nothing[0, 0] - 1, (nothing[:, 0], DenseSlopes(nothing))
     index, _, found = best_first(evidence_of, first, listed.ceilings)
-    return listed.answer(index), *found
+    return listed.answer(index), found[0], found[1]

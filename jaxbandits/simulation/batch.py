@@ -35,6 +35,13 @@ MOST_PULLS = 2 * 10**9
 # The most that one call of a compiled program holds in results, unless one tile takes more.
 _PIECE_BYTES, _DEVICE_PIECE_BYTES = 2**25, 2**30
 
+COMPILER_OPTIONS = {
+    # Handing parts of such short loops to other threads doubles the time that they take.
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    # Left alone, the compiler uses half of each AVX-512 register. Long sums then round otherwise.
+    "xla_cpu_prefer_vector_width": 512,
+}
+
 
 @pytree
 class RunRange:
@@ -201,11 +208,7 @@ def require_intact(intact: Any, name: str) -> None:
 
 def simulation(function: Callable[..., Any]) -> Program:
     """Compiles a simulation, which on CPU keeps to one core, where its tile stays in cache."""
-    # Handing parts of such short loops to other threads doubles the time that they take.
-    unsplit = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
-    # Left alone, the compiler uses half of each AVX-512 register.
-    options = {**unsplit, "xla_cpu_prefer_vector_width": 512}
-    return Program(functools.wraps(function)(one_at_a_time(function)), options=options)
+    return Program(functools.wraps(function)(one_at_a_time(function)), options=COMPILER_OPTIONS)
 
 
 def warn_of_derivatives(task: T, name: str) -> T:

@@ -20,7 +20,7 @@ from jaxbandits.numerics.tracing.programs import Program
 from jaxbandits.numerics.tracing.pytrees import Numeric, is_traced
 from jaxbandits.rules.state import State
 from jaxbandits.rules.strategy import Algorithm
-from jaxbandits.simulation.batch import RunRange, require_intact
+from jaxbandits.simulation.batch import COMPILER_OPTIONS, RunRange, require_intact
 from jaxbandits.simulation.play import BLOCK_LENGTH, Block, reward_from
 from jaxbandits.simulation.stopping import INVALID, RUNNING, STOPPED
 from jaxbandits.simulation.task import Task
@@ -135,14 +135,14 @@ def _first_lane(tree: object) -> Any:
     return jax.tree.map(lambda x: x.array[..., 0] if is_lanes(x) else x, tree, is_leaf=is_lanes)
 
 
-@Program
+@functools.partial(Program, options=COMPILER_OPTIONS)
 def _begin(task: Task, batch: RunRange, index: Array) -> Any:
     tile, lanes = batch.instances(task).load(jnp.full(batch.width, index, jnp.int32))
     # A second state only counts rewards, from which the threshold and the intervals follow.
     return lanes, _first_lane(tile.state).replace(memory=None)
 
 
-@Program
+@functools.partial(Program, options=COMPILER_OPTIONS)
 def _continue(task: Task, batch: RunRange, index: Array, progress: Any) -> tuple[Any, Any]:
     """Some more blocks. Every lane of a tile plays the run, so it rounds as it did then."""
     instances, (lanes, counted) = batch.instances(task), progress

@@ -114,4 +114,4 @@ def test_a_sweep_records_the_width_that_ran(monkeypatch):
     monkeypatch.setattr(driver, "tile_width_for", lambda *given: 64 if given[-1] == np.inf else 8)
     bandit = jb.Bandit(jb.Bernoulli(), [0.5, 0.4])
     data = jb.sweep(jax.random.key(0), {"UCB1": jb.UCB1()}, bandit, horizon=10, runs=4, workers=1)
-    assert data.attrs["tile_width"] == 8
+    assert data.attrs["tile_width"] == "8"
