@@ -72,7 +72,7 @@ def relative_rounding(subject: Any, goal: Goal, pulls: Numeric = None) -> Any:
         margins, sizes, spreads = _dense_margins(subject, goal)
     else:
         margins, (sizes, spreads) = sparse[0], subject.noise_along(sparse[1])
-    xp = namespace(margins, pulls)
+    xp = namespace(subject, margins, pulls)
     margins, sizes, spreads = map(xp.asarray, (margins, sizes, spreads))
     with np.errstate(all="ignore"):
         tied = margins <= 2 * np.finfo(margins.dtype).eps * sizes

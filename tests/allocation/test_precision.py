@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import jaxbandits as jb
+from jaxbandits.allocation.precision import relative_rounding
 
 pytestmark = pytest.mark.usefixtures("float32")
 
@@ -157,3 +158,13 @@ def test_a_run_by_hand_does_not_decide_on_rounding():
     assert decide([9, 0, -1e9]).stop and decide([1e6, 0, 1]).stop
     with pytest.raises(ValueError, match="float32 is too coarse"):
         decide(FAR.means)
+
+
+@pytest.mark.parametrize("traced", ["arms", "theta", "answers"])
+def test_any_one_array_of_a_bandit_may_be_traced(traced):
+    given = {"arms": FEATURES, "theta": np.array([0, 0.3, 0.2]), "answers": FEATURES[:3]}
+
+    def rounding(array):
+        return relative_rounding(jb.LinearBandit(**given | {traced: array}), GOAL)
+
+    np.testing.assert_allclose(jax.jit(rounding)(given[traced]), rounding(given[traced]), rtol=1e-3)

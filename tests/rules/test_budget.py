@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import jaxbandits as jb
 from jaxbandits.rules.budget.od_linbai import _later_design
+from jaxbandits.simulation import exploration
 
 KEY, BUDGET, SIZE = jax.random.key(1), 203, 7
 _rng = np.random.default_rng(2)
@@ -175,7 +176,8 @@ def test_the_least_budget_is_spent_exactly_and_one_less_is_refused(name, least):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
-def test_the_engine_equals_a_plain_loop(name):
+def test_the_engine_equals_a_plain_loop(name, monkeypatch):
+    monkeypatch.setattr(exploration, "_PULLS_FOR_A_SUM", np.inf)  # test_phases.py has the sums
     rule, bandit, goal = CASES[name]
     found = jb.explore(KEY, *CASES[name], budget=BUDGET, times=[BUDGET], runs=16, tile_width=8)
     for run in 0, 9:

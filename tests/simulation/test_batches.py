@@ -8,7 +8,7 @@ from scipy import stats
 from tiers import long
 
 import jaxbandits as jb
-from jaxbandits.simulation import identification
+from jaxbandits.simulation import task
 
 KEY, SIZE = jax.random.key(4), 25
 ARMS = jb.Bandit(jb.Gaussian(), [0.3, 0.9, 0.6, 0.0])
@@ -71,7 +71,7 @@ def test_a_run_stops_at_the_first_end_of_a_batch_where_the_real_rewards_suffice(
 @pytest.mark.in_ci(1)
 def test_batches_of_one_through_the_copy_are_the_plain_run(rule, bandit, monkeypatch):
     plain = jb.identify(KEY, rule, bandit, GOAL, runs=20, **OPTIONS)
-    monkeypatch.setattr(identification, "checked_batch_size", np.int32)
+    monkeypatch.setattr(task, "checked_batch_size", np.int32)
     chex.assert_trees_all_equal(jb.identify(KEY, rule, bandit, GOAL, runs=20, **OPTIONS), plain)
 
 
