@@ -92,14 +92,14 @@ def summed_times(thetas: Any) -> Any:
 
 
 SIMULATIONS = {
-    "LεBAI, d = 2, K = 4": (identifying(jb.LeBAI(), HARD, GOAL), Cost(20.5, 0)),
+    "LεBAI, d = 2, K = 4": (identifying(jb.LeBAI(), HARD, GOAL), Cost(18.75, 0)),
     "LεBAI, d = 10, K = 50, `Mixture`": (
         identifying(jb.LeBAI(), on_the_sphere(50, 10), GOAL, jb.thresholds.Mixture()),
         Cost(68, 1),
     ),
     "TopTwo, four arms": (identifying(jb.TopTwo(), FOUR, jb.Best(0.05)), Cost(9.75, 0)),
-    "KL-UCB": (minimizing(jb.KLUCB()), Cost(4.25, 0)),
-    "Thompson": (minimizing(jb.Thompson()), Cost(13, 1)),
+    "KL-UCB": (minimizing(jb.KLUCB()), Cost(3, 0)),
+    "Thompson": (minimizing(jb.Thompson()), Cost(12, 1)),
 }
 SOLVERS = {
     "T_ε, d = 5, K = 20": (summed_times, Cost(94, 2)),

@@ -204,8 +204,8 @@ class Family:
 
     def fitted(self, statistics: Any) -> tuple["Family", Array, Array]:
         """From a run: the family and the means to move, and the weights of that as evidence."""
-        means = jnp.where(statistics.pulls > 0, statistics.means, self.typical(0.5))
-        return self, means, statistics.counts
+        totals = jnp.where(statistics.pulls > 0, statistics.totals, self.typical(0.5))
+        return self, totals / jnp.maximum(statistics.counts, 1), statistics.counts
 
     def kl(self, mean: Numeric, other: Numeric) -> Array:
         """`divergence` for any numbers, at the ends of the range too."""

@@ -142,11 +142,15 @@ class Tolerant(BuiltIn):
     def closest_margins(self, values: Numeric) -> tuple[Numeric, Sums]:
         """Those of the last leader."""
         xp, count = namespace(self, values), values.shape[-1]
-        order = xp.argsort(-self.oriented(values), axis=-1)
-        last, others = order[..., [self.size - 1]], order[..., min(self.size, count - 1) :]
+        if self.size == 1:
+            last = self.oriented(values).argmax(-1)[..., None]
+            others = np.broadcast_to(np.arange(count), values.shape)
+        else:
+            order = xp.argsort(-self.oriented(values), axis=-1)
+            last, others = order[..., [self.size - 1]], order[..., min(self.size, count - 1) :]
         margins = self.margin(*(xp.take_along_axis(values, x, -1) for x in (last, others)))
         sums = Sums.of(*zip(self.coefficients, (last, others), strict=True))
-        return margins + (0 if self.size < count else np.inf), sums
+        return xp.where(others == last, np.inf, margins), sums
 
     def search_under(
         self, costing: "Costing", weights: Array, natural: tuple[Array, Array] | None
