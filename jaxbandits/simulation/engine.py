@@ -74,8 +74,9 @@ def tile_width_for(
         full = power_of_two(2**22, 256, 2**15)  # enough lanes to fill the device
         return next((x for x in (max(full // 128, 32), full // 8) if x >= jobs), full)
     # A tile should stay in cache, where rows a large power of two apart would evict each other.
+    # The compiler's loops take 64 lanes at a time, and a rest would need code of its own.
     width = power_of_two(2**15, 32, 512)
-    return width + 32 if width >= 128 else width
+    return width + 64 if width >= 128 else width
 
 
 class _Run(NamedTuple):

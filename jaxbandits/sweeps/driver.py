@@ -94,7 +94,8 @@ def sweep(
             version of the random streams is not that of the others.
         workers: The chunks computed at once. None is one for each core, or for each GPU.
         client: A `dask.distributed.Client`, to compute on its workers.
-        tile_width: The runs computed side by side. None suits each instance and the device.
+        tile_width: The runs computed side by side. None takes what the store was made with on a
+            CPU, or else suits each instance and the device.
         progress: Whether to show a bar. None shows it in a terminal or a notebook.
 
     Returns:
@@ -177,11 +178,14 @@ def _complete(
     """The stored runs, and the others once they are computed."""
     layout, cells = study.layout, study.cells
 
-    def width_for(cell: Cell, jobs: float) -> int:
-        return tile_width_for(cell.task.bandit.problem, tile_width, pool.platform, jobs)
+    kept_widths = _kept_widths(store, pool) if tile_width is None else {}
 
-    full = {form: width_for(x, math.inf) for form, x in {x.form: x for x in cells.values()}.items()}
-    widths = {cell.variant: full[cell.form] for cell in cells.values()}
+    def width_for(cell: Cell, jobs: float) -> int:
+        wanted = kept_widths.get(cell.variant, tile_width)
+        return tile_width_for(cell.task.bandit.problem, wanted, pool.platform, jobs)
+
+    variants = {cell.variant: cell for cell in cells.values()}
+    widths = {name: width_for(cell, math.inf) for name, cell in variants.items()}
     cores = 1
     if isinstance(pool, LocalPool) and pool.platform == "cpu":
         cores = pool.size()
@@ -219,12 +223,20 @@ def _complete(
         work = [(cells[name], gaps, constants[name]) for name, gaps in missing.items()]
         sizes = collections.Counter(cell.form for cell in cells.values())
         backlogs = backlogs_of(
-            work, full, lambda x: width_for(x, sizes[x.form] * layout.runs), pool.platform
+            work, widths, lambda x: width_for(x, sizes[x.form] * layout.runs), pool.platform
         )
         work_through(backlogs, pool, keep, progress)
     # A chunk may claim a proof that has since been withdrawn.
     results.proven &= np.reshape([cells[x].proven for x in layout.cells], results.proven.shape)
     return results
+
+
+def _kept_widths(store: Store | None, pool: Pool) -> dict[str, int]:
+    """A store that was made on a CPU grows there with its own tiles, whatever the default is."""
+    stored, device = store and store.manifest(), pool.made_with["device"]
+    if stored and pool.platform == "cpu" and stored.made_with.get("device") == [device]:
+        return {name: widths[0] for name, widths in stored.tile_widths.items() if widths}
+    return {}
 
 
 def _hardness(study: CheckedSweep, known: dict[str, float], cores: int) -> dict[str, float]:

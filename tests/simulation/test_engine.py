@@ -94,7 +94,7 @@ def test_runs_and_cores_change_no_run_and_compile_nothing(simulate, most, monkey
 
 
 def test_only_an_accelerators_tiles_follow_the_work():
-    for platform, widths in ("cpu", [544] * 5), ("gpu", [256, 256, 4096, 32_768, 32_768]):
+    for platform, widths in ("cpu", [576] * 5), ("gpu", [256, 256, 4096, 32_768, 32_768]):
         work = 8, 256, 257, 4097, 10**9
         assert [tile_width_for(HARD.problem, None, platform, jobs) for jobs in work] == widths
 
@@ -231,9 +231,9 @@ def test_optimised_programs_round_alike():
 
 def test_few_runs_get_a_narrow_tile_unless_a_width_is_named():
     task = Task.checked(jb.Uniform(), HARD, jb.Best(0.1), 0.05, 100)
-    given = (16, None), (272, None), (273, None), (16, 64)
+    given = (16, None), (288, None), (289, None), (16, 64)
     chosen = [RunRange.checked(KEY, task, runs, 0, width)[0] for runs, width in given]
-    assert [(x.widths[0], x.rounds_as) for x in chosen] == [(32, 544), (32, 544), (544, 0), (64, 0)]
+    assert [(x.widths[0], x.rounds_as) for x in chosen] == [(32, 576), (32, 576), (576, 0), (64, 0)]
 
 
 @pytest.mark.slow

@@ -99,6 +99,12 @@ def test_another_configuration_is_refused_by_name(store, changes, message, monke
     assert contents(store) == before
 
 
+def test_a_store_grows_with_the_tiles_that_it_was_made_with(store):
+    grown = identification(store=store, runs=50, tile_width=None)
+    assert grown.tile_width == "8"
+    assert_identical(grown, identification(runs=50))
+
+
 @pytest.mark.parametrize("lost_manifest", [False, True])
 @pytest.mark.parametrize("field", ["jax_version", "device", "random_streams"])
 def test_another_environment_reads_but_extends_only_if_told(

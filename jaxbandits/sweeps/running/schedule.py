@@ -70,18 +70,18 @@ class Backlog:
 
 def backlogs_of(
     missing: list[tuple[Cell, list[range], float]],
-    full: dict[int, int],
+    full: dict[str, int],
     packed_width: Callable[[Cell], int],
     platform: str,
 ) -> list[Backlog]:
-    """From cells with their gaps and hardness, and the width of a `full` tile for each form."""
+    """From cells with their gaps and hardness, and the width of a `full` tile for each variant."""
     packs, backlogs = collections.defaultdict(list), []
     lengths = missing[0][0].experiment.likely_pulls(np.array([row[2] for row in missing]))
     for (cell, gaps, _), pulls in zip(missing, lengths.tolist(), strict=True):
-        width = full[cell.form]
+        width = full[cell.variant]
         for gap in gaps:
             if first := range(gap.start, min(gap.stop, width)):
-                packs[cell.labels["algorithm"], cell.form, first].append((pulls, cell))
+                packs[cell.labels["algorithm"], cell.form, width, first].append((pulls, cell))
             if later := range(max(gap.start, width), gap.stop):
                 backlogs.append(Backlog([cell], later, False, width, platform, pulls))
     for (*_, first), pack in packs.items():
