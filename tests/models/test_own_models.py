@@ -61,7 +61,7 @@ def test_stray_searches_and_units_hide_no_alternative():
     for *where, epsilon in [
         (0, 1, 2, -0.7, 0.1),
         (300, 1, 3.6067, 0.1582, 0.1),
-        (300, 1, 1.5404, 0.4758, 0.1),
+        (300, 1, 1.41, 0.37, 0.1),
     ]:
         bandit = umbrella(*where)
         best = jax.device_get(jb.optimal_allocation(bandit, jb.Best(epsilon)))
