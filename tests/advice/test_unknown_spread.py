@@ -127,13 +127,13 @@ def test_totals_alone_are_judged_as_coins_at_the_two_ends():
 
 def false_stops(model, sample, share):
     """Of 200 random splits of one sample into two arms, each looked at 30 times."""
-    procedure = checked_procedure(problem_of(model, 2), jb.Best(), 0.05, None, None)
+    procedure = checked_procedure(problem := problem_of(model, 2), jb.Best(), 0.05, None, None)
     generator, looks = np.random.default_rng(0), np.arange(1, 31) * len(sample) // 30
     stops = 0
     for _ in range(200):
         rows, first = generator.permutation(sample), generator.random(len(sample)) < share
         arms = ([rows[:n][first[:n]], rows[:n][~first[:n]]] for n in looks)
-        summaries = [checked_rewards(procedure.problem, rewards) for rewards in arms]
+        summaries = [problem.family.of_rewards(checked_rewards(problem, x)) for x in arms]
         if model is BOUNDED:  # padded to one size, so that they stack
             tallies = (x.tally for x in summaries)
             tallies = [[np.pad(x, [(0, 0), (0, 24 - x.shape[1])]) for x in y] for y in tallies]
