@@ -214,7 +214,7 @@ def explore(
 
     Args:
         key: A JAX random key. With the instance and the run's number it fixes a run's randomness.
-        algorithm: Algorithm sampling rule that needs no δ.
+        algorithm: Any sampling rule that needs no δ.
         bandit: One instance, or a `stack` of them.
         goal: One of the library's, or a `Goal` of your own.
         budget: The pulls in each run, whatever they cost.

@@ -105,7 +105,7 @@ def fit_threshold(
         goal: `Best` or `TopM`.
         delta: The chance of error allowed, or a list of them, each of which gets its own shift.
         error: "worst" bounds the error on every instance, and "average" only their mean.
-        optimizer: Optimizer optax optimiser. None means Adam.
+        optimizer: Any optax optimiser. None means Adam.
         steps: Gradient steps: by default 100 on recordings, or 20 if each must be simulated.
         runs: Runs on each instance for those steps: by default 100/δ, from 1,000 to 20,000.
         temperature: As in `smooth_estimates`.

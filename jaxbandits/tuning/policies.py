@@ -65,7 +65,7 @@ def tune_policy(
         horizon: The pulls in each run.
         grid: Values for some constants, such as `{"alpha": [0.5, 1, 2]}`. All combinations run.
         learn: In place of a grid, the names of positive constants to learn, from their values now.
-        optimizer: Optimizer optax optimiser, for `learn`. None means Adam.
+        optimizer: Any optax optimiser, for `learn`. None means Adam.
         steps: Its steps.
         spread: The standard deviation of the logarithms drawn.
         runs: The runs of each candidate on each instance.

@@ -90,7 +90,7 @@ def fit_proven(
         goal, delta, max_pulls, tile_width: As in `identify`, for one δ.
         runs: The runs to record, shared among the instances.
         steps: The gradient steps.
-        optimizer: Optimizer of optax's. None is Adam, with a rate that decays to 0.
+        optimizer: Any of optax's. None is Adam, with a rate that decays to 0.
         temperature: The scale of the smoothing, in units of evidence.
 
     Example:

@@ -118,7 +118,7 @@ def tune_rule(
         learn: The names of the fields to learn. None means all that hold floats.
         relative: Whether 1% fewer pulls counts the same on every instance. Otherwise the hardest
             instances weigh most, as they do in the mean.
-        optimizer: Optimizer of optax's. None is Adam, with a rate that decays to 0.
+        optimizer: Any of optax's. None is Adam, with a rate that decays to 0.
         steps: Its steps.
         runs: The runs of each candidate, shared among the instances. A step tries one set of
             weights, with at least 16 runs on each instance, or four of constants, with 2.
