@@ -29,6 +29,7 @@ from jaxbandits.rules.budget.od_linbai import ODLinBAI
 from jaxbandits.rules.budget.sequential_halving import SequentialHalving
 from jaxbandits.rules.budget.successive_rejects import SuccessiveRejects
 from jaxbandits.rules.budget.ucb_e import UCBE
+from jaxbandits.rules.identification.block_bets import BlockBets
 from jaxbandits.rules.identification.fixed import FixedAllocation, Uniform
 from jaxbandits.rules.identification.frank_wolfe import FrankWolfe
 from jaxbandits.rules.identification.games import DKM, LinGame
@@ -58,6 +59,7 @@ from jaxbandits.simulation.identification import identify
 from jaxbandits.simulation.regret import minimize_regret
 from jaxbandits.simulation.replay import replay
 from jaxbandits.stacking import stack
+from jaxbandits.stopping.rule import StoppingRule
 from jaxbandits.sweeps.driver import sweep
 
 __all__ = [
@@ -79,6 +81,7 @@ __all__ = [
     "BeatsControl",
     "Bernoulli",
     "Best",
+    "BlockBets",
     "Bounded",
     "Box",
     "Exponential",
@@ -108,6 +111,7 @@ __all__ = [
     "SamplingRule",
     "SequentialHalving",
     "State",
+    "StoppingRule",
     "Strategy",
     "SuccessiveRejects",
     "Thompson",

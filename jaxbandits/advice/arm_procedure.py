@@ -109,7 +109,8 @@ class ArmProcedure(Procedure):
     def target_weights(self, state: State, cautious: Valid = True) -> Array:
         """An e-value lags further behind the GLR for an arm with few pulls, so those get more."""
         weights = self.glr_weights(state, cautious)
-        if not (self.uses_e_values and self.epsilon_is_free):
+        from_means = not self.problem.family.lacks_tilts(of_swaps=True)
+        if not (self.uses_e_values and self.epsilon_is_free and from_means):
             return weights
         point, widened = self.point(state, cautious), self.cautiously(state, cautious)
         means, answer = point.values, self.leading(state, point)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxbandits.numerics.tracing.pytrees import Numeric
-from jaxbandits.plots.canvas import REFERENCE, axes_for, legend, literal
+from jaxbandits.plots.canvas import REFERENCE, axes_for, colour, legend, literal
 from jaxbandits.plots.series import field_of, is_sweep, split
 
 if TYPE_CHECKING:
@@ -32,7 +32,13 @@ def pulls(
     for index, (name, count) in enumerate(counts.items()):
         totals = np.atleast_2d(count.sum(-2, dtype=np.int64))
         shares = (totals / totals.sum(1, keepdims=True)).mean(0)
-        entries[name] = ax.bar(positions - 0.4 + (index + 0.5) * width, shares, width)
+        entries[name] = ax.bar(
+            positions - 0.4 + (index + 0.5) * width,
+            shares,
+            width,
+            color=colour(index),
+            hatch="///" * (index // 12 % 2),
+        )
     if weights is not None:
         ends = positions - 0.45, positions + 0.45
         entries["optimal weights"] = ax.hlines(np.asarray(weights), *ends, **REFERENCE)
@@ -62,12 +68,12 @@ def confidence_intervals(
     shown = np.unique(np.linspace(0, len(lower) - 1, 600).astype(int))
     entries: dict[str, Any] = {}
     for arm in range(lower.shape[1]):
-        name, colour = f"arm {arm}" if arms is None else arms[arm], f"C{arm % 10}"
+        name, own = f"arm {arm}" if arms is None else arms[arm], colour(arm)
         edges = lower[shown, arm], upper[shown, arm]
-        ax.fill_between(shown, *edges, color=colour, alpha=0.15, linewidth=0)
-        entries[name], _ = ax.plot(shown, np.transpose(edges), color=colour, linewidth=1)
+        ax.fill_between(shown, *edges, color=own, alpha=0.15, linewidth=0)
+        entries[name], _ = ax.plot(shown, np.transpose(edges), color=own, linewidth=1)
         if means is not None:
-            ax.axhline(float(means[arm]), color=colour, linestyle=":", linewidth=1)
+            ax.axhline(float(means[arm]), color=own, linestyle=":", linewidth=1)
     if len(finite):
         ax.set_ylim(finite.min(), finite.max())
     ax.set(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxbandits.numerics.tracing.checks import require_choice
-from jaxbandits.plots.canvas import REFERENCE, axes_for, legend, measure_label
+from jaxbandits.plots.canvas import REFERENCE, axes_for, legend, measure_label, style
 from jaxbandits.plots.series import field_of, is_sweep, split
 
 if TYPE_CHECKING:
@@ -35,12 +35,19 @@ def regret(
         first, *others = np.unique([constants.mean() for constants in own])
         lai_robbins = first if np.isfinite(first) and not others else None
     entries = {}
-    for name, curve in curves.items():
+    for index, (name, curve) in enumerate(curves.items()):
         times = _times(series[name])
         curve = curve.reshape(-1, len(times))
-        (entries[name],) = ax.plot(times, curve.mean(0))
+        (entries[name],) = ax.plot(times, curve.mean(0), **_line(index, len(curves), False))
         low, high = np.quantile(curve, [(1 - band) / 2, (1 + band) / 2], axis=0)
-        ax.fill_between(times, low, high, color=entries[name].get_color(), alpha=0.15, linewidth=0)
+        ax.fill_between(
+            times,
+            low,
+            high,
+            color=entries[name].get_color(),
+            alpha=min(0.15, 0.6 / len(curves)),
+            linewidth=0,
+        )
     if lai_robbins is not None:
         bound = float(lai_robbins) * np.log(times)
         (entries["Lai-Robbins (asymptotic)"],) = ax.plot(times, bound, **REFERENCE)
@@ -68,20 +75,34 @@ def errors(
     if measure == "error":
         curves = {name: ~x for name, x in field_of(series, "correct", 2, over).items()}
     ax, entries, seen = axes_for(ax), {}, []
-    for name, curve in curves.items():
+    for index, (name, curve) in enumerate(curves.items()):
         times, units = _times(series[name]), curve.mean(1, np.float64) if over else curve
         seen.append(mean := units.mean(0, np.float64))
-        (entries[name],) = ax.plot(times, mean, marker="o" if len(times) < 20 else "", markersize=4)
+        (entries[name],) = ax.plot(times, mean, **_line(index, len(curves), len(times) < 20))
         if len(units) > 1:
             margin = 2 * units.std(0, np.float64, ddof=1) / len(units) ** 0.5
             colour = entries[name].get_color()
-            ax.fill_between(times, mean - margin, mean + margin, color=colour, alpha=0.15, lw=0)
+            ax.fill_between(
+                times,
+                mean - margin,
+                mean + margin,
+                color=colour,
+                alpha=min(0.15, 0.6 / len(curves)),
+                lw=0,
+            )
     means = np.concatenate(seen)
     if len(positive := means[means > 0]):
         ax.set(yscale="log", ylim=(positive.min() / 2, positive.max() * 1.5))
     ax.set(xlabel="pulls", ylabel=f"{measure_label(measure, results)} (mean ± 2 s.e.)")
     legend(ax, entries)
     return ax
+
+
+def _line(index: int, count: int, each_time: bool) -> dict[str, Any]:
+    own = style(index, count) | {"markersize": 4}
+    if each_time:
+        return own
+    return own | ({"markevery": (index / count / 5, 0.2)} if "linestyle" in own else {"marker": ""})
 
 
 def _times(result: Any) -> np.ndarray:

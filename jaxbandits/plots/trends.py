@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxbandits.plots.canvas import REFERENCE, axes_for, legend, literal, measure_label
+from jaxbandits.plots.canvas import REFERENCE, axes_for, legend, literal, measure_label, style
 from jaxbandits.plots.series import free_axes, require_ratios, split
 from jaxbandits.sweeps.planning.grid import nearest
 from jaxbandits.sweeps.reports import outcomes
@@ -41,11 +41,13 @@ def means(
     positions = -np.log(labels) if axis != along else labels if numeric else np.arange(len(labels))
     entries: dict[str, Any] = {}
     marks: dict[str, Any] = {}
-    for name, one in series.items():
+    for index, (name, one) in enumerate(series.items()):
         mean, error = (
             x.values for x in outcomes.mean_and_error(outcomes.outcome(one, measure), over)
         )
-        entries[name] = ax.errorbar(positions, mean, 2 * error, marker="o", markersize=4, capsize=2)
+        entries[name] = ax.errorbar(
+            positions, mean, 2 * error, **style(index, len(series)), markersize=4, capsize=2
+        )
         if "stopped" not in one:
             continue
         if (low := outcomes.cut_off_in(one, measure).any(outcomes.pooled_axes(over)).values).any():

@@ -73,6 +73,7 @@ class SamplingRule:
     # The stopping rules on offer, the default first. `assess` implements any but "glr".
     stopping_rules: ClassVar[tuple[str, ...]] = ("glr",)
     has_own_widths: ClassVar[bool] = False  # its own stopping rule takes no threshold
+    plans_pulls: ClassVar[bool] = False  # in stretches, whose rewards can be drawn as sums
     needs_one_parameter: ClassVar[bool] = False  # it reads the family at any mean
 
     def init(

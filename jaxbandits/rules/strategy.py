@@ -15,7 +15,15 @@ from jaxbandits.models.linear.running_fit import RunningFit
 from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics.tracing.checks import Valid, require, require_choice, require_scalar
 from jaxbandits.numerics.tracing.ownership import holds_users_code
-from jaxbandits.numerics.tracing.pytrees import Numeric, cast_numbers, option, pytree, static
+from jaxbandits.numerics.tracing.pytrees import (
+    Numeric,
+    Word,
+    as_pytree,
+    cast_numbers,
+    option,
+    pytree,
+    static,
+)
 from jaxbandits.rules.rule import (
     Assessment,
     SamplingRule,
@@ -30,6 +38,7 @@ from jaxbandits.stopping.elimination import Elimination
 from jaxbandits.stopping.own import OwnStopping
 from jaxbandits.stopping.rule import RECOMMENDATIONS, StoppingRule
 from jaxbandits.stopping.thresholds import as_threshold
+from jaxbandits.stopping.users import UsersRule, require_stopping_rule
 
 
 @pytree
@@ -56,14 +65,17 @@ class Strategy:
 
     Attributes:
         sampling: The sampling rule.
-        threshold: Any threshold. None means `EValue()` wherever it serves, and else a proven one.
+        threshold: Any threshold. None means `EValue()` wherever it serves, and else a proven one;
+            or the `level` of a `StoppingRule` of yours.
         recommend: The answer that the GLR rule tests. "instant_furthest", the default, is the
             empirically correct answer with the most evidence; "greedy" the one with the highest
             estimate; "furthest" the quickest to confirm if the estimate were true. For the
-            highest of independent arms, "greedy" is the default of `TopM`, and under `EValue`.
-        stopping: "glr", or the name of the sampling rule's own. None means the rule's default.
-            "elimination", for a rule that has none of that name, is the GLR rule with a memory: a
-            piece stays ruled out once its evidence has passed the threshold.
+            highest of independent arms, "greedy" is the default of `TopM`, and under `EValue`. It
+            is always the default of a `StoppingRule` of yours.
+        stopping: "glr", the name of the sampling rule's own, or a `StoppingRule` of yours. None
+            means the sampling rule's default. "elimination", for a rule that has none of that name,
+            is the GLR rule with a memory: a piece stays ruled out once its evidence has passed the
+            threshold.
 
     Example:
         strategy, rng = jb.Strategy(jb.TopTwo()), np.random.default_rng(0)
@@ -77,14 +89,14 @@ class Strategy:
     sampling: Any
     threshold: Any = option(None)
     recommend: str | None = static(default=None, kw_only=True)
-    stopping: str | None = static(default=None, kw_only=True)
+    stopping: str | StoppingRule | None = option(None)
 
     def __post_init__(self) -> None:
-        # A plain function cannot pass through jit as a leaf.
-        threshold = self.threshold
-        is_function = callable(threshold) and jax.tree_util.all_leaves([threshold])
-        if is_function and not isinstance(threshold, type):
-            object.__setattr__(self, "threshold", jax.tree_util.Partial(threshold))
+        if isinstance(self.stopping, str):
+            object.__setattr__(self, "stopping", Word(self.stopping))
+        elif self.stopping is not None:
+            require_stopping_rule(self.stopping)
+        object.__setattr__(self, "threshold", as_pytree(self.threshold))
 
     def init(self, problem: BaseProblem, goal: Goal, *, delta: Numeric = None) -> State:
         """The state before any pull. `delta` is needed only by a rule that samples by it."""
@@ -110,7 +122,7 @@ class Strategy:
         require_scalar("delta", delta)
         strategy, _ = self.checked(state.problem, state.goal, state.dtype)
         level, _ = log_inverse(delta, state.dtype)
-        if strategy.stopping != "glr" and state.confidence is not None:
+        if not strategy.evidence_ignores_level and state.confidence is not None:
             same = abs(level - state.log_inverse_delta) <= 1e-5 * level
             require(same, f"{strategy.rule.name} can decide only at the delta given to init")
         decision, precise_enough = strategy._decide(
@@ -136,7 +148,15 @@ class Strategy:
         rule = cast_numbers(as_rule(self.sampling), dtype)
         rule.checked_budget(problem, None)
         valid = rule.require_support(problem, goal)
-        stopping = self.stopping or rule.stopping_rules[0]
+        if self.statistic is not None:
+            statistic, recommend = cast_numbers(self.statistic, dtype), self.recommend or "greedy"
+            require_choice("recommend", recommend, RECOMMENDATIONS)
+            given = UsersRule(statistic) if self.threshold is None else self.threshold
+            level, sound = checked_threshold(given, "glr", problem, dtype)
+            return type(self)(
+                rule, threshold=level, recommend=recommend, stopping=statistic
+            ), valid & sound
+        stopping = str(self.stopping or rule.stopping_rules[0])
         offered = [*rule.stopping_rules, *["elimination"] * ("glr" in rule.stopping_rules)]
         require_choice(f"stopping for {rule.name}", stopping, dict.fromkeys(offered))
         use = stopping if stopping in rule.stopping_rules else "glr"
@@ -167,14 +187,23 @@ class Strategy:
         return self.sampling
 
     @property
+    def statistic(self) -> StoppingRule | None:
+        """The user's own stopping rule, if there is one."""
+        return None if isinstance(self.stopping, str) else self.stopping
+
+    @property
+    def evidence_ignores_level(self) -> bool:
+        return self.stopping == "glr" or self.statistic is not None
+
+    @property
     def eliminates(self) -> bool:
         """Whether it stops by the elimination that any rule can take."""
         return self.stopping == "elimination" and self.stopping not in self.rule.stopping_rules
 
     @property
-    def use(self) -> str | None:
-        """The stopping rule whose proofs apply."""
-        return "glr" if self.eliminates else self.stopping
+    def use(self) -> str:
+        """The name of the sampling rule's own way to stop, or "glr" for any other."""
+        return "glr" if self.eliminates or self.statistic is not None else str(self.stopping)
 
     @property
     def plays_by_delta(self) -> bool:
@@ -193,6 +222,10 @@ class Strategy:
     def test(self) -> str:
         """What decides when to stop, in words."""
         stopping, threshold = str(self.stopping), getattr(self.threshold, "func", self.threshold)
+        if self.statistic is not None:
+            stopping = type(self.statistic).__name__
+        if type(threshold) is UsersRule:
+            return stopping
         if not self.reads_threshold:
             return f"{self.rule.name}'s {stopping}"
         name = getattr(threshold, "__name__", type(threshold).__name__)
@@ -201,12 +234,13 @@ class Strategy:
     def instance_axes(self) -> Any:
         """The strategy's `in_axes` over a stack."""
         axes = self.rule.instance_axes()
-        return axes and dataclasses.replace(self, sampling=axes, threshold=None)
+        return axes and dataclasses.replace(self, sampling=axes, threshold=None, stopping=None)
 
     def first_state(
         self, problem: BaseProblem, goal: Goal, dtype: DTypeLike, log_inverse_delta: Numeric
     ) -> State:
-        confidence, furthest = (self.threshold, log_inverse_delta), self.recommend == "furthest"
+        threshold = self.threshold if self.statistic is None else self.stopping_rule
+        confidence, furthest = (threshold, log_inverse_delta), self.recommend == "furthest"
         state = self.rule.first_state(problem, goal, dtype, *confidence, furthest=furthest)
         if self.eliminates:
             state = state.replace(confidence=confidence)
@@ -215,6 +249,8 @@ class Strategy:
 
     @property
     def stopping_rule(self) -> StoppingRule:
+        if self.statistic is not None:
+            return UsersRule(self.statistic, self.threshold)
         rule = as_threshold(self.threshold).stopping_rule
         if self.stopping == "glr":
             return rule
@@ -238,7 +274,7 @@ class Strategy:
         level = jnp.asarray(self.stopping_rule.level(pulls, log_inverse_delta, problem, goal))
         if level.shape != ():
             raise ValueError(f"threshold must return one number, got shape {level.shape}")
-        return jnp.maximum(level.astype(log_inverse_delta.dtype), 0)
+        return jnp.maximum(level.astype(log_inverse_delta.dtype), self.stopping_rule.lowest_level)
 
 
 # Also any pytree with `init`, `select` and `update`.

@@ -199,8 +199,9 @@ def require_intact(intact: Any, name: str) -> None:
     """Outside jit the input has been checked, so a run that could not be made is an error."""
     if not is_traced(intact) and not intact:
         raise FloatingPointError(
-            f"{name} or its threshold gave NaN, or an arm or an answer that does not exist, or "
-            "changed more of the state than its memory, in some run; jb.check_rule can tell which. "
+            f"{name} or its stopping rule or threshold gave NaN, or an arm or an answer that does "
+            "not exist, or changed more of the state than its memory, in some run; jb.check_rule "
+            "can tell which. "
             "A function given as rewards= must keep to what the model allows. If the numbers are "
             "extreme, rescale them or use float64"
         )

@@ -138,7 +138,7 @@ class Instances(NamedTuple):
         def one(instance: RunSetup, number: Array, run: _Run) -> tuple[_Run, Array, Block]:
             moving, block = play_block(instance, number, run.time, run.moving, self.changing)
             record = instance.recorder.observe(run.record, block)
-            time = run.time + len(block.times)
+            time = block.end if instance.leap else run.time + len(block.times)
             return _Run(time, moving, record), instance.recorder.finished(record), block
 
         with PRODUCT_LANES(self.rounds_as):

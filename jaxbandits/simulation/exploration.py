@@ -18,7 +18,6 @@ from jaxbandits.numerics.tracing.pytrees import (
     is_traced,
     pytree,
 )
-from jaxbandits.rules.budget.phases import Phased
 from jaxbandits.rules.rule import SamplingRule
 from jaxbandits.rules.state import State
 from jaxbandits.rules.strategy import Algorithm
@@ -189,8 +188,7 @@ def budget_task(
     times = checked_times(budget, times, "budget")
     task = Task.of_length(_AnswerRecorder, algorithm, bandit, goal, times, batch)
     problem, stretches = task.bandit.problem, len(task.phase_ends) - 1 + len(times)
-    plain = task.batch_size is None and task.bandit.rewards is None and not holds_users_code(task)
-    by_sums = plain and isinstance(task.rule, Phased) and problem.reads_only_sums
+    by_sums = task.can_draw_sums and not holds_users_code(task)
     if by_sums and times[-1] >= _PULLS_FOR_A_SUM * problem.num_arms * stretches:
         return task.replace(recorder=_PhaseRecorder)
     return task

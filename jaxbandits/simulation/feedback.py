@@ -18,7 +18,7 @@ from jaxbandits.rules.state import State
 from jaxbandits.simulation.play import RunSetup
 
 # What differs between the copy and the real state.
-_COPIED = ("pulls", "totals", "rounding_carry", "tally", "memory", "furthest")
+_COPIED = ("pulls", "totals", "rounding_carry", "tally", "memory", "furthest", "stopping")
 
 
 class _Copy(NamedTuple):
@@ -31,7 +31,7 @@ class _Copy(NamedTuple):
         return cls(fields, state.problem.expected_rewards(state) if expected is None else expected)
 
     def beside(self, state: State) -> State:
-        return state.replace(**self.fields, stopping=None)
+        return state.replace(**self.fields)
 
 
 def _joined(real: State, copy: _Copy) -> State:

@@ -24,6 +24,7 @@ from jaxbandits.simulation.batch import (
 from jaxbandits.simulation.stopping import INVALID, STOPPED, Outcome
 from jaxbandits.simulation.task import Task, deaf_to_delta
 from jaxbandits.stopping.proofs import is_proven
+from jaxbandits.stopping.rule import StoppingRule
 from jaxbandits.stopping.thresholds import AnyThreshold
 
 
@@ -67,7 +68,7 @@ def identify(
     runs: int = 1,
     threshold: AnyThreshold | None = None,
     recommend: str | None = None,
-    stopping: str | None = None,
+    stopping: str | StoppingRule | None = None,
     max_pulls: Numeric = 1_000_000,
     batch: int = 1,
     first_run: Numeric = 0,

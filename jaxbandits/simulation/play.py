@@ -4,6 +4,7 @@ Step t of run r takes its random bits from the counter (r, t) under the instance
 not depend on the lane, the tile width or the block length.
 """
 
+import itertools
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -72,6 +73,7 @@ class RunSetup(NamedTuple):
     state: State
     recorder: Recorder
     looks: Array | None = None  # the times whose assessments the recorder reads, if not all
+    leap: Any = None  # in place of a block of steps: (setup, number, state) to a state and a record
 
 
 def reward_from(law: Any, means: Array, arm: Array, noise: Any) -> Array:
@@ -149,6 +151,10 @@ def play_block(
         return jax.tree.unflatten(
             structure, [next(source) if changes else leaf for leaf, changes in pairs]
         )
+
+    if instance.leap is not None:
+        state, block = instance.leap(instance, number, assemble(moving).replace(time=time))
+        return list(itertools.compress(jax.tree.leaves(state), changing)), block
 
     def step(carry: tuple[list[Array], Any], draws: Any) -> tuple[Any, Any]:
         (moving, running), (now, words, noise) = carry, draws

@@ -17,13 +17,15 @@ from jaxbandits.numerics import random
 from jaxbandits.numerics.lanes.values import is_lanes
 from jaxbandits.numerics.tracing.checks import require_scalar, whole_number
 from jaxbandits.numerics.tracing.programs import Program
-from jaxbandits.numerics.tracing.pytrees import Numeric, is_traced
+from jaxbandits.numerics.tracing.pytrees import Numeric, is_traced, unstack
 from jaxbandits.rules.state import State
 from jaxbandits.rules.strategy import Algorithm
 from jaxbandits.simulation.batch import COMPILER_OPTIONS, RunRange, require_intact
+from jaxbandits.simulation.blocks import Leap, in_single_pulls
 from jaxbandits.simulation.play import BLOCK_LENGTH, Block, reward_from
 from jaxbandits.simulation.stopping import INVALID, RUNNING, STOPPED
 from jaxbandits.simulation.task import Task
+from jaxbandits.stopping.rule import StoppingRule
 from jaxbandits.stopping.thresholds import AnyThreshold
 
 # The blocks played between two looks from the host at whether the run has ended.
@@ -75,7 +77,7 @@ def replay(
     instance: int | None = None,
     threshold: AnyThreshold | None = None,
     recommend: str | None = None,
-    stopping: str | None = None,
+    stopping: str | StoppingRule | None = None,
     max_pulls: int = 1_000_000,
     batch: int = 1,
     tile_width: int | None = None,
@@ -109,7 +111,12 @@ def replay(
     require_intact(status != INVALID, task.rule.name)
 
     time = int(outcome.pulls.array.sum())
-    steps, looks = jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
+    played = jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
+    if isinstance(played, Leap):
+        played = _from_blocks(
+            played, time, unstack(task, (index,) * len(stack), task.axes()), wanted
+        )
+    steps, looks = played
     arms, rewards, words = jax.tree.map(lambda x: x[:time], steps)
     answers, evidence, levels, intervals = jax.tree.map(lambda x: x[: time + 1], looks)
     truth = task.bandit.values, task.bandit.value_errors
@@ -129,6 +136,14 @@ def replay(
         correct,
         task.strategy.test,
     )
+
+
+def _from_blocks(leaps: Leap, time: int, task: Task, batch: RunRange) -> Any:
+    seed = [int(x) for x in (batch.first_run, *np.ravel(batch.keys)[:4])]
+    deviations = np.broadcast_to(task.bandit.problem.noise_std, leaps.pulls.shape[1:])
+    arms, rewards, answers, evidence = in_single_pulls(leaps, time, deviations, seed)
+    unread = np.zeros(len(arms), np.uint32)
+    return (arms, rewards, (unread, unread)), (answers, evidence, np.zeros_like(evidence), None)
 
 
 def _first_lane(tree: object) -> Any:
@@ -153,6 +168,8 @@ def _continue(task: Task, batch: RunRange, index: Array, progress: Any) -> tuple
         return lanes, _first_lane(block)
 
     lanes, blocks = jax.lax.scan(play, lanes, length=_BLOCKS)
+    if isinstance(blocks, Leap):
+        return (lanes, counted), blocks
     steps = jax.tree.map(lambda x: x.reshape(_BLOCKS * BLOCK_LENGTH, *x.shape[2:]), blocks)
     describe = functools.partial(_describe, task, *_first_lane((tile.law, tile.means)))
     counted, piece = jax.lax.scan(describe, counted, steps)

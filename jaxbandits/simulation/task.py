@@ -15,7 +15,7 @@ from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.models.checks import checked_bandit, checked_with_goal
 from jaxbandits.numerics import random
 from jaxbandits.numerics.tracing.checks import require, whole_number
-from jaxbandits.numerics.tracing.ownership import holds_users_code
+from jaxbandits.numerics.tracing.ownership import holds_users_code, overridden
 from jaxbandits.numerics.tracing.pytrees import (
     Numeric,
     cast_numbers,
@@ -31,6 +31,7 @@ from jaxbandits.rules.rule import SamplingRule, as_rule
 from jaxbandits.rules.state import State
 from jaxbandits.rules.strategy import Algorithm, Strategy, as_strategy
 from jaxbandits.simulation.batch import MOST_PULLS, checked_count
+from jaxbandits.simulation.blocks import BlockRecorder
 from jaxbandits.simulation.feedback import checked_batch_size
 from jaxbandits.simulation.play import RunSetup, traced_step
 from jaxbandits.simulation.stopping import StoppingRecorder
@@ -91,7 +92,9 @@ class Task:
         max_pulls, bounded = checked_count("max_pulls", max_pulls, np.int32, 1, MOST_PULLS)
         valid = valid & suits & possible & bounded & bandit.check_for_runs()
         task = cls(StoppingRecorder, strategy, bandit, goal, valid, None, level, max_pulls)
-        return task._completed(given, max_pulls, batch)
+        task = task._completed(given, max_pulls, batch)
+        by_blocks = task.can_draw_sums and strategy.use != "glr"
+        return task.replace(recorder=BlockRecorder) if by_blocks else task
 
     @classmethod
     def of_length(
@@ -136,6 +139,21 @@ class Task:
     @property
     def rule(self) -> SamplingRule:
         return self.strategy.rule
+
+    @property
+    def can_draw_sums(self) -> bool:
+        plain = (
+            self.batch_size is None and self.bandit.rewards is None and not overridden(self.rule)
+        )
+        return self.rule.plans_pulls and plain and self.bandit.problem.reads_only_sums
+
+    @property
+    def plays_whole_blocks(self) -> bool:
+        return self.recorder is BlockRecorder
+
+    def pull_by_pull(self) -> Self:
+        """For a recorder that reads each pull. The runs have the same law."""
+        return self.replace(recorder=StoppingRecorder) if self.plays_whole_blocks else self
 
     @property
     def most_tiles(self) -> int:

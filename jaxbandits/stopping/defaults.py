@@ -2,14 +2,13 @@
 
 from typing import Any
 
-import jax
 from jax.typing import DTypeLike
 
 from jaxbandits.goals import Goal, TopM
 from jaxbandits.models.independent.costings import ArmSwaps
 from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics.tracing.checks import Valid
-from jaxbandits.numerics.tracing.pytrees import cast_numbers
+from jaxbandits.numerics.tracing.pytrees import as_pytree, cast_numbers
 from jaxbandits.stopping.e_values.e_value import EValue, martingales_of
 from jaxbandits.stopping.thresholds import (
     KrichevskyTrofimov,
@@ -60,7 +59,5 @@ def checked_threshold(
             "threshold must be callable as threshold(pulls, log_inverse_delta, problem, goal); "
             f"got {threshold!r:.60}"
         )
-    if jax.tree_util.all_leaves([threshold]):
-        threshold = jax.tree_util.Partial(threshold)
-    own = as_threshold(cast_numbers(threshold, dtype))
+    own = as_threshold(cast_numbers(as_pytree(threshold), dtype))
     return own.for_use(use), own.check(problem)

@@ -45,14 +45,14 @@ def is_covered(strategy: Any, bandit: Any, goal: Any) -> Any:
     ours = strategy, threshold, bandit, getattr(problem, "parameter_set", None)
     if bandit.rewards is not None or any(overridden(part) for part in ours if part is not None):
         return False
-    if not bandit.is_certified:
+    if not bandit.is_certified or strategy.statistic is not None:
         return False
     if overridden(goal) - _OF_A_GOAL or overridden(bandit.law) - _OF_A_FAMILY:
         return False
     if overridden(rule) & _COUNTING if use == "glr" else overridden(rule):
         return False
     match threshold:
-        case _ if rule.has_own_widths and use == "elimination":
+        case _ if rule.has_own_widths and use in ("elimination", "bets"):
             return True
         case UnionBound() if use == "racing":
             # Each arm that leaves can lose ε, and of two arms only one leaves.

@@ -1,6 +1,6 @@
 """The protocol of a stopping rule: evidence for an answer, and the level that it must pass."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -23,23 +23,42 @@ class Assessment(NamedTuple):
 
 
 class StoppingRule:
-    """Evidence does not read δ, and the level reads no rewards. So one run serves several δ."""
+    """When to stop. Subclass it as a `@jb.pytree`, write `evidence`, and give it as `stopping=`.
+
+    A run stops when the evidence exceeds the level, and NaN makes it invalid. Evidence does not see
+    δ, and the level sees no rewards, so one run serves several δ. The state that it gets has the
+    rule's own `memory`. A rule of yours is never `proven`.
+
+    Example:
+        @jb.pytree
+        class Damped(jb.StoppingRule):
+            warm_up: float = 10.0
+
+            def evidence(self, state, answer):
+                glr = jb.parts.piece_costs(state, answer=answer).costs.min()
+                return glr * state.round / (state.round + self.warm_up)
+
+        runs = jb.identify(key, jb.TopTwo(), bandit, goal, delta=0.05, stopping=Damped())
+    """
+
+    lowest_level: ClassVar[float] = 0  # what a lower level counts as
 
     def evidence(self, state: "State", answer: Array) -> Array:
-        """One number, or one for each piece, of which the least counts."""
-        raise NotImplementedError
+        """Against `answer` being wrong: one number, or one a piece, of which the least counts."""
+        raise NotImplementedError(f"{type(self).__name__} must define evidence(state, answer)")
 
     def level(
         self, pulls: Array, log_inverse_delta: Array, problem: BaseProblem, goal: Goal
     ) -> Array:
+        """Optional: what the evidence must exceed, by default ln(1/δ). `threshold=` replaces it."""
         return log_inverse_delta
 
     def start(self, state: "State") -> Any:
-        """Its own `memory` before any pull."""
+        """Optional: its own `memory` before any pull."""
         return None
 
     def observe(self, state: "State", arm: Array, reward: Array) -> Any:
-        """Its `memory` after a reward, which `state` already counts."""
+        """Optional: its `memory` after a reward, which `state` already counts."""
         return state.memory
 
     # The rest serves the package.

@@ -47,6 +47,7 @@ class Threshold:
 
     # A fit moves the numbers of a library threshold on a log scale, above this.
     least_parameter: ClassVar[int] = 0
+    stays_proven: ClassVar[bool] = False  # wherever its numbers move
 
 
 @pytree

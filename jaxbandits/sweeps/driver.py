@@ -14,6 +14,7 @@ from jaxbandits.goals import Goal
 from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.numerics.tracing.pytrees import Numeric
 from jaxbandits.simulation.engine import tile_width_for
+from jaxbandits.stopping.rule import StoppingRule
 from jaxbandits.stopping.thresholds import AnyThreshold
 from jaxbandits.sweeps.planning.cells import Cell, CheckedSweep
 from jaxbandits.sweeps.planning.experiments import checked_experiment
@@ -40,7 +41,7 @@ def sweep(
     delta: Numeric = None,
     threshold: AnyThreshold | None = None,
     recommend: str | None = None,
-    stopping: str | None = None,
+    stopping: str | StoppingRule | None = None,
     max_pulls: int | None = None,
     horizon: int | None = None,
     budget: int | None = None,
@@ -48,6 +49,7 @@ def sweep(
     batch: int = 1,
     grid: Mapping[str, Sequence[Any]] | None = None,
     store: str | os.PathLike[str] | None = None,
+    replace: str | Sequence[str] = (),
     allow_mixed: bool = False,
     workers: int | None = None,
     client: Any = None,
@@ -56,9 +58,11 @@ def sweep(
 ) -> "Dataset":
     """Runs every algorithm on every instance, on all cores or GPUs, and can resume if killed.
 
-    An axis of the grid names a field of the goal (`epsilon`), of a rule (`alpha`) or of a threshold
-    that you passed (`scale`); `recommend` or `stopping`; or an argument of a function that makes
-    instances (`gap`). Write `goal.epsilon`, `instance.epsilon`, `sampling.alpha` or
+    An axis of the grid names a field of the goal (`epsilon`), of a rule (`alpha`), or of a
+    threshold or stopping rule that you passed (`scale`); `recommend` or `stopping`; or an argument
+    of a function that makes instances (`gap`).
+
+    Write `goal.epsilon`, `instance.epsilon`, `sampling.alpha` or
     `threshold.alpha` where a name could mean two things. What an axis does not change is computed
     once. Numbers cost no compilation; each word and each size does.
 
@@ -90,6 +94,9 @@ def sweep(
         grid: Values for fields of the goal, the rules or their thresholds, or for arguments of
             the instances' functions. Each adds an axis.
         store: A folder that keeps finished chunks, so that only missing runs are computed.
+        replace: The names of algorithms that may have been edited. If one has, its runs are made
+            again, on all of the store's instances, and take the place of the old ones only once
+            they are complete. The other algorithms keep theirs, and need not be given.
         allow_mixed: Add runs even if the JAX version, the kind of device, the tile width or the
             version of the random streams is not that of the others.
         workers: The chunks computed at once. None is one for each core, or for each GPU.
@@ -115,10 +122,15 @@ def sweep(
     if client is not None and workers is not None:
         raise ValueError("workers is for this machine; with a client, scale the cluster")
     keeper = None if store is None else Store(store)
-    stored = keeper and keeper.manifest()
-    study = CheckedSweep.checked(
-        key, algorithms, instances, experiment, runs, grid, stored, allow_mixed
+    stored, edited = (
+        keeper and keeper.manifest(),
+        [replace] if isinstance(replace, str) else list(replace),
     )
+    study = CheckedSweep.checked(
+        key, algorithms, instances, experiment, runs, grid, stored, allow_mixed, edited
+    )
+    if keeper and stored:
+        keeper.replacing = stored.edited(study, edited)
     pool: Pool = LocalPool(workers) if client is None else DaskPool(client)
     try:
         results = _complete(study, keeper, pool, tile_width, allow_mixed, progress)
@@ -226,6 +238,8 @@ def _complete(
             work, widths, lambda x: width_for(x, sizes[x.form] * layout.runs), pool.platform
         )
         work_through(backlogs, pool, keep, progress)
+    if store and store.replacing:
+        store.finish_replacing(Manifest.of(study, results.made_with, results.tile_widths))
     # A chunk may claim a proof that has since been withdrawn.
     results.proven &= np.reshape([cells[x].proven for x in layout.cells], results.proven.shape)
     return results
@@ -258,7 +272,7 @@ def _resume(
 ) -> None:
     """Fills in what the store has, and makes sure that it can take the rest."""
     if stored := store.manifest():
-        stored.require_same_configuration(planned, store.folder)
+        stored.without(store.replacing).require_same_configuration(planned, store.folder)
     store.fill(results)
     missing = [sum(map(len, gaps)) for gaps in results.missing().values()]
     # Chunks say how they were made, which restores a manifest that was lost.

@@ -1,10 +1,11 @@
-"""Learn a stopping threshold by gradient and audit it, or tune a sampling rule or regret policy."""
+"""Learn a strategy, any of its parts or a regret policy by gradient, and audit its errors."""
 
 from jaxbandits.rules.randomized import RandomizedRule
 from jaxbandits.tuning.auditing import audit
 from jaxbandits.tuning.calibrated import Calibrated
 from jaxbandits.tuning.fitting import fit_threshold
 from jaxbandits.tuning.importance import importance_sample
+from jaxbandits.tuning.joint import tune
 from jaxbandits.tuning.policies import tune_policy
 from jaxbandits.tuning.proven import fit_proven
 from jaxbandits.tuning.recording import record
@@ -24,6 +25,7 @@ __all__ = [
     "record",
     "save_threshold",
     "smooth_estimates",
+    "tune",
     "tune_policy",
     "tune_rule",
     "worst_instance",

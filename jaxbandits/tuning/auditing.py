@@ -1,8 +1,7 @@
 """How often a threshold errs, on fresh seeds, with exact binomial bounds."""
 
-import math
 import warnings
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jax import Array
@@ -14,15 +13,12 @@ from jaxbandits.numerics.tracing.pytrees import Numeric
 from jaxbandits.rules.strategy import Algorithm
 from jaxbandits.stopping.thresholds import AnyThreshold
 from jaxbandits.tuning.trials.instance_set import (
+    Instances,
     InstanceSet,
     Tally,
     checked_share,
-    drawn_instances,
     stream,
-    tally_of_stack,
 )
-
-_MOST_DRAWN = 5000
 
 
 class Audit(NamedTuple):
@@ -39,6 +35,7 @@ class Audit(NamedTuple):
         enough_runs: Whether the runs could have passed, had none of them erred.
         runs: The runs behind each bound.
         names: The name of each instance.
+        delta: The values of δ.
     """
 
     error_rate: np.ndarray
@@ -50,13 +47,14 @@ class Audit(NamedTuple):
     enough_runs: bool
     runs: int
     names: tuple[str, ...]
+    delta: np.ndarray
 
 
 def audit(
     key: Array,
-    threshold: AnyThreshold,
+    threshold: AnyThreshold | None,
     algorithm: Algorithm,
-    bandit: Any,
+    bandit: Instances,
     goal: Goal,
     *,
     delta: Numeric,
@@ -92,25 +90,11 @@ def audit(
     runs, risk = whole_number("runs", runs), 1 - checked_share("confidence", confidence)
     require_choice("error", error, ("worst", "average"))
 
-    def set_of(instances: Any) -> InstanceSet:
-        return InstanceSet.checked(
-            threshold, algorithm, instances, goal, delta, max_pulls, tile_width
-        )
-
-    if callable(bandit):
-        # In equal parts, which share a program.
-        size, tallies = math.ceil(runs / (parts := math.ceil(runs / _MOST_DRAWN))), []
-        for part in range(parts):
-            instance_set = set_of(drawn_instances(stream(key, "audit draws", part), bandit, size))
-            tallies.append(
-                tally_of_stack(stream(key, "audit", part), instance_set.first, tile_width)
-            )
-        counts, runs = Tally.joined(tallies, 0), size
-    else:
-        counts = (instance_set := set_of(bandit)).tally(stream(key, "audit"), runs)
-    result = audit_of(
-        instance_set, counts, runs, risk, pooled=callable(bandit) or error == "average"
+    instance_set = InstanceSet.checked(
+        key, threshold, algorithm, bandit, goal, delta, max_pulls, tile_width
     )
+    counts = instance_set.tally(stream(key, "audit"), runs)
+    result = audit_of(instance_set, counts, runs, risk, pooled=error == "average")
     if not result.enough_runs:
         least = instance_set.deltas.min()
         needed = trials_needed(least, risk / result.error_rate.size)
@@ -149,4 +133,5 @@ def audit_of(
         enough_runs=runs >= trials_needed(instance_set.deltas.min(), each),
         runs=runs,
         names=names,
+        delta=instance_set.deltas,
     )

@@ -11,7 +11,7 @@ from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics.tracing.checks import Valid, require_finite
 from jaxbandits.numerics.tracing.pytrees import Numeric, float_dtype, pytree, static
 from jaxbandits.stopping.thresholds import Threshold, as_threshold
-from jaxbandits.tuning.json_values import from_data
+from jaxbandits.tuning.json_values import from_data, is_known
 
 
 @pytree
@@ -27,7 +27,8 @@ class Calibrated(Threshold):
         label: "calibrated".
         calibration: How it was made, as a dict of plain data: the δ, algorithm, runs and results.
         instances: The bandits or stacks it was fitted on, by name; "" if there were no names.
-        goal: The goal it was fitted for.
+            Of a function's it keeps eight.
+        goal: The goal it was fitted for. A goal or model of your own is a dict that describes it.
     """
 
     base: Any
@@ -56,11 +57,11 @@ class Calibrated(Threshold):
 
     @property
     def instances(self) -> dict[str, Any]:
-        return {own["name"]: from_data(own["bandit"]) for own in self.calibration["instances"]}
+        return {own["name"]: _rebuilt(own["bandit"]) for own in self.calibration["instances"]}
 
     @property
     def goal(self) -> Any:
-        return from_data(self.calibration["goal"])
+        return _rebuilt(self.calibration["goal"])
 
     @property
     def uncalibrated(self) -> Any:
@@ -74,3 +75,7 @@ class Calibrated(Threshold):
         base = as_threshold(self.base).for_use(use)
         # Without their static labels, all calibrations of one formula share a compiled program.
         return dataclasses.replace(self, base=base, _calibration="{}")
+
+
+def _rebuilt(data: object) -> Any:
+    return from_data(data) if is_known(data) else data

@@ -1,7 +1,6 @@
 """Learning a stopping threshold: gradient descent, then a hard calibration."""
 
 import dataclasses
-import functools
 import json
 import math
 from typing import Any, NamedTuple
@@ -12,22 +11,23 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.goals import Goal
-from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.numerics.tracing.checks import require, require_choice, require_number, whole_number
 from jaxbandits.numerics.tracing.programs import Program
 from jaxbandits.numerics.tracing.pytrees import Numeric
 from jaxbandits.rules.strategy import Algorithm
 from jaxbandits.simulation.task import Task
-from jaxbandits.stopping.e_values.e_value import EValue
+from jaxbandits.stopping.rule import StoppingRule
 from jaxbandits.stopping.thresholds import AnyThreshold, as_threshold
 from jaxbandits.tuning.calibrated import Calibrated
 from jaxbandits.tuning.descent.calibration import Standard, calibrate
 from jaxbandits.tuning.descent.heights import descend_at_aims, find_heights
+from jaxbandits.tuning.descent.looks import Looked
 from jaxbandits.tuning.descent.loop import Optimizer, checked_optimizer
 from jaxbandits.tuning.descent.objectives import Candidates, Replayed, Simulated
 from jaxbandits.tuning.json_values import to_data
 from jaxbandits.tuning.recorders.threshold_table import ignores_split, tabulate
 from jaxbandits.tuning.trials.instance_set import (
+    Instances,
     InstanceSet,
     Tally,
     checked_share,
@@ -37,6 +37,8 @@ from jaxbandits.tuning.trials.instance_set import (
 
 # Default runs on each instance: enough to expect so many errors, within these limits.
 _FITTING = {"errors": 100, "least": 1000, "most": 20_000}
+SAMPLE = 256  # of a function's instances, to descend on
+_SAVED = 8  # of those, in the result
 _CALIBRATION = {"errors": 500, "least": 2000, "most": 1_000_000}
 
 
@@ -66,7 +68,7 @@ def fit_threshold(
     key: Array,
     threshold: AnyThreshold,
     algorithm: Algorithm,
-    bandit: BaseBandit,
+    bandit: Instances,
     goal: Goal,
     *,
     delta: Numeric,
@@ -92,17 +94,19 @@ def fit_threshold(
     tests a fixed list of shifts from the highest down, with exact binomial bounds, and keeps the
     last that passes.
 
-    The descent uses recordings, and there keeps the threshold from falling with time. If the rule
-    samples by the threshold or δ, or the threshold depends on how the pulls are shared, it
-    simulates four candidates a step instead, and its gradients are noisy finite differences. A fit
+    The descent uses recordings, and there keeps the threshold from falling with time. A threshold
+    that reads each arm's pulls gets recordings that hold them. If the rule samples by the threshold
+    or δ, it simulates four candidates a step instead, and its gradients are noisy. A fit
     from `SelfNormalized` uses its formula, but not its ridge estimate.
 
     Args:
         key: A JAX random key. Fitting, calibration and `audit` draw disjoint streams from it.
         threshold: Where to start. Its floating-point leaves are learned.
         algorithm: A sampling rule or a `Strategy`.
-        bandit: One instance, a `stack`, or a dict of either, whose sizes may differ.
-        goal: `Best` or `TopM`.
+        bandit: One instance, a `stack`, or a dict of either, whose sizes may differ. Or a
+            function that draws from a key, quickest a stack at a time. The error is then that over
+            its distribution, `runs` are in all, and each run of the calibration has a new instance.
+        goal: As in `identify`.
         delta: The chance of error allowed, or a list of them, each of which gets its own shift.
         error: "worst" bounds the error on every instance, and "average" only their mean.
         optimizer: Any optax optimiser. None means Adam.
@@ -118,17 +122,43 @@ def fit_threshold(
         fit = jb.tuning.fit_threshold(key, jb.thresholds.LogLog(), rule, many, goal, delta=0.05)
         strategy = jb.Strategy(rule, threshold=fit.threshold)
     """
-    threshold = as_threshold(threshold).uncalibrated
-    instance_set = InstanceSet.checked(
-        threshold, algorithm, bandit, goal, delta, max_pulls, tile_width
+    asked = algorithm, bandit, goal, delta, max_pulls, tile_width
+    instance_set = InstanceSet.checked(key, as_threshold(threshold).uncalibrated, *asked, SAMPLE)
+    settings = Settings(
+        error, optimizer, steps, runs, temperature, calibration_runs, margin, confidence
     )
+    return fit_level(key, instance_set, settings)[0]
+
+
+class Settings(NamedTuple):
+    """Those of `fit_threshold`."""
+
+    error: str
+    optimizer: Optimizer | None
+    steps: int | None
+    runs: int | None
+    temperature: float = 0.2
+    calibration_runs: int | None = None
+    margin: float = 0.1
+    confidence: float = 0.95
+
+
+def fit_level(
+    key: Array,
+    instance_set: InstanceSet,
+    settings: Settings,
+    learn: tuple[str, ...] = ("threshold",),
+) -> tuple[ThresholdFit, StoppingRule | None, float]:
+    """With the user's statistic as learned, and the share of pulls that e times the errors save."""
+    error, optimizer, steps, runs, temperature, calibration_runs, margin, confidence = settings
     strategy = instance_set.first.strategy
     if strategy.rule.has_own_widths and strategy.stopping != "glr":
         raise ValueError(f"{strategy.rule.name} stops by {strategy.stopping!r} without a threshold")
-    if isinstance(strategy.threshold, EValue):
+    if as_threshold(strategy.threshold).stays_proven:
         raise ValueError("a shift would cost EValue its proof; learn it with fit_proven")
     require_choice("error", error, ("worst", "average"))
     require_number("temperature", temperature)
+    error = "average" if instance_set.draw else error
     deltas, places = np.unique(-instance_set.deltas, return_inverse=True)
     deltas, dtype = -deltas, instance_set.first.log_inverse_delta.dtype
     levels = (-np.log(deltas)).astype(dtype)
@@ -145,18 +175,20 @@ def fit_threshold(
     start = jax.tree.map(np.asarray, strategy.threshold)
     problem = next(instance_set.each(key))[1].bandit.problem
     anchor = np.full(problem.num_arms, 10, np.int32), problem, instance_set.first.goal
-    candidates = Candidates(start, levels, aims, *anchor, error == "average")
-    replayed = ignores_threshold(instance_set.first) and all(
-        _is_of_total(task) for task in instance_set.tasks.values()
+    candidates = Candidates(
+        start, levels, aims, *anchor, error == "average", strategy.statistic, learn
     )
+    replayed, fitting = ignores_threshold(instance_set.first), stream(key, "fit")
     steps = (100 if replayed else 20) if steps is None else whole_number("steps", steps, least=0)
     optimizer = checked_optimizer(optimizer, 0.1, steps)
-    objective: Any = (
-        Replayed.of(stream(key, "fit"), instance_set, candidates, runs, temperature)
-        if replayed
-        else Simulated(candidates, instance_set, stream(key, "fit"), runs)
-    )
-    learned, heights, history = _learn(objective, optimizer, steps)
+    objective: Any = Simulated(candidates, instance_set, fitting, runs)
+    if replayed:
+        by_table = not strategy.statistic and all(map(_is_of_total, instance_set.tasks.values()))
+        objective = (Replayed if by_table else Looked).of(
+            fitting, instance_set, candidates, runs, temperature
+        )
+    learned, statistic, heights, history, saving = _learn(objective, optimizer, steps)
+    instance_set = instance_set.judged_by(statistic)
 
     found = [
         calibrate(
@@ -166,13 +198,13 @@ def fit_threshold(
     ]
     shifts = np.array([shift for shift, _ in found], dtype)
     tally = Tally.joined([own for _, own in found], 1)
-    settings = {"error": error, "margin": margin, "confidence": float(confidence)}
-    label = _label(instance_set, deltas, settings, tally, standards[0].runs)
+    stated = {"error": error, "margin": margin, "confidence": float(confidence)}
+    label = _label(instance_set, deltas, stated, tally, standards[0].runs)
 
     def shaped(field: np.ndarray) -> np.ndarray:
         return field[:, places].reshape(instance_set.shape)
 
-    return ThresholdFit(
+    fit = ThresholdFit(
         threshold=Calibrated(learned.base, levels, shifts, label),
         error_rate=shaped(tally.errors / max(counts)),
         mean_stopping_time=shaped(tally.pulls / max(counts)),
@@ -180,6 +212,7 @@ def fit_threshold(
         history=history,
         replayed=replayed,
     )
+    return fit, statistic, saving
 
 
 def _runs(name: str, runs: Any, delta: float, *, errors: int, least: int, most: int) -> int:
@@ -189,34 +222,31 @@ def _runs(name: str, runs: Any, delta: float, *, errors: int, least: int, most: 
 
 def _learn(
     objective: Any, optimizer: Optimizer, steps: int
-) -> tuple[Calibrated, np.ndarray, np.ndarray]:
-    """The threshold that meets the aims on the fitting runs, its heights, and the history."""
+) -> tuple[Calibrated, StoppingRule | None, np.ndarray, np.ndarray, float]:
+    """The threshold and statistic that meet the aims, the heights, the history and the saving."""
 
-    def settled(parameters: Any, guess: np.ndarray) -> tuple[float, Any, np.ndarray]:
-        compiled = functools.partial(_scores, objective)
-        scores = compiled if isinstance(objective, Replayed) else objective
-        heights, (log_times, _) = find_heights(functools.partial(scores, parameters), guess)
-        return float(log_times.mean()), parameters, heights
+    def settled(parameters: Any, guess: np.ndarray) -> tuple[float, Any, np.ndarray, float]:
+        heights, (log_times, _) = find_heights(scores := objective.at(parameters), guess)
+        slower, safer = np.subtract(scores(heights + 0.25), scores(heights - 0.25)).mean(1)
+        return float(log_times.mean()), parameters, heights, max(slower / max(-safer, 0.125), 0)
 
     first = objective.candidates
-    log_time, parameters, heights = settled(first.first_parameters(), first.log_inverse_deltas)
+    log_time, parameters, heights, saving = settled(
+        first.first_parameters(), first.log_inverse_deltas
+    )
     # Now that the length of a run is known, heights are measured halfway through one.
     typical = max(round(math.exp(log_time) / 2 / len(first.pulls)), 1)
     candidates = dataclasses.replace(first, pulls=np.full_like(first.pulls, typical))
     before, after = (own.threshold(parameters, heights).shifts for own in (first, candidates))
     objective, heights = objective._replace(candidates=candidates), heights + before - after
 
-    best, history = (log_time, parameters, np.asarray(heights)), np.empty(0)
+    best, history = (log_time, parameters, np.asarray(heights), saving), np.empty(0)
     if steps and jax.tree.leaves(parameters):
         parameters, history = descend_at_aims(objective, parameters, heights, optimizer, steps)
         # A noisy descent can end above where it began.
         best = min(best, settled(parameters, first.log_inverse_deltas), key=lambda each: each[0])
-    return jax.tree.map(np.asarray, candidates.threshold(*best[1:])), best[2], history
-
-
-@Program
-def _scores(objective: Replayed, parameters: Any, heights: Any) -> Array:
-    return objective(parameters, heights)
+    learned = candidates.threshold(*best[1:3]), candidates.statistic_at(best[1])
+    return *jax.tree.map(np.asarray, learned), best[2], history, float(best[3])
 
 
 @Program
@@ -231,11 +261,12 @@ def _label(
     task = instance_set.first
     algorithm = {
         "sampling": to_data(task.rule),
-        "stopping": task.strategy.stopping,
+        "stopping": to_data(task.strategy.stopping),
         "recommend": task.strategy.recommend,
     }
     instances = [
-        {"name": name, "bandit": to_data(own.bandit)} for name, own in instance_set.tasks.items()
+        {"name": name, "bandit": to_data(own.bandit[:_SAVED] if instance_set.draw else own.bandit)}
+        for name, own in instance_set.tasks.items()
     ]
     label = {"deltas": deltas.tolist(), "goal": to_data(task.goal), "algorithm": algorithm}
     label |= settings | {"runs": runs, "max_pulls": int(task.max_pulls), "instances": instances}

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.goals import Goal
-from jaxbandits.models.bandit import BaseBandit
-from jaxbandits.numerics.tracing.checks import require_scalar, whole_number
+from jaxbandits.numerics.tracing.checks import whole_number
+from jaxbandits.numerics.tracing.pytrees import Numeric
 from jaxbandits.rules.strategy import Algorithm
 from jaxbandits.simulation.batch import AddedRecorder, RunRange, require_intact, simulation
 from jaxbandits.simulation.engine import instance_keys
@@ -21,7 +21,7 @@ from jaxbandits.simulation.task import Task
 from jaxbandits.stopping.thresholds import AnyThreshold
 from jaxbandits.tuning.rare.proposals import Proposals
 from jaxbandits.tuning.recorders.threshold_table import heights
-from jaxbandits.tuning.trials.instance_set import InstanceSet, generator, stream
+from jaxbandits.tuning.trials.instance_set import Instances, InstanceSet, generator, stream
 
 # The mixture: the truth, which bounds the weights; closest alternatives; and the estimates of
 # pilot runs that erred, which find the ways of erring that the sampling rule adds.
@@ -33,7 +33,7 @@ _LEAST_EFFECTIVE = 100
 
 
 class RareError(NamedTuple):
-    """An importance-sampling estimate, with one number for each instance in each field.
+    """An importance-sampling estimate, with axes ([instance,] [delta]) in each field.
 
     Attributes:
         error_rate: An unbiased estimate of the chance of stopping with a wrong answer.
@@ -53,10 +53,10 @@ def importance_sample(
     key: Array,
     threshold: AnyThreshold,
     algorithm: Algorithm,
-    bandit: BaseBandit,
+    bandit: Instances,
     goal: Goal,
     *,
-    delta: float,
+    delta: Numeric,
     runs: int = 100_000,
     max_pulls: int = 1_000_000,
     tile_width: int | None = None,
@@ -67,7 +67,9 @@ def importance_sample(
     confirmed, and each run is weighted by its likelihood under the truth over that under the
     mixture. A quarter of the runs go to adapting the mixture, and are left out of the estimate.
 
-    The arguments are those of `audit`, for one δ. `runs` is rounded down to a multiple of 2,048.
+    The arguments are those of `audit`. Each δ has its own `runs`, rounded down to a multiple of
+    2,048. A function draws one instance for each 4,096 runs, and the result is their mean, with the
+    standard error between them. It misses instances too rare to be drawn.
 
     If the mixture misses a way of erring, the estimate and its standard error are both usually too
     small. That gets likelier with more arms or fewer runs. It warns when the effective sample size
@@ -77,15 +79,37 @@ def importance_sample(
         rare = jb.tuning.importance_sample(key, threshold, rule, bandit, goal, delta=1e-6)
         rare.error_rate, rare.standard_error, rare.effective_sample_size
     """
-    require_scalar("delta", delta)
-    instance_set = InstanceSet.checked(
-        threshold, algorithm, bandit, goal, delta, max_pulls, tile_width
-    )
-    each = whole_number("runs", runs, least=2 * _PARTS * _SIZE) // (_PARTS * _SIZE)
-    rows = [
-        _estimate(*own, each, tile_width) for own in instance_set.each(stream(key, "importance"))
-    ]
-    return RareError(*(column.reshape(instance_set.shape) for column in np.transpose(rows)))
+    unit = _PARTS * _SIZE
+    each = whole_number("runs", runs, least=2 * unit) // unit
+    asked = threshold, algorithm, bandit, goal, delta, max_pulls, tile_width
+    instance_set = InstanceSet.checked(key, *asked, sample=max(each // 2, 2))
+    found = np.array(
+        [
+            _estimate(
+                own,
+                task.replace(log_inverse_delta=level),
+                2 if instance_set.draw else each,
+                tile_width,
+            )
+            for own, task in instance_set.each(stream(key, "importance"))
+            for level in task.log_inverse_delta.reshape(-1)
+        ]
+    ).reshape(-1, len(instance_set.deltas), 5)
+    rate, error, effective, cut_off, can_err = np.moveaxis(found, -1, 0)
+    if instance_set.draw:
+        error, effective, can_err = (
+            rate.std(0, ddof=1) / len(rate) ** 0.5,
+            effective.sum(0),
+            can_err.any(0),
+        )
+        rate, cut_off = rate.mean(0), cut_off.mean(0)
+    if (least := effective.min(where=can_err > 0, initial=np.inf)) < _LEAST_EFFECTIVE:
+        warnings.warn(
+            f"the effective sample size is only {least:.0f}, so the error rate and its "
+            "standard error may both be far too small; use more runs",
+            stacklevel=2,
+        )
+    return RareError(*(x.reshape(instance_set.shape) for x in (rate, error, effective, cut_off)))
 
 
 class _Draws(NamedTuple):
@@ -117,7 +141,7 @@ def _estimate(key: Array, task: Task, each: int, tile_width: int | None) -> list
         size = len(proposals.means)
         times = np.geomspace(size / 2, 2 * max(latest, size), _CLOSEST)
         levels = heights(task, np.maximum(times, size))[0, 0]
-        closest = proposals.closest(times, np.minimum(levels, 1000))
+        closest = proposals.closest(times, np.clip(levels, 0, 1000))
         mixture[_TRUE:] = np.resize(closest, mixture[_TRUE:].shape)
         for part in range(1, _PILOTS):
             draws, weights = draw(mixture, part)
@@ -132,22 +156,16 @@ def _estimate(key: Array, task: Task, each: int, tile_width: int | None) -> list
     errors, cut_off = np.concatenate(
         [[w * d.erred, w * (d.status == CUT_OFF)] for d, w in parts], 2
     )
-    return [*_summarize(errors, warn=len(proposals.wrong) > 0), cut_off.mean()]
+    return [*_summarize(errors), cut_off.mean(), len(proposals.wrong)]
 
 
-def _summarize(errors: np.ndarray, *, warn: bool) -> tuple[float, float, float]:
+def _summarize(errors: np.ndarray) -> tuple[float, float, float]:
     # Scaled, so that the squares of tiny weights do not underflow.
     unit = errors.max() or 1.0
     scaled = errors / unit
     # Each proposal has a fixed number of runs, so only the variance within them counts.
     error = np.sqrt(scaled.var(1, ddof=1).mean() / scaled.size)
     effective = scaled.sum() ** 2 / max((scaled**2).sum(), 1)
-    if warn and effective < _LEAST_EFFECTIVE:
-        warnings.warn(
-            f"the effective sample size is only {effective:.0f}, so the error rate and its "
-            "standard error may both be far too small; use more runs",
-            stacklevel=2,
-        )
     return errors.mean(), unit * error, effective
 
 
@@ -183,7 +201,7 @@ def _tilted(plain: RunSetup, task: Task, means: Array) -> RunSetup:
 @simulation
 def _draw(task: Task, means: Array, batch: RunRange) -> _Draws:
     """On one instance whose rewards are drawn with other means, a row for each proposal."""
-    outcome, surpluses = batch.simulate(task, AddedRecorder(_tilted, means, 0))
+    outcome, surpluses = batch.simulate(task.pull_by_pull(), AddedRecorder(_tilted, means, 0))
     status, answer, pulls = (field[:, :, 0] for field in outcome)
     is_correct = jax.vmap(jax.vmap(task.is_correct))
     return _Draws((status == STOPPED) & ~is_correct(answer), status, pulls, surpluses)

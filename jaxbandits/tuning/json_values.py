@@ -58,3 +58,10 @@ def from_data(data: object) -> Any:
         raise ValueError(f"type {data['type']!r} is not one of {', '.join(_KINDS)}")
     fields = {name: from_data(value) for name, value in data.items() if name != "type"}
     return _KINDS[data["type"]](**fields)
+
+
+def is_known(data: object) -> bool:
+    """Whether `from_data` can make it again."""
+    if isinstance(data, dict):
+        return data["type"] in _KINDS and all(map(is_known, data.values()))
+    return not isinstance(data, list) or all(map(is_known, data))

@@ -17,7 +17,13 @@ from jaxbandits.simulation.batch import require_intact
 from jaxbandits.simulation.regret import minimize_regret, regret_task
 from jaxbandits.tuning.descent.loop import Optimizer, checked_optimizer
 from jaxbandits.tuning.descent.perturbation import learn_constants, require_fields
-from jaxbandits.tuning.trials.instance_set import named_instances, require_concrete, stream
+from jaxbandits.tuning.trials.instance_set import (
+    Instances,
+    named_instances,
+    require_concrete,
+    some_instances,
+    stream,
+)
 
 
 class PolicyFit(NamedTuple):
@@ -26,7 +32,7 @@ class PolicyFit(NamedTuple):
     Attributes:
         policy: The policy with the constants chosen.
         regret: Its regret, on seeds that had no part in choosing them.
-        standard_error: That of `regret`, for these instances.
+        standard_error: That of `regret`, for these instances or over a function's.
         tried: For each constant, its value at each point of the grid or before each step.
         tried_regret: The regret at each of those points, or around them.
     """
@@ -41,7 +47,7 @@ class PolicyFit(NamedTuple):
 def tune_policy(
     key: Array,
     policy: Any,
-    bandit: BaseBandit,
+    bandit: Instances,
     *,
     horizon: int,
     grid: Mapping[str, Any] | None = None,
@@ -61,7 +67,8 @@ def tune_policy(
     Args:
         key: A JAX random key.
         policy: A regret policy, such as `UCB1()`.
-        bandit: One instance, a `stack`, or a dict of either, whose sizes may differ.
+        bandit: One instance, a `stack`, or a dict of either, whose sizes may differ. Or a
+            function that draws from a key: 64 instances to choose on, and 64 others to report on.
         horizon: The pulls in each run.
         grid: Values for some constants, such as `{"alpha": [0.5, 1, 2]}`. All combinations run.
         learn: In place of a grid, the names of positive constants to learn, from their values now.
@@ -81,7 +88,8 @@ def tune_policy(
         raise ValueError('give either grid={"alpha": [...]} or learn="alpha"')
     if grid is not None and (optimizer is not None or not isinstance(grid, Mapping)):
         raise ValueError("grid must map names to lists of values, and takes no optimizer")
-    runs, bandits = whole_number("runs", runs, least=2), named_instances(bandit)
+    runs = whole_number("runs", runs, least=2)
+    bandits = named_instances(some_instances(stream(key, "instances"), bandit))
     names = [learn] if isinstance(learn, str) else list(grid or learn or ())
     trial = _Trial(policy, names, bandits, horizon, runs, tile_width)
     trial.check()
@@ -95,8 +103,10 @@ def tune_policy(
         optimizer = checked_optimizer(optimizer, 0.3, steps)
         chosen, tried, regrets = _learn(stream(key, "policy"), trial, optimizer, steps, spread)
 
-    (fresh,) = trial.regrets(stream(key, "policy audit"), chosen[None])
-    error = float(np.sqrt(fresh.var(1, ddof=1).mean() / fresh.size))
+    others = named_instances(some_instances(stream(key, "other instances"), bandit))
+    (fresh,) = trial._replace(bandits=others).regrets(stream(key, "policy audit"), chosen[None])
+    units = fresh.mean(1)[None] if callable(bandit) else fresh
+    error = float(np.sqrt(units.var(1, ddof=1).mean() / units.size))
     columns = dict(zip(names, tried.T, strict=True))
     return PolicyFit(trial.policy_at(chosen.tolist()), float(fresh.mean()), error, columns, regrets)
 

@@ -10,28 +10,30 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.goals import Goal
-from jaxbandits.models.bandit import BaseBandit
-from jaxbandits.numerics.tracing.checks import require_number, require_scalar, whole_number
+from jaxbandits.numerics.tracing.checks import require_number, whole_number
 from jaxbandits.numerics.tracing.programs import Program
 from jaxbandits.numerics.tracing.pytrees import Numeric
 from jaxbandits.rules.state import State
 from jaxbandits.rules.strategy import Algorithm
 from jaxbandits.simulation.batch import RunRange, require_intact
 from jaxbandits.simulation.identification import identification_runs
-from jaxbandits.simulation.stopping import INVALID
 from jaxbandits.simulation.task import Task
-from jaxbandits.stopping.e_values.e_value import EValue
+from jaxbandits.stopping.e_values.e_value import EValue, martingales_of
 from jaxbandits.tuning.descent.loop import (
     Optimizer,
     checked_optimizer,
     descend,
     improve,
 )
-from jaxbandits.tuning.recorders.snapshots import Summaries, summaries
-from jaxbandits.tuning.trials.instance_set import InstanceSet, drawn_instances, stream
+from jaxbandits.tuning.recorders.snapshots import Snapshots
+from jaxbandits.tuning.smooth import smoothed_times
+from jaxbandits.tuning.trials.instance_set import (
+    Instances,
+    InstanceSet,
+    some_instances,
+    stream,
+)
 
-_TIMES = 40
-_DRAWN = 64
 # Runs are followed to this much more evidence than the starting rule needs.
 _BEYOND = 2.0
 # The weight left on the starting rule, which so never needs over ln(1/0.03) = 3.5 more evidence.
@@ -60,10 +62,10 @@ def fit_proven(
     key: Array,
     threshold: EValue,
     algorithm: Algorithm,
-    bandit: BaseBandit,
+    bandit: Instances,
     goal: Goal,
     *,
-    delta: float,
+    delta: Numeric,
     runs: int = 1024,
     steps: int = 50,
     optimizer: Optimizer | None = None,
@@ -77,9 +79,9 @@ def fit_proven(
     shift are learned, with the share for `Best` and `TopM` on independent arms, and a metric that
     is given. Learn on simulations or past experiments, never on the run to be judged.
 
-    A recording holds a run's counts and sums at 40 times. The descent moves the logarithms of the
-    sizes, the shifts, the logits of the shares and weights, and the Cholesky factor of the metric,
-    so no step can leave the valid range.
+    A recording holds a run's statistics at dozens of times. The descent moves the logarithms of
+    the sizes, the shifts, the logits of the shares and weights, and the Cholesky factor of the
+    metric, so no step can leave the valid range.
 
     Args:
         key: A JAX random key.
@@ -87,7 +89,7 @@ def fit_proven(
         algorithm: A sampling rule or a `Strategy`.
         bandit: One instance, a `stack`, a dict of either, or a function that draws either from a
             key. A function gives 64 instances to fit on, and 64 others to compare on.
-        goal, delta, max_pulls, tile_width: As in `identify`, for one δ.
+        goal, delta, max_pulls, tile_width: As in `identify`. Several δ weigh alike.
         runs: The runs to record, shared among the instances.
         steps: The gradient steps.
         optimizer: Any of optax's. None is Adam, with a rate that decays to 0.
@@ -102,19 +104,16 @@ def fit_proven(
             f"threshold must be jb.thresholds.EValue(), got {threshold!r:.60}; fit_threshold "
             "calibrates any other, without a proof"
         )
-    require_scalar("delta", delta)
     require_number("temperature", temperature)
     runs, steps = whole_number("runs", runs), whole_number("steps", steps, least=0)
     optimizer = checked_optimizer(optimizer, 0.2, steps)
 
     def tasks(purpose: str) -> tuple[InstanceSet, int]:
-        given = (
-            drawn_instances(stream(key, purpose), bandit, _DRAWN) if callable(bandit) else bandit
+        given = some_instances(stream(key, purpose), bandit)
+        found = InstanceSet.checked(
+            key, threshold, algorithm, given, goal, delta, max_pulls, tile_width
         )
-        instance_set = InstanceSet.checked(
-            threshold, algorithm, given, goal, delta, max_pulls, tile_width
-        )
-        return instance_set.stacked(), math.ceil(runs / len(instance_set.names))
+        return found.stacked(), math.ceil(runs / len(found.names))
 
     instance_set, each = tasks("fit")
     if instance_set.first.strategy.stopping != "glr":
@@ -157,20 +156,34 @@ def _mean_pulls(key: Array, instance_set: InstanceSet, runs: int) -> float:
     return float(np.concatenate(times).mean())
 
 
+class Summaries(NamedTuple):
+    """With the looks of a run on the last axis but one, and the runs of all instances last."""
+
+    pieces: Any
+    times: Array
+
+
 def _record(key: Array, task: Task, runs: int, tile_width: int | None) -> tuple[Summaries, Array]:
-    """The summaries, and the level that they must reach."""
-    level = task.strategy.level(None, task.log_inverse_delta, task.bandit.problem, task.goal)  # type: ignore[arg-type]
+    """The summaries, and the level that they must reach for each δ."""
+    asked = task.log_inverse_delta.reshape(-1)
+    levels = task.strategy.stopping_rule.level(None, asked, task.bandit.problem, task.goal)  # type: ignore[arg-type]
     # A rule that samples by δ would sample otherwise at a smaller one.
-    if not task.rule.uses_threshold:
-        task = task.replace(
-            log_inverse_delta=task.log_inverse_delta + task.log_inverse_delta.dtype.type(_BEYOND)
-        )
-    ends = _stopping_times(key, task, runs, tile_width).clip(1)
-    first, last = np.maximum(np.quantile(ends, 0.1, axis=1) / 5, 1), ends.max(1)
-    times = np.geomspace(first, last, _TIMES, axis=1).round().astype(np.int32)
-    found = summaries(task, times, RunRange.checked(key, task, runs, 0, tile_width)[0])
-    require_intact((found.status != INVALID).all(), task.rule.name)
-    return found, level
+    beyond = asked.dtype.type(0 if task.rule.uses_threshold else _BEYOND)
+    found = Snapshots.of(
+        key, task.replace(log_inverse_delta=asked.max() + beyond), runs, tile_width
+    )
+    return _summaries(found), levels
+
+
+@Program
+def _summaries(found: Snapshots) -> Summaries:
+    def batch_last(leaf: Array) -> Array:
+        return jnp.moveaxis(leaf.reshape(-1, *leaf.shape[2:]), (0, 1), (-1, -2))
+
+    pieces = found.each(
+        lambda _, state, look: martingales_of(state.problem).summary(state, look.answer)
+    )
+    return jax.tree.map(batch_last, Summaries(pieces, found.looks.time))
 
 
 def _free(start: EValue, recorded: Summaries) -> dict[str, Array]:
@@ -210,19 +223,11 @@ def _bounded(free: dict[str, Array]) -> EValue:
 def _smoothed_pulls(rule: EValue, recorded: Any, temperature: Numeric) -> Array:
     """The mean time at which the evidence first passes the level plus logistic noise."""
 
-    def of_runs(found: Summaries, level: Array) -> Array:
-        margins = jnp.where(
-            found.ended, 20, found.pieces.log_e(rule).min(0).clip(-20, level + 20) - level
-        )
+    def of_runs(found: Summaries, levels: Array) -> Array:
+        evidence = found.pieces.log_e(rule).min(0).clip(-20, levels.max() + 20)
+        return jax.vmap(lambda x: smoothed_times(found.times, evidence, x, temperature))(levels)
 
-        def step(closest: Array, margin: Array) -> tuple[Array, Array]:
-            return (closest := jnp.maximum(closest, margin)), closest
-
-        going = jax.nn.sigmoid(-jax.lax.scan(step, margins[0], margins)[1] / temperature)
-        spans = jnp.diff(found.times, axis=0).astype(going.dtype)
-        return found.times[0] + (spans * (going[1:] + going[:-1]) / 2).sum(0)
-
-    return jnp.concatenate([of_runs(*own) for own in recorded]).mean()
+    return jnp.exp(jnp.log(jnp.concatenate([of_runs(*own) for own in recorded], 1).mean(1)).mean())
 
 
 def _descend(

@@ -10,7 +10,6 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.goals import Goal, log_inverse
-from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.numerics.tracing.checks import require, require_scalar, whole_number
 from jaxbandits.numerics.tracing.programs import Program
 from jaxbandits.numerics.tracing.pytrees import Numeric, pytree, static
@@ -24,8 +23,11 @@ from jaxbandits.stopping.thresholds import AnyThreshold
 from jaxbandits.tuning.recorders.evidence_records import RecordFilter, record_evidence
 from jaxbandits.tuning.recorders.threshold_table import falls_at_most, ignores_split, tabulate
 from jaxbandits.tuning.trials.instance_set import (
+    Instances,
     ignores_threshold,
     require_concrete,
+    some_instances,
+    stream,
     with_threshold,
 )
 
@@ -124,7 +126,7 @@ class Recording:
             equal = jax.tree.leaves(jax.tree.map(jnp.array_equal, own, recorded))
             same = jnp.array(equal, bool).all()
         of_total = ignores_split(task, self._times(), levels, self._opens_evenly)
-        return of_total & falls_at_most(levels, self._fall) & same
+        return of_total & falls_at_most(levels, self._fall) & same & (levels >= 0).all()
 
     def _read(self, levels: np.ndarray) -> list[np.ndarray] | None:
         """The outcomes as (instance, run, delta), or None if some run outlasts its recording."""
@@ -144,10 +146,10 @@ class Recording:
 def record(
     key: Array,
     algorithm: Algorithm,
-    bandit: BaseBandit,
+    bandit: Instances,
     goal: Goal,
     *,
-    delta: float,
+    delta: Numeric,
     runs: int,
     threshold: AnyThreshold | None = None,
     fall: float = 0.0,
@@ -162,9 +164,9 @@ def record(
 
     Args:
         key, algorithm, bandit, goal, runs, max_pulls, tile_width: As in `identify`. The rule's
-            pulls must not depend on the threshold.
-        delta, threshold: Each run is followed until these stop it, so give the smallest δ and the
-            highest threshold of interest. The default is the proven one for the GLR, whose
+            pulls must not depend on the threshold. A function in place of `bandit` draws 64.
+        delta, threshold: Each run is followed until these stop it, at the smallest δ given, so give
+            the highest threshold of interest. The default is the proven one for the GLR, whose
             evidence every threshold but `EValue` and `SelfNormalized` can replay.
         fall: How far below its earlier values a threshold may fall and still be replayed. More
             steps are then kept; `math.inf` keeps all that have evidence.
@@ -175,7 +177,8 @@ def record(
         recording.evaluate(jb.thresholds.LogLog(), delta=[0.1, 0.01]).stopping_time
     """
     require_concrete(key, algorithm, bandit, goal, delta, threshold, fall, max_pulls)
-    require_scalar("delta", delta)
+    log_inverse(delta, np.float64)
+    bandit, delta = some_instances(stream(key, "instances"), bandit), np.min(delta)
     require_scalar("fall", fall)
     require(fall >= 0, "fall must be at least 0", got=fall)
     task = Task.checked(algorithm, bandit, goal, delta, max_pulls, threshold=threshold)
@@ -184,7 +187,10 @@ def record(
             f"the runs of {task.rule.name} depend on the threshold, so they cannot be "
             "replayed; identify, audit and fit_threshold simulate each threshold afresh"
         )
-    if as_strategy(algorithm, threshold=threshold).threshold is None:
+    if (
+        as_strategy(algorithm, threshold=threshold).threshold is None
+        and not task.strategy.statistic
+    ):
         threshold = glr_threshold(task.bandit.problem)
         task = Task.checked(algorithm, bandit, goal, delta, max_pulls, threshold=threshold)
     batch, _ = RunRange.checked(key, task, runs, 0, tile_width)

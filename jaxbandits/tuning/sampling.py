@@ -136,6 +136,21 @@ def tune_rule(
     steps, runs = whole_number("steps", steps), whole_number("runs", runs)
     aim = _aim(goal, delta, budget, threshold, max_pulls, relative)
     trials = RuleTrials(stream(key, "rule", 0), rule, instances, aim, runs, tile_width)
+    tuned, history = learn_sampler(key, trials, rule, optimizer, steps, learn, relative, spread)
+    return _compared(stream(key, "rule audit"), trials, rule, tuned, history)
+
+
+def learn_sampler(
+    key: Array,
+    trials: RuleTrials,
+    rule: Any,
+    optimizer: Optimizer | None,
+    steps: int,
+    learn: str | Sequence[str] | None = None,
+    relative: bool = False,
+    spread: float = 0.5,
+) -> tuple[Any, np.ndarray]:
+    """The rule or strategy after the last step, and the loss at each."""
     start = _start(_sampler(rule), learn)
     scored = isinstance(_sampler(rule), RandomizedRule)
     optimizer = checked_optimizer(optimizer, _WEIGHT_RATE if scored else _CONSTANT_RATE, steps)
@@ -159,7 +174,7 @@ def tune_rule(
         path, history = learn_constants(
             stream(key, "rule"), losses_at, start, optimizer, steps, spread, allows
         )
-    return _compared(stream(key, "rule audit"), trials, rule, rule_at(path[-1]), history)
+    return rule_at(path[-1]), history
 
 
 def _aim(

@@ -16,7 +16,13 @@ from jaxbandits.stacking import stack
 from jaxbandits.stopping.thresholds import AnyThreshold
 from jaxbandits.tuning.auditing import Audit, audit_of
 from jaxbandits.tuning.rare.geometry import Geometry
-from jaxbandits.tuning.trials.instance_set import InstanceSet, generator, stream
+from jaxbandits.tuning.trials.instance_set import (
+    Instances,
+    InstanceSet,
+    generator,
+    some_instances,
+    stream,
+)
 
 # How far beyond the boundary a wrong answer is put, as a share of the box's width.
 _JUST = 1e-4
@@ -45,7 +51,7 @@ def worst_instance(
     key: Array,
     threshold: AnyThreshold,
     algorithm: Algorithm,
-    bandit: BaseBandit,
+    bandit: Instances,
     goal: Goal,
     *,
     delta: float,
@@ -65,7 +71,8 @@ def worst_instance(
     Args:
         key: A JAX random key.
         threshold, algorithm, goal, delta: As in `audit`, for one δ.
-        bandit: Where to start: one instance or a stack. Only the means, or θ, are varied.
+        bandit: Where to start: one instance, a stack, or a function that draws the first round.
+            Only the means, or θ, are varied.
         lower, upper: The ends of the box: one number, or one for each mean or coordinate of θ.
         rounds: The rounds of the search.
         population: The instances in a round. It is raised to the size of the stack.
@@ -80,17 +87,20 @@ def worst_instance(
         harder = {"usual": many, "worst": worst.bandit}  # for the next fit_threshold
     """
     require_scalar("delta", delta)
-    bandit, _ = checked_bandit(bandit)
+    population = whole_number("population", population, least=2)
+    bandit, _ = checked_bandit(some_instances(stream(key, "search starts"), bandit, population))
 
     def set_of(bandit: BaseBandit) -> InstanceSet:
-        return InstanceSet.checked(threshold, algorithm, bandit, goal, delta, max_pulls, tile_width)
+        return InstanceSet.checked(
+            key, threshold, algorithm, bandit, goal, delta, max_pulls, tile_width
+        )
 
     task = set_of(bandit).first
     if task.strategy.instance_axes() is not None:
         raise ValueError("the search makes new instances, so the rule cannot differ between them")
     rounds, runs = whole_number("rounds", rounds), whole_number("runs", runs)
     kept = [_Candidate(unstack(bandit, index)) for index in np.ndindex(bandit.batch_shape)]
-    population = max(whole_number("population", population, least=2), len(kept))
+    population = max(population, len(kept))
     box = _checked_box(lower, upper, [Geometry.of(own.bandit, task.goal) for own in kept])
     random = generator(stream(key, "search"))
 

@@ -96,12 +96,29 @@ def smooth_means(levels: Array, recording: Recording, temperature: Numeric) -> A
     def on_instance(arguments: tuple[Array, Steps]) -> Array:
         levels, steps = arguments
         max_pulls = jnp.asarray(recording._task.max_pulls, levels.dtype)
-        return lax.map(lambda row: _means(row, steps, max_pulls, temperature), levels)
+        return lax.map(lambda row: _of_table(row, steps, max_pulls, temperature), levels)
 
     return jnp.moveaxis(lax.map(on_instance, (levels, recording._steps)), -1, 0)
 
 
-def _means(levels: Array, steps: Steps, max_pulls: Array, temperature: Numeric) -> Array:
+def _of_table(levels: Array, steps: Steps, max_pulls: Array, temperature: Numeric) -> Array:
+    means = means_of_runs(levels[steps.times], steps, max_pulls, temperature)
+    return jnp.where(jnp.isnan(levels).any(), jnp.nan, means)
+
+
+def smoothed_times(times: Array, evidence: Array, level: Array, temperature: Numeric) -> Array:
+    """Each run's mean time of passing a level, from its evidence at some looks, (look, run).
+
+    A run that falls short is taken to go on as it has, which gives it a slope.
+    """
+    closest = lax.scan(lambda x, y: (jnp.maximum(x, y),) * 2, evidence[0], evidence)[1] - level
+    going, times = jax.nn.sigmoid(-closest / temperature), times.astype(evidence.dtype)
+    rest = times[-1] * temperature * jax.nn.softplus(-closest[-1] / temperature) / (level + 3)
+    return times[0] + (jnp.diff(times, axis=0) * going[:-1]).sum(0) + rest
+
+
+def means_of_runs(levels: Array, steps: Steps, max_pulls: Array, temperature: Numeric) -> Array:
+    """The first four fields of `Estimates` on one instance, from the level at each step kept."""
     dtype = levels.dtype
 
     def step(carry: Any, kept: Any) -> tuple[Any, None]:
@@ -112,13 +129,14 @@ def _means(levels: Array, steps: Steps, max_pulls: Array, temperature: Numeric) 
         return (closest, stopped + stops, time, error), None
 
     zeros = jnp.zeros(len(steps.last), dtype)
-    steps_kept = steps.evidence.T - levels[steps.times.T], steps.times.T, steps.correct.T
+    steps_kept = steps.evidence.T - levels.T, steps.times.T, steps.correct.T
     (closest, _, time, error), _ = lax.scan(
         step, (zeros - jnp.inf, zeros, zeros, zeros), steps_kept
     )
 
-    end, evidence, correct = (field[jnp.arange(len(zeros)), steps.last] for field in steps[:3])
-    growth = jnp.where(evidence > 0, levels[end] / jnp.where(evidence > 0, evidence, 1), 1)
+    at_last = jnp.arange(len(zeros)), steps.last
+    end, evidence, correct, level = (field[at_last] for field in (*steps[:3], levels))
+    growth = jnp.where(evidence > 0, level / jnp.where(evidence > 0, evidence, 1), 1)
     extended = end.astype(dtype) * jnp.clip(growth, 1, max_pulls)
     later = jnp.where(steps.cut_off, max_pulls, jnp.minimum(extended, max_pulls))
     left = jax.nn.sigmoid(-closest / temperature)

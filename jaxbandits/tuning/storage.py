@@ -1,8 +1,8 @@
-"""Fitted thresholds as JSON files.
+"""Fitted thresholds, rules and strategies as JSON files.
 
 A file holds only names and numbers, and reading it runs none of its content.
 
-Every release reads version 1, and refuses a version newer than it knows. An object is written as
+A release reads every earlier version, and refuses one newer than it knows. An object is written as
 its class's name under `type`, and its public fields. Infinities are the strings "inf" and "-inf". A
 calibrated threshold has these keys:
 
@@ -20,6 +20,12 @@ calibrated threshold has these keys:
 With L = ln(1/δ), and L′ the nearest value within the calibrated range, the threshold is `base` at
 L′, plus the shift interpolated linearly at L′, plus L − L′.
 
+Version 2 is for a goal, a model or a stopping rule of the user's. Its `check` is null for the first
+two, and its `stopping` may be a description.
+
+Anything else is `{"format": "jaxbandits-parts", "version": 1}`, with a `part` that is written as
+`base` is, or with a `strategy` that holds each of its four fields as null, a name or a document.
+
 An `EValue` is `{"format": "jaxbandits-e-value", "version": 1, "threshold": {"type": "EValue", …}}`.
 """
 
@@ -35,64 +41,95 @@ import numpy as np
 from jaxbandits.goals import log_inverse
 from jaxbandits.models.checks import checked_with_goal
 from jaxbandits.numerics.tracing.checks import require
-from jaxbandits.numerics.tracing.pytrees import float_dtype, unstack
+from jaxbandits.numerics.tracing.pytrees import as_pytree, cast_numbers, float_dtype, unstack
+from jaxbandits.rules.rule import SamplingRule
+from jaxbandits.rules.strategy import Strategy, as_strategy
 from jaxbandits.stopping.defaults import checked_threshold
 from jaxbandits.stopping.e_values.e_value import EValue
-from jaxbandits.stopping.thresholds import AnyThreshold, as_threshold
+from jaxbandits.stopping.rule import StoppingRule
+from jaxbandits.stopping.thresholds import as_threshold
+from jaxbandits.stopping.users import UsersRule
 from jaxbandits.tuning.calibrated import Calibrated
-from jaxbandits.tuning.json_values import THRESHOLDS, from_data, to_data
+from jaxbandits.tuning.json_values import THRESHOLDS, from_data, is_known, to_data
 
-_FORMAT, _VERSION = "jaxbandits-threshold", 1
-_PROVEN_FORMAT = "jaxbandits-e-value"
+_FORMAT, _PROVEN_FORMAT, _PARTS_FORMAT = (
+    "jaxbandits-threshold",
+    "jaxbandits-e-value",
+    "jaxbandits-parts",
+)
+_NEWEST = {_FORMAT: 2, _PROVEN_FORMAT: 1, _PARTS_FORMAT: 1}
+_PARTS = "sampling", "threshold", "recommend", "stopping"
 _CHECKED_PULLS = [1, 10, 100, 1000, 10_000]
 # Wide enough for a file made in one precision to be read in the other.
 _TOLERANCE = 1e-3
 
 
-def save_threshold(threshold: Calibrated | EValue, path: str | os.PathLike[str]) -> None:
-    """Writes a fitted threshold as JSON: an `EValue`, or a calibrated one with its instances."""
-    if type(threshold) is EValue:
-        threshold.check(None)
-        document = {"format": _PROVEN_FORMAT, "version": _VERSION, "threshold": to_data(threshold)}
-    elif isinstance(threshold, Calibrated) and threshold.calibration:
-        document = _calibrated_document(threshold)
-    else:
+def save_threshold(threshold: object, path: str | os.PathLike[str]) -> None:
+    """Writes the numbers of a fitted threshold, a stopping rule or a whole `Strategy` as JSON.
+
+    A calibrated threshold keeps its instances. Any pytree of your own serves, and needs `like=`.
+    """
+    text = json.dumps(_document(threshold), indent=2, allow_nan=False)
+    Path(path).write_text(text + "\n", encoding="utf-8")
+
+
+def _document(value: object) -> dict[str, Any]:
+    if type(value) is EValue:
+        value.check(None)
+        return {"format": _PROVEN_FORMAT, "version": 1, "threshold": to_data(value)}
+    if isinstance(value, Calibrated) and value.calibration:
+        return _calibrated_document(value)
+    head = {"format": _PARTS_FORMAT, "version": 1}
+    if isinstance(value, Strategy):
+        parts = {name: getattr(value, name) for name in _PARTS}
+        own = {x: y if y is None or isinstance(y, str) else _document(y) for x, y in parts.items()}
+        return head | {"strategy": own}
+    value = as_pytree(value)
+    if (
+        not (callable(value) or isinstance(value, StoppingRule | SamplingRule))
+        or isinstance(value, Calibrated | type)
+        or jax.tree_util.all_leaves([value])
+    ):
         raise TypeError(
-            "threshold must be the .threshold of a fit_threshold or a fit_proven, got "
-            f"{type(threshold).__name__}"
+            "threshold must be a threshold, a rule or a Strategy, such as the .threshold of a "
+            f"fit_threshold or a fit_proven; got {type(value).__name__}"
         )
-    Path(path).write_text(json.dumps(document, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+    return head | {"part": _described(value)}
+
+
+def _described(value: object) -> Any:
+    if type(value) in THRESHOLDS.values():
+        return to_data(value)
+    leaves = {name: to_data(leaf) for name, leaf in _named_leaves(value).items()}
+    return {"type": "custom", "name": _name(value), "leaves": leaves}
 
 
 def _calibrated_document(threshold: Calibrated) -> dict[str, Any]:
-    base = threshold.base
-    if type(base) in THRESHOLDS.values():
-        described = to_data(base)
-    else:
-        leaves = {name: to_data(leaf) for name, leaf in _named_leaves(base).items()}
-        described = {"type": "custom", "name": _name(base), "leaves": leaves}
-    levels = to_data(_levels(threshold, _CHECKED_PULLS))
+    base, calibration = threshold.base, threshold.calibration
+    rebuilt = is_known([calibration["goal"], calibration["instances"][0]["bandit"]])
+    levels = to_data(_levels(threshold, _CHECKED_PULLS)) if rebuilt else None
     return {
         "format": _FORMAT,
-        "version": _VERSION,
+        "version": 1 if rebuilt and isinstance(calibration["algorithm"]["stopping"], str) else 2,
         "label": threshold.label,
-        "base": described,
+        "base": _described(base),
         "shifts": to_data(threshold.shifts),
-        "check": {"pulls_per_arm": _CHECKED_PULLS, "levels": levels},
-        "calibration": threshold.calibration,
+        "check": levels and {"pulls_per_arm": _CHECKED_PULLS, "levels": levels},
+        "calibration": calibration,
     }
 
 
-def load_threshold(path: str | os.PathLike[str], *, like: Any = None) -> Calibrated:
+def load_threshold(path: str | os.PathLike[str], *, like: Any = None) -> Any:
     """Reads a file of `save_threshold`, and checks that it still gives the levels saved with it.
 
-    The file of an `EValue` gives that instead, once its parameters are checked.
+    It gives back the kind of thing that was saved. Levels are checked for a calibrated threshold on
+    the library's goals and models. Otherwise only names and shapes are, so `like` must have the
+    code and the static fields that were fitted.
 
     Args:
         path: The file.
-        like: Needed if the threshold's formula is your own, since a file holds no code: a
-            threshold of the same form, such as the one the fit started from. It gets the saved
-            numbers.
+        like: Needed for a strategy, or for a formula of your own, since a file holds no code:
+            one of the same form, such as the one the fit started from. It gets the saved numbers.
     """
     try:
         return _from_document(json.loads(Path(path).read_text(encoding="utf-8")), like)
@@ -103,13 +140,18 @@ def load_threshold(path: str | os.PathLike[str], *, like: Any = None) -> Calibra
 
 
 def _from_document(document: Any, like: Any) -> Any:
-    if not isinstance(document, dict) or document.get("format") not in (_FORMAT, _PROVEN_FORMAT):
+    if not isinstance(document, dict) or document.get("format") not in list(_NEWEST):
         raise ValueError(f'its "format" is not "{_FORMAT}"')
-    if document["version"] != _VERSION:
+    if document["version"] not in range(1, _NEWEST[document["format"]] + 1):
         raise ValueError(
             f"it is in version {document['version']!r} of the format, and this jaxbandits reads "
-            f"version {_VERSION}"
+            f"version {_NEWEST[document['format']]}"
         )
+    if document["format"] == _PARTS_FORMAT:
+        if "strategy" in document:
+            return _strategy(document["strategy"], like)
+        _require_same_name(document["part"], part := _base(document["part"], like))
+        return part
     if document["format"] == _PROVEN_FORMAT:
         fields = {name: from_data(x) for name, x in document["threshold"].items() if name != "type"}
         EValue(**fields).check(None)
@@ -121,7 +163,13 @@ def _from_document(document: Any, like: Any) -> Any:
     require(shifts.shape == levels.shape, 'it must have one of "shifts" for each of "deltas"')
     require(np.diff(levels) > 0, 'its "deltas" must decrease')
     require(len(calibration["instances"]) > 0, 'its "instances" are empty')
-    threshold = Calibrated(_base(document["base"], like), levels, shifts, json.dumps(calibration))
+    if isinstance(like, StoppingRule) and not callable(like):
+        like = UsersRule(like)  # its own level was fitted
+    base = _base(document["base"], as_threshold(like).uncalibrated)
+    threshold = Calibrated(base, levels, shifts, json.dumps(calibration))
+    if document["version"] > 1 and document["check"] is None:
+        _require_same_name(document["base"], base)
+        return threshold
 
     saved = np.asarray(document["check"]["levels"], np.float64)
     found = _levels(threshold, document["check"]["pulls_per_arm"])
@@ -129,6 +177,23 @@ def _from_document(document: Any, like: Any) -> Any:
         cause = "the file was changed" + ("" if like is None else ", or like= has another formula")
         raise ValueError(f'it does not give the levels under "check", so {cause}')
     return threshold
+
+
+def _strategy(parts: dict[str, Any], like: Any) -> Strategy:
+    if like is None:
+        raise ValueError("it holds the numbers of a Strategy but no code; pass one as like=")
+    like = as_strategy(like)
+    forms = {x: getattr(like, x) for x in _PARTS} | {"threshold": like.threshold or like.statistic}
+    own = {
+        x: _from_document(parts[x], forms[x]) if isinstance(parts[x], dict) else parts[x]
+        for x in _PARTS
+    }
+    return Strategy(**own)
+
+
+def _require_same_name(described: dict[str, Any], value: object) -> None:
+    if described.get("name", _name(value)) != _name(value):
+        raise ValueError(f"it holds a {described['name']}, but like= is a {_name(value)}")
 
 
 def _base(described: dict[str, Any], like: Any) -> Any:
@@ -142,7 +207,7 @@ def _base(described: dict[str, Any], like: Any) -> Any:
         raise ValueError(
             f"it holds the numbers of a {described['name']} but no code; pass one as like="
         )
-    like, _ = checked_threshold(as_threshold(like).uncalibrated, "glr", None, float_dtype())
+    like = cast_numbers(as_pytree(like), float_dtype())
     expected, leaves = _named_leaves(like), described["leaves"]
     if expected.keys() != leaves.keys():
         raise ValueError(f"it has the leaves {list(leaves)}, but like= has {list(expected)}")
@@ -153,7 +218,7 @@ def _base(described: dict[str, Any], like: Any) -> Any:
     return jax.tree.unflatten(jax.tree.structure(like), arrays)
 
 
-def _name(threshold: AnyThreshold) -> str:
+def _name(threshold: object) -> str:
     function = getattr(threshold, "func", threshold)
     return getattr(function, "__name__", type(function).__name__)
 
@@ -169,7 +234,7 @@ def _levels(threshold: Calibrated, pulls_per_arm: list[int]) -> np.ndarray:
     bandit = unstack(bandit, (0,) * len(bandit.batch_shape))
     problem, dtype = jax.tree.map(jnp.asarray, bandit.problem), float_dtype(bandit)
     ready, _ = checked_threshold(
-        threshold, threshold.calibration["algorithm"]["stopping"], problem, dtype
+        threshold, str(threshold.calibration["algorithm"]["stopping"]), problem, dtype
     )
     pulls = np.outer(pulls_per_arm, np.ones(problem.num_arms)).astype(np.int32)
 

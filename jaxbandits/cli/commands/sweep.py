@@ -49,6 +49,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--workers", type=int, help="chunks at once (default: one a core or GPU)")
     parser.add_argument(
+        "--replace",
+        action="append",
+        default=[],
+        metavar="ALGORITHM",
+        help="make the runs of this algorithm again if it was edited, and keep the others'",
+    )
+    parser.add_argument(
         "--allow-mixed",
         action="store_true",
         help="extend a store made with another JAX version, kind of device or tile width",
@@ -82,7 +89,7 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
 
 def _results(arguments: argparse.Namespace, store: Path) -> Any:
     study = read_study(arguments.study)
-    options = {"workers": arguments.workers, "allow_mixed": arguments.allow_mixed}
+    options = {x: getattr(arguments, x) for x in ("workers", "allow_mixed", "replace")}
     try:
         with jax.enable_x64(study["precision"] == "float64"):
             given = sweep_arguments(study, arguments.study, arguments.rules)

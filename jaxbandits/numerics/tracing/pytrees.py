@@ -46,6 +46,21 @@ def pytree(cls: type[T]) -> type[T]:
     return cls
 
 
+class Word(str):
+    """A name in a field that may also hold a pytree. It is structure, and has no leaves."""
+
+    __slots__ = ()
+
+
+jax.tree_util.register_pytree_node(Word, lambda word: ((), str(word)), lambda text, _: Word(text))
+
+
+def as_pytree(function: T) -> T:
+    """A plain function cannot pass through `jit` as a leaf. Anything else is left as it is."""
+    plain = callable(function) and jax.tree_util.all_leaves([function])
+    return jax.tree_util.Partial(function) if plain and not isinstance(function, type) else function  # type: ignore[return-value,arg-type]
+
+
 def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 

@@ -30,7 +30,7 @@ class Phased(SamplingRule):
     """Each phase shares its pulls among the active arms, and ends by keeping the best of them."""
 
     problems: ClassVar[tuple[type, ...]] = (Problem, LinearProblem, LogisticProblem)
-    needs_goal = needs_budget = True
+    needs_goal = needs_budget = plans_pulls = True
 
     def survivors(self, problem: BaseProblem) -> list[int]:
         """The arms left after each of the `phase_ends`."""

@@ -155,7 +155,8 @@ class TopTwo(SamplingRule):
             return costs
         rule = as_threshold(state.threshold).stopping_rule
         level = rule.level(state.pulls, state.log_inverse_delta, state.problem, state.goal)
-        still_open = ~(rule.evidence(state, answer).reshape(costs.shape) > level)
+        evidence = rule.evidence(state.for_stopping(), answer).ravel()
+        still_open = ~(jnp.broadcast_to(evidence, (costs.size,)).reshape(costs.shape) > level)
         return jnp.where(still_open | ~still_open.any(), costs, jnp.inf)
 
     def _of_arm(self, state: State, key: Array) -> tuple[Array, State]:

@@ -9,24 +9,23 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandits.families.shared.tilts import GaussianTilts
 from jaxbandits.goals import Goal
 from jaxbandits.goals.pieces import Pairs, Rows, Singles, Swaps
 from jaxbandits.models.costing import Costing
 from jaxbandits.numerics.solvers.linalg import dot
 from jaxbandits.numerics.tracing.pytrees import pytree
-from jaxbandits.stopping.e_values.martingales import Martingales, ahead, log_sum
+from jaxbandits.stopping.e_values.martingales import JEFFREYS, Martingales, ahead, log_sum
 
 if TYPE_CHECKING:
     from jaxbandits.rules.state import State
     from jaxbandits.stopping.e_values.e_value import EValue
 
 
-# On 0/1 rewards, the weight of the Krichevsky-Trofimov term, which saves runs with huge gaps.
-_JEFFREYS = 0.15
 _SWEEPS = 8
 
 
-class _Arms(NamedTuple):
+class Arms(NamedTuple):
     """Some arms of each piece. Every array broadcasts to (arms, pieces)."""
 
     tilts: Any
@@ -39,7 +38,7 @@ class _Arms(NamedTuple):
 class ArmSummary:
     """Each piece as one row, whose errors Σ coefficients · d exceed its margin if it holds."""
 
-    groups: tuple[_Arms, ...]  # the leaders and the rivals of pairs, or else all arms
+    groups: tuple[Arms, ...]  # the leaders and the rivals of pairs, or else all arms
     margins: Array  # (1, pieces)
     settled: Array  # the evidence where it needs no formula, else NaN
     jeffreys: Any
@@ -48,14 +47,21 @@ class ArmSummary:
     def leader_share(self) -> Any:
         return self.groups[0].shares.ravel()[0] if len(self.groups) == 2 else None
 
-    def log_e(self, rule: "EValue") -> Array:
-        def over_arms(terms: Any, reduce: Any = jnp.sum, combine: Any = jnp.add) -> Array:
-            axis = -self.margins.ndim
-            return functools.reduce(
-                combine,
-                (x if x.shape[axis] == 1 else reduce(x, axis, keepdims=True) for x in terms),
-            )
+    def over_arms(self, terms: Any, reduce: Any = jnp.sum, combine: Any = jnp.add) -> Array:
+        """Of one term for each group."""
+        axis = -self.margins.ndim
+        return functools.reduce(
+            combine, (x if x.shape[axis] == 1 else reduce(x, axis, keepdims=True) for x in terms)
+        )
 
+    def priced(self, log_e: Array) -> Array:
+        """Of each piece, from the formula's value."""
+        if self.prices is not None:
+            log_e -= self.prices
+        return jnp.where(jnp.isnan(self.settled), log_e, self.settled)[0]
+
+    def log_e(self, rule: "EValue") -> Array:
+        over_arms = self.over_arms
         sizes, shift, weights = (
             ahead(x, self.margins) for x in (rule.sizes, rule.shift, rule.weights)
         )
@@ -82,17 +88,15 @@ class ArmSummary:
         log_e = log_sum(logs, weights)
         if self.jeffreys is not None:
             log_e = jnp.logaddexp(
-                log_e + math.log(1 - _JEFFREYS), self.jeffreys + math.log(_JEFFREYS)
+                log_e + math.log(1 - JEFFREYS), self.jeffreys + math.log(JEFFREYS)
             )
-        if self.prices is not None:
-            log_e -= self.prices
-        return jnp.where(jnp.isnan(self.settled), log_e, self.settled)[0]
+        return self.priced(log_e)
 
 
 class _Prior(NamedTuple):
     """Each component's normal law of each arm's τ. Σ lean² / precision is at most shift²."""
 
-    arms: _Arms
+    arms: Arms
     precision: Array
     lean: Array  # the precision times the centre
 
@@ -130,11 +134,26 @@ class ArmMartingales(Martingales):
     def count(self, goal: Goal) -> int:
         return goal.union_size(self.problem.num_arms)
 
-    def summary(self, state: "State", answer: Array) -> ArmSummary:
+    def tilts(self, state: "State", counts: Array) -> GaussianTilts:
+        """An arm with no pulls gets stand-ins, and leaves its pieces no evidence."""
+        family = self.problem.family
+        return family.tilts(counts, jnp.where(state.pulls > 0, state.means, family.typical(0.5)))
+
+    def measured(self, state: "State") -> Array:
+        return state.pulls > 0
+
+    def own(self, state: "State") -> Any:
+        """Each arm's tilts and pulls, and whether it counts."""
+        counts = jnp.maximum(state.counts, 1)
+        parts = self.tilts(state, counts), counts, self.measured(state)
+        return jax.tree.map(lambda x: jnp.broadcast_to(x, counts.shape), parts)
+
+    def summary(self, state: "State", answer: Array) -> Any:
         costing, _ = state.costing()
         pieces = state.goal.pieces(costing.point.values, answer)
         glr = functools.partial(costing.costs, answer, state.counts)
-        return _joined(state, glr, *_FORMS[type(pieces)](state, costing, pieces, answer))
+        form = _FORMS[type(pieces)](state, self.own(state), costing, pieces, answer)
+        return _joined(state, glr, *form)
 
 
 def pair_summary(
@@ -144,25 +163,18 @@ def pair_summary(
 
     The prior of an ordered pair is the same for every margin. It is not for exponential arms.
     """
-    own, one = _own(state), jnp.ones((1, 1), state.dtype)
+    own, one = ArmMartingales(state.problem).own(state), jnp.ones((1, 1), state.dtype)
     groups = [
-        _Arms(jax.tree.map(lambda x, arms=arms: x[arms][None], own), sign, sign, one / 2)
+        Arms(jax.tree.map(lambda x, arms=arms: x[arms][None], own), sign, sign, one / 2)
         for arms, sign in ((first, one), (second, -one))
     ]
     return _joined(state, lambda: glr, groups, margins[None], jnp.isinf(glr))
 
 
-def _own(state: "State") -> Any:
-    # An arm with no pulls gets stand-ins, and leaves its pieces no evidence.
-    family, counts, pulled = state.problem.family, jnp.maximum(state.counts, 1), state.pulls > 0
-    tilts = family.tilts(counts, jnp.where(pulled, state.means, family.typical(0.5)))
-    return jax.tree.map(lambda x: jnp.broadcast_to(x, counts.shape), (tilts, counts, pulled))
-
-
 def _joined(
     state: "State",
     glr: Callable[[], Array],
-    groups: list[_Arms],
+    groups: list[Arms],
     margins: Array,
     never: Array,
     prices: Array | None = None,
@@ -179,33 +191,39 @@ def _joined(
     )
 
 
-def _sides(state: "State", pieces: Pairs) -> tuple[Any, Any]:
-    """`_own` of each piece's leader, and of its rival."""
-    own, size = _own(state), jnp.size(pieces.leaders)
+def _sides(state: "State", own: Any, pieces: Pairs) -> tuple[Any, Any]:
+    """The `own` of each piece's leader, and of its rival."""
+    size = jnp.size(pieces.leaders)
     repeats = state.num_arms if size > 1 else 1
     first = jax.tree.map(lambda x: jnp.repeat(x[pieces.leaders].reshape(1, -1), repeats, 1), own)
     return first, jax.tree.map(lambda x: jnp.tile(x, (1, size)), own)
 
 
-def _swaps(state: "State", costing: Costing, pieces: Swaps, answer: Array) -> tuple[Any, ...]:
+def _swaps(
+    state: "State", own: Any, costing: Costing, pieces: Swaps, answer: Array
+) -> tuple[Any, ...]:
     """The leaders' share of the prior grows with the rivals that each has."""
-    (first, second), size = _sides(state, pieces), state.goal.size
+    (first, second), size = _sides(state, own, pieces), state.goal.size
     *coefficients, margins = first[0].swap_row(second[0], state.goal.epsilon)
     ratio, one = math.sqrt(max(state.num_arms - size, 1) / size), jnp.ones((1, 1), state.dtype)
     sides = zip((first, second), coefficients, (1, -1), (ratio, 1), strict=True)
     groups = [
-        _Arms(x, y * one, sign * x[0].direction() * one, part / (1 + ratio) * one)
+        Arms(x, y * one, sign * x[0].direction() * one, part / (1 + ratio) * one)
         for x, y, sign, part in sides
     ]
     return groups, margins, jnp.isinf(costing.costs(answer, state.counts))
 
 
-def _pairs(state: "State", costing: Costing, pieces: Pairs, answer: Array) -> tuple[Any, ...]:
+def _pairs(
+    state: "State", own: Any, costing: Costing, pieces: Pairs, answer: Array
+) -> tuple[Any, ...]:
     one, margins = jnp.ones((1, 1), state.dtype), pieces.margins
     # A piece with no row has no evidence, or all there is, and any row will do.
     rowless = (pieces.other == 0) | jnp.isinf(margins)
     rates = (jnp.where(rowless, 1, x) * one for x in (pieces.own, pieces.other))
-    groups = [_Arms(x, y, y, one / 2) for x, y in zip(_sides(state, pieces), rates, strict=True)]
+    groups = [
+        Arms(x, y, y, one / 2) for x, y in zip(_sides(state, own, pieces), rates, strict=True)
+    ]
     return (
         groups,
         jnp.where(rowless, -1e6, margins)[None],
@@ -213,14 +231,18 @@ def _pairs(state: "State", costing: Costing, pieces: Pairs, answer: Array) -> tu
     )
 
 
-def _singles(state: "State", costing: Costing, pieces: Singles, answer: Array) -> tuple[Any, ...]:
+def _singles(
+    state: "State", own: Any, costing: Costing, pieces: Singles, answer: Array
+) -> tuple[Any, ...]:
     signs = pieces.signs[None]
-    arms = _Arms(jax.tree.map(lambda x: x[None], _own(state)), signs, signs, jnp.ones_like(signs))
+    arms = Arms(jax.tree.map(lambda x: x[None], own), signs, signs, jnp.ones_like(signs))
     return [arms], pieces.margins[None], jnp.isinf(costing.costs(answer, state.counts))
 
 
-def _rows(state: "State", costing: Costing, pieces: Rows, answer: Array) -> tuple[Any, ...]:
-    alternatives, own = costing.against(answer), _own(state)
+def _rows(
+    state: "State", own: Any, costing: Costing, pieces: Rows, answer: Array
+) -> tuple[Any, ...]:
+    alternatives = costing.against(answer)
     (rows, margins, counted), tilts = alternatives.pieces, own[0]
     used, variances = rows.any(1), (tilts.spread + tilts.scale) / tilts.pulls**2
     mix = jax.vmap(_strongest_mix, (0, 0, None))(rows, margins, variances)
@@ -232,7 +254,7 @@ def _rows(state: "State", costing: Costing, pieces: Rows, answer: Array) -> tupl
         jnp.where(clear[:, None], coefficients, 1),
         jnp.where(clear, margins, -1e6),
     )
-    arms = _Arms(jax.tree.map(lambda x: x[:, None], own), coefficients.T, rows.sum(1).T, shares.T)
+    arms = Arms(jax.tree.map(lambda x: x[:, None], own), coefficients.T, rows.sum(1).T, shares.T)
     prices = state.goal.union_prices(alternatives.pieces, answer)
     return [arms], margins[None], ~counted, None if prices is None else prices[None]
 

@@ -10,9 +10,12 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
+from jaxbandits.families.ratings import Ratings
+from jaxbandits.families.unknown_variance import UnknownVariance
 from jaxbandits.goals import Goal
 from jaxbandits.models.independent.bandit import Problem
 from jaxbandits.models.linear.bandit import LinearProblem
+from jaxbandits.models.logistic.bandit import LogisticProblem
 from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics.tracing.checks import Valid, require, require_finite, require_positive
 from jaxbandits.numerics.tracing.labels import Labels
@@ -27,7 +30,10 @@ from jaxbandits.numerics.tracing.pytrees import (
 )
 from jaxbandits.stopping.e_values.arms import ArmMartingales
 from jaxbandits.stopping.e_values.linear import LinearMartingales
+from jaxbandits.stopping.e_values.logistic import LogisticMartingales
 from jaxbandits.stopping.e_values.martingales import Martingales
+from jaxbandits.stopping.e_values.stakes import StakeMartingales
+from jaxbandits.stopping.e_values.unknown_variance import StudentMartingales
 from jaxbandits.stopping.rule import StoppingRule
 from jaxbandits.stopping.thresholds import Threshold
 
@@ -35,7 +41,14 @@ if TYPE_CHECKING:
     from jaxbandits.rules.state import State
 
 
-_MARTINGALES = {Problem: ArmMartingales, LinearProblem: LinearMartingales}
+# By the family, or else by the model.
+_MARTINGALES = {
+    Ratings: StakeMartingales,
+    UnknownVariance: StudentMartingales,
+    Problem: ArmMartingales,
+    LinearProblem: LinearMartingales,
+    LogisticProblem: LogisticMartingales,
+}
 _FIELDS = ("sizes", "weights", "shift", "share")
 
 
@@ -44,16 +57,16 @@ class EValue(Threshold, StoppingRule):
     """Stops when a mixture of supermartingales rules out every piece of the answer.
 
     The evidence is the least ln e over the pieces, and it must exceed ln(J/δ). J is m(K − m) on
-    independent arms, and 1 on a linear bandit. It is proven under any sampling rule and for any
+    independent arms, and 1 with features. It is proven under any sampling rule and for any
     parameters chosen before the run. It is the default, and needs half the pulls of `Mixture`.
     `jb.tuning.fit_proven` learns the parameters. [Proofs](proofs.md) has the formulas.
 
     Called as a threshold, it gives linear rules such as `LinGapE` a level for the GLR.
 
-    For the library's other goals on independent arms, J is K, or K − 1 for `BeatsControl`. For your
-    own it is 1, and each piece pays for its own share of δ. It is refused for a family of your own,
-    unknown variances, ratings and logistic rewards, on exponential arms for all but the highest
-    arms with an additive ε, and for LUCB and racing.
+    For the library's other goals on independent arms, J is K, or K − 1 for `BeatsControl`. For
+    your own it is 1, and each piece pays for its own share of δ. It is refused for a family or a
+    model of your own, on exponential arms for all but the highest arms with an additive ε, and for
+    LUCB and racing. Ratings and logistic bandits read only `sizes` and `weights`.
 
     Attributes:
         sizes: For each component of the mixture, what its prior is worth in pulls.
@@ -78,6 +91,7 @@ class EValue(Threshold, StoppingRule):
     share: Numeric = option(None)
     metric: Numeric = option(None)
 
+    stays_proven = True
     _axes: ClassVar = dict.fromkeys(_FIELDS, ()) | {"metric": ("feature", "feature")}
 
     def __post_init__(self) -> None:
@@ -89,8 +103,9 @@ class EValue(Threshold, StoppingRule):
     ) -> Array:
         if martingales_of(problem).dimension is None:
             raise ValueError(
-                "on independent arms EValue is a stopping rule, and gives no level for confidence "
-                "intervals; use it with TopTwo, TrackAndStop or Uniform, or give Mixture()"
+                "without a LinearBandit, EValue is a stopping rule, and gives no level for "
+                "confidence intervals; use it with TopTwo, TrackAndStop or Uniform, or give "
+                "Mixture()"
             )
         dtype = float_dtype(log_inverse_delta)
         problem, _ = problem.checked(dtype)
@@ -174,5 +189,6 @@ class EValue(Threshold, StoppingRule):
 
 
 def martingales_of(problem: BaseProblem | None) -> Martingales:
-    known = (_MARTINGALES[kind] for kind in type(problem).__mro__ if kind in _MARTINGALES)
+    kinds = (*type(problem and problem.family).__mro__, *type(problem).__mro__)
+    known = (_MARTINGALES[kind] for kind in kinds if kind in _MARTINGALES)
     return next(known, Martingales)(problem)

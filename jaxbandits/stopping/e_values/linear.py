@@ -32,14 +32,14 @@ class LinearMartingales(Martingales):
         costing: Any
         costing, weights = state.costing()
         costs, moves = costing.moves(answer, weights)
-        gram, to_frame, unit = _scaled(state.frame, self.problem, state.counts)
+        gram, to_frame, unit = scaled_design(state.frame, self.problem, state.counts)
         moves = jnp.where(state.frame.spanned, moves, 0).T / unit
         return LinearSummary(gram, to_frame, moves, costs)
 
     def level(self, rule: "EValue", counts: Array, log_inverse_delta: Array) -> Array:
         """What |estimate − θ|²_V / 2 ever exceeds with chance δ at most; inf if V is singular."""
         frame = self.problem.frame(None)
-        gram, to_frame, _ = _scaled(frame, self.problem, counts)
+        gram, to_frame, _ = scaled_design(frame, self.problem, counts)
         metric, form = _metric(rule, to_frame, gram), inverse_form(gram)
         power = dot(dot(form.transform.T * form.scales, form.transform), metric)
         # The trace of a high power of V⁻¹R bounds its largest eigenvalue, within d^(1/256).
@@ -48,7 +48,7 @@ class LinearMartingales(Martingales):
             trace = jnp.trace(power)
             log_largest += jnp.log(trace) / 2**step
             power = dot(power / trace, power / trace)
-        levels = log_inverse_delta - jnp.log(rule.weights) + _volumes(rule.sizes, gram, metric)
+        levels = log_inverse_delta - jnp.log(rule.weights) + log_volumes(rule.sizes, gram, metric)
         level = ((1 + rule.sizes * jnp.exp(log_largest)) * levels).min()
         return jnp.where((frame.spanned & (form.scales == 0)).any(), jnp.inf, level)
 
@@ -73,7 +73,7 @@ class LinearSummary:
         live = (self.costs > 0) & (self.costs < jnp.inf)
         costs = jnp.where(live, self.costs, 1)
         shrunk = costs / (1 + ahead(rule.sizes, costs) * (lengths.sum(0) / (2 * costs)))
-        logs = shrunk - _volumes(rule.sizes, self.gram, metric)[:, None]
+        logs = shrunk - log_volumes(rule.sizes, self.gram, metric)[:, None]
         return jnp.where(live, log_sum(logs, ahead(rule.weights, costs)), self.costs)
 
 
@@ -85,7 +85,7 @@ def _metric(rule: "EValue", to_frame: Array, gram: Array) -> Array:
     return own + eye * ~to_frame.any(0)
 
 
-def _volumes(sizes: Array, gram: Array, metric: Array) -> Array:
+def log_volumes(sizes: Array, gram: Array, metric: Array) -> Array:
     """ln det(I + V/(n R))/2 for each size n."""
 
     def log_det(matrix: Array) -> Array:
@@ -100,7 +100,9 @@ def _volumes(sizes: Array, gram: Array, metric: Array) -> Array:
     return (log_det(metric + gram / ahead(sizes, gram)) - log_det(metric[None])) / 2
 
 
-def _scaled(frame: Frame, problem: LinearProblem, weights: Array) -> tuple[Array, Array, Array]:
+def scaled_design(
+    frame: Frame, problem: LinearProblem, weights: Array
+) -> tuple[Array, Array, Array]:
     """V, the way into the frame, and the factor on arms that makes their mean square I."""
     unit = problem.noise_unit * problem.num_arms**0.5
     to_frame = jnp.where(frame.spanned, frame.basis, 0) * problem.num_arms**0.5

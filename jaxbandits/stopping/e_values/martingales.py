@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     from jaxbandits.stopping.e_values.e_value import EValue
 
 
+# On 0/1 rewards, the weight of the Krichevsky-Trofimov term, which saves runs with huge gaps.
+JEFFREYS = 0.15
+
+
 class EvidenceSummary(Protocol):
     def log_e(self, rule: "EValue") -> Array: ...
 
@@ -34,7 +38,7 @@ class Martingales:
 
     def refusal(self, goal: Goal) -> str | None:
         """What keeps `EValue` from this goal, if anything."""
-        return "EValue has no closed form for a LogisticBandit or a ModelBandit"
+        return "EValue has no closed form for a Model of your own"
 
     def count(self, goal: Goal) -> int:
         """How many share δ."""

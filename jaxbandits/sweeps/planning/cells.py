@@ -5,7 +5,7 @@ import hashlib
 import itertools
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -31,6 +31,7 @@ from jaxbandits.sweeps.planning.grid import (
     checked_grid,
     find_targets,
     in_words,
+    nearest,
     settable,
     taken_name,
 )
@@ -113,6 +114,7 @@ class CheckedSweep(NamedTuple):
         grid: Any,
         stored: Any,
         allow_mixed: bool,
+        edited: Sequence[str] = (),
     ) -> "CheckedSweep":
         """`stored` is the manifest of a store, if there is one already."""
         if is_traced([key, experiment.goal, algorithms, instances]):
@@ -124,6 +126,9 @@ class CheckedSweep(NamedTuple):
         for name, algorithm in _named("algorithms", algorithms).items():
             with blaming(f"algorithm {name!r}"):
                 strategies[name] = experiment.strategy(algorithm)
+        for name in edited:
+            if name not in strategies:
+                raise ValueError(f"replace names no algorithm: {name!r}{nearest(name, strategies)}")
         is_one = isinstance(instances, BaseBandit) or callable(instances)
         given = {"": instances} if is_one else _named("instances", instances)
         fields = {x: settable(y, goal, stops=experiment.stops) for x, y in strategies.items()}
@@ -206,6 +211,13 @@ class CheckedSweep(NamedTuple):
             configuration = stored.recall(
                 configuration, tracer.programs, sources, trust=allow_mixed
             )
+        for name in edited:
+            kept = stored and stored.has_algorithm(name, configuration, tracer.programs)
+            if not kept and f"algorithms {name}" in sources and name in tracer.programs:
+                # Some edits show only in the trace, and old chunks must not pass for new ones.
+                configuration["algorithms"][name] = described[name] | {
+                    "code": digest(tracer.programs[name])
+                }
         typical = {cell.form: cell for cell in found.values()}
         wide = {form: given_dtype(cell.task.bandit) != dtype for form, cell in typical.items()}
         resolves = experiment.stops and not former

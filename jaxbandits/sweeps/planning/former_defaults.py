@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from jaxbandits.goals.built_in import BuiltIn
+from jaxbandits.goals.pieces import Swaps
 from jaxbandits.models.independent.costings import ArmSwaps
 from jaxbandits.models.linear.costings import Rivals
 from jaxbandits.rules.strategy import Strategy
@@ -20,14 +21,16 @@ def former_threshold(task: Task) -> Any:
         return UnionBound()
     plain = problem.costing(goal) in (ArmSwaps, Rivals) and not goal.lowest
     plain = plain and not getattr(problem, "noise_differs", False)
-    if plain or not isinstance(goal, BuiltIn) or martingales_of(problem).refusal(goal):
+    lacking = problem.family.lacks_tilts(of_swaps=goal.piece_form is Swaps)
+    served = martingales_of(problem).dimension or (problem.has_independent_arms and not lacking)
+    if plain or not isinstance(goal, BuiltIn) or not served:
         return glr_threshold(problem)
     return EValue()
 
 
 def former_task(check: Callable[[Strategy], Task], strategy: Strategy) -> Task:
     task = check(strategy)
-    if strategy.threshold is None and task.strategy.reads_threshold:
+    if strategy.threshold is None and not strategy.statistic and task.strategy.reads_threshold:
         return check(dataclasses.replace(strategy, threshold=former_threshold(task)))
     counted = task.bandit.problem.has_independent_arms and not isinstance(task.goal, BuiltIn)
     if counted and isinstance(strategy.threshold, EValue):

@@ -59,7 +59,7 @@ def _checked_values(axis: Any, given: Any) -> list[Any]:
 
 
 def _parts(strategy: Strategy, goal: Goal) -> dict[str, Any]:
-    return {"goal": goal, "sampling": strategy.sampling, "threshold": strategy.threshold}
+    return {"goal": goal} | {x: getattr(strategy, x) for x in ("sampling", "threshold", "stopping")}
 
 
 def settable(strategy: Strategy, goal: Any, *, stops: bool) -> list[Target]:
@@ -72,7 +72,8 @@ def settable(strategy: Strategy, goal: Any, *, stops: bool) -> list[Target]:
         # The size of an answer is the length of an axis, so it cannot vary.
         if not field.name.startswith("_") and (name, field.name) != ("goal", "m")
     ]
-    return targets + ([("strategy", "recommend"), ("strategy", "stopping")] if stops else [])
+    words = ["recommend"] + ["stopping"] * (strategy.statistic is None)
+    return targets + [("strategy", word) for word in words if stops]
 
 
 def find_targets(
@@ -114,4 +115,4 @@ def at_point(strategy: Strategy, goal: Goal, values: Mapping[Target, Any]) -> tu
         else:
             parts[name] = dataclasses.replace(parts[name], **{field: value})
     goal = parts.pop("goal")
-    return dataclasses.replace(strategy, **parts, **options), goal
+    return dataclasses.replace(strategy, **parts | options), goal

@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from jaxbandits.sweeps.planning.grid import nearest
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 _USUAL = ("mean", "difference", "low", "high", "ratio", "error_rate", "simple_regret", "test")
 # Shown unless they are 0 throughout, since they qualify the others.
 _CAVEATS = ("cut_off", "without_bound")
+# A page of LaTeX's article is this many digits wide.
+_PAGE_WIDTH, _MOST_ROWS = 70, 20
 _LOWERED_BY_CUTS = ("mean", "ratio")
 _HEADINGS = {"delta": r"$\delta$", "epsilon": r"$\varepsilon$"}
 
@@ -40,7 +42,9 @@ _ESCAPES = str.maketrans(
 )
 
 
-def latex(table: "DataFrame", *, columns: Sequence[str] | None = None) -> str:
+def latex(
+    table: "DataFrame", *, columns: Sequence[str] | None = None, across: str | None = None
+) -> str:
     """A table of `summarize` or `compare`, or some of its rows, as a `tabular` for booktabs.
 
     A mean is written with its standard error, and rounded to two digits of that. "≥" marks one that
@@ -48,6 +52,10 @@ def latex(table: "DataFrame", *, columns: Sequence[str] | None = None) -> str:
 
     Args:
         columns: Those to show. None gives the labels, the means, the ratio, errors and test.
+        across: A label whose values become the columns, in as many bands as fit an article's page.
+            Each result then has bands of its own, by default the mean and any errors. A label with
+            one value goes to the foot. Without `columns`, a table of over 20 rows is set across
+            its instances.
     """
     names = list(getattr(table, "columns", ()))
     if "runs" not in names:
@@ -56,7 +64,15 @@ def latex(table: "DataFrame", *, columns: Sequence[str] | None = None) -> str:
             "with columns="
         )
     labels = [name for name in names[: names.index("runs")] if name != "instances"]
-    if columns is None:
+    if across is not None and across not in labels:
+        raise ValueError(f"across={across!r} is not a label of the table{nearest(across, labels)}")
+    if across is None and columns is None and len(table) > _MOST_ROWS and "instance" in labels:
+        across = "instance" if table["instance"].nunique() > 1 else None
+    if columns is None and across:
+        main = next(x for x in _USUAL if x in names)
+        others = [x for x in ("error_rate", "test") if x in names and x != main and table[x].any()]
+        columns = [main, *others, *(x for x in _CAVEATS if x in names and table[x].any())]
+    elif columns is None:
         columns = labels + [name for name in _USUAL if name in names]
         columns += [name for name in _CAVEATS if name in names and table[name].any()]
     if isinstance(columns, str) or not len(columns):
@@ -65,12 +81,90 @@ def latex(table: "DataFrame", *, columns: Sequence[str] | None = None) -> str:
         if name not in names:
             raise ValueError(f"the table has no column {name!r}{nearest(name, names)}")
     rows = table.to_dict("records")
+    if across:
+        return _across(
+            rows,
+            [x for x in labels if x != across],
+            across,
+            [x for x in columns if x not in labels],
+        )
     sides = "".join("l" if name in labels else "r" for name in columns)
-    head = [_HEADINGS.get(name) or _text(name.replace("_", " ")) for name in columns]
     body = [[_plain(row[x]) if x in labels else _result(row, x) for x in columns] for row in rows]
-    first, *rest = (" & ".join(cells) + r" \\" for cells in (head, *body))
-    lines = [rf"\begin{{tabular}}{{{sides}}}", r"\toprule", first, r"\midrule", *rest]
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
+    return _tabular(sides, [_line(map(_heading, columns)), r"\midrule", *map(_line, body)])
+
+
+def _across(rows: list[dict[str, Any]], labels: list[str], across: str, results: list[str]) -> str:
+    def values(name: str) -> list[Any]:
+        return list(dict.fromkeys(row[name] for row in rows))
+
+    shared = [x for x in labels + results if len(values(x)) == 1 and (x in labels or x == "test")]
+    labels, results = (
+        [x for x in labels if x not in shared],
+        [x for x in results if x not in shared],
+    )
+    table: dict[tuple[str, ...], dict[Any, Any]] = {}
+    for row in rows:
+        table.setdefault(tuple(_plain(row[x]) for x in labels), {})[row[across]] = row
+    if sum(map(len, table.values())) < len(rows):
+        raise ValueError("some rows have the same labels, so they cannot be set across")
+    # A test that is each row's own goes beside it.
+    if "test" in results and all(
+        len({x["test"] for x in own.values()}) == 1 for own in table.values()
+    ):
+        table = {
+            (*key, _plain(next(iter(own.values()))["test"])): own for key, own in table.items()
+        }
+        labels, results = [*labels, "test"], [x for x in results if x != "test"]
+    front = [list(map(_heading, labels)), *map(list, table)]
+    room, bands = _PAGE_WIDTH - sum(map(_width, zip(*front, strict=True))), []
+    for name in results:
+        columns = [
+            [_plain(x), *(_result(own[x], name) if x in own else "--" for own in table.values())]
+            for x in values(across)
+        ]
+        count = math.ceil(len(columns) / max(room // max(map(_width, columns)), 1))
+        size = math.ceil(len(columns) / count)
+        bands += [(name, columns[x : x + size]) for x in range(0, len(columns), size)]
+    widest, lines = max((len(band) for _, band in bands), default=0), []
+    whole = rf"\multicolumn{{{len(labels) + widest}}}{{l}}"
+    for number, (name, band) in enumerate(bands):
+        head, *body = (_line([*own, *cells]) for own, *cells in zip(front, *band, strict=True))
+        title = (
+            []
+            if number and bands[number - 1][0] == name
+            else [rf"{whole}{{\emph{{{_heading(name)}}}}} \\"]
+        )
+        lines += [*title, head, r"\midrule", *body, r"\midrule"]
+    foot = ", ".join(f"{_heading(x)}: {_plain(values(x)[0])}" for x in shared)
+    return _tabular(
+        "l" * len(labels) + "r" * widest, [*lines, rf"{whole}{{{foot}}} \\"] if foot else lines[:-1]
+    )
+
+
+def _width(cells: Iterable[str]) -> int:
+    """About that of a column, in digits."""
+    return 3 + max(len(re.sub(r"[${}]", "", re.sub(r"\\[a-z]+", "x", cell))) for cell in cells)
+
+
+def _heading(name: str) -> str:
+    return _HEADINGS.get(name) or _text(name.replace("_", " "))
+
+
+def _line(cells: Iterable[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def _tabular(sides: str, lines: list[str]) -> str:
+    return "\n".join(
+        [
+            rf"\begin{{tabular}}{{{sides}}}",
+            r"\toprule",
+            *lines,
+            r"\bottomrule",
+            r"\end{tabular}",
+            "",
+        ]
+    )
 
 
 def _text(name: str) -> str:

@@ -61,3 +61,18 @@ def decode(path: Path, runs: range, layout: Layout) -> Chunk | None:
         arrays.pop(layout.hardness_name) if layout.hardness_name else np.full(len(cells), np.nan)
     )
     return Chunk(cells, runs, arrays, hardness, json.loads(data.attrs["made_with"]))
+
+
+def algorithms_in(path: Path) -> dict[str, str]:
+    """That of each of its cells; of none if the file is damaged."""
+    import xarray
+
+    folder, runs, content = path.parent.name, runs_in(path), path.read_bytes()
+    if runs is None or path.name != _file_name(folder, runs, content):
+        return {}
+    notes = xarray.load_dataset(io.BytesIO(content), engine="scipy").attrs
+    labels = json.loads(notes["labels"])
+    cells, labels = (
+        (json.loads(notes["cells"]), labels) if folder == PACKED else ([folder], [labels])
+    )
+    return {cell: own["algorithm"] for cell, own in zip(cells, labels, strict=True)}

@@ -86,11 +86,48 @@ class Manifest(NamedTuple):
             unsure = self._is_foreign and not self.sources and "the code of" in first[0]
             raise ValueError(
                 f"the store {folder} was made with another configuration: {'; '.join(first)}. "
-                "Name what the store has, use another store, or give a changed algorithm or "
-                "instance another name"
+                "Name what the store has, use another store, give a changed algorithm or instance "
+                "another name, or make an algorithm's runs again with replace= (--replace)"
                 + ". If only Python has changed, give allow_mixed=True (--allow-mixed)"
                 * unsure
             )
+
+    def has_algorithm(self, name: str, configuration: dict[str, Any], programs: Programs) -> bool:
+        """Whether that of a call is the one whose runs are stored."""
+        same = self.configuration["algorithms"].get(name) == configuration["algorithms"][name]
+        return same and code_digests.agree(self.programs, programs, name) is not False
+
+    def edited(self, study: CheckedSweep, names: list[str]) -> list[str]:
+        """Those of the names whose stored runs the study replaces. It must redo them all."""
+        names = [x for x in names if x in self.configuration["algorithms"]]
+        names = [x for x in names if not self.has_algorithm(x, study.configuration, study.programs)]
+        old, new = self.layout, study.layout
+        lacking = [
+            f"the {axis} {label!r}"
+            for axis, labels in old.axes.items()
+            for label in labels
+            if axis != "algorithm" and label not in new.axes.get(axis, ())
+        ] + [f"runs={old.runs}"] * (new.runs < old.runs)
+        if lacking and set(names) & set(old.algorithms):
+            raise ValueError(
+                f"replacing {names[0]!r} would leave a hole in the store; the call needs "
+                f"{', '.join(lacking[:4])} too"
+            )
+        return names
+
+    def without(self, algorithms: list[str]) -> "Manifest":
+        """With no word of what these are. Their places in the layout stay, to be filled anew."""
+
+        def rest(entries: Any, prefix: str = "") -> Any:
+            dropped = {prefix + name for name in algorithms}
+            return entries and {name: x for name, x in entries.items() if name not in dropped}
+
+        return self._replace(
+            configuration=self.configuration
+            | {"algorithms": rest(self.configuration["algorithms"])},
+            programs=rest(self.programs),
+            sources=rest(self.sources, "algorithms "),
+        )
 
     @property
     def _is_foreign(self) -> bool:

@@ -62,6 +62,7 @@ class Store:
             raise ValueError(f"store must be a folder on a mounted disk, got {folder!r}")
         self.folder = Path(folder).expanduser()
         self.damaged: list[Path] = []
+        self.replacing: list[str] = []  # the algorithms whose old runs count until the new are done
         self.known: dict[bytes, Manifest] = {}  # the last seen, since a large one is slow to check
 
     def manifest(self) -> Manifest | None:
@@ -112,20 +113,36 @@ class Store:
         return copy
 
     def register(self, call: Manifest, *, allow_mixed: bool) -> None:
-        """Adds a call to the manifest, or refuses it."""
-
-        def merged() -> tuple[Manifest | None, Manifest]:
-            stored = self.manifest()
-            if stored is None:
-                return None, call
-            stored.require_same_configuration(call, self.folder)
-            require_no_mixing([] if allow_mixed else stored.mismatches(call))
-            return stored, stored.merged(call)
-
-        stored, manifest = merged()
-        if stored != manifest:  # so that a finished store opens on a disk that is read-only
+        """Adds a call to the manifest, or refuses it. A replacement is only checked."""
+        # Writing nothing needless lets a finished store open on a disk that is read-only.
+        if self._merged(call, allow_mixed) != self.manifest() and not self.replacing:
             with self._writing():
-                self._declare(merged()[1])
+                self._declare(self._merged(call, allow_mixed))
+
+    def _merged(self, call: Manifest, allow_mixed: bool) -> Manifest:
+        if (stored := self.manifest()) is None:
+            return call
+        stored = stored.without(self.replacing)
+        stored.require_same_configuration(call, self.folder)
+        require_no_mixing([] if allow_mixed else stored.mismatches(call))
+        return stored.merged(call)
+
+    def finish_replacing(self, call: Manifest) -> None:
+        """One rename turns the store from the old runs to the new, and only then do the old go."""
+        with self._writing():
+            current, stale = set(call.layout.cells), []
+            for path in (self.folder / _CHUNKS).glob("*/*.nc"):
+                owners = chunk_files.algorithms_in(path)
+                if (
+                    owners
+                    and set(owners.values()) <= set(self.replacing)
+                    and not current & set(owners)
+                ):
+                    stale.append(path)
+            self._declare(self._merged(call, allow_mixed=True))
+            for path in stale:
+                path.unlink()
+        self.replacing = []
 
     def add(self, chunk: Chunk, layout: Layout, labels: list[dict[str, Any]]) -> None:
         name, content = chunk_files.encode(chunk, layout, labels)

@@ -45,7 +45,7 @@ def descend_at_aims(
     def step(number: int, parameters: Any, state: Any) -> Any:
         nonlocal heights
         model = objective.near(parameters, heights, number)
-        parameters, state, heights, time = advance(model, parameters, heights, state)
+        parameters, state, heights, time = advance(model, parameters, heights, state, code="fixed")
         require_no_divergence(heights, number + 1)
         return parameters, state, time
 

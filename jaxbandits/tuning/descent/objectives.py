@@ -5,6 +5,8 @@ the log of the mean stopping time, and the log of the error rate over its aim.
 """
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -15,9 +17,12 @@ from jax.flatten_util import ravel_pytree
 
 from jaxbandits.goals import Goal
 from jaxbandits.models.problem import BaseProblem
+from jaxbandits.numerics.tracing.programs import Program
 from jaxbandits.numerics.tracing.pytrees import Numeric, cast_numbers, pytree, static
 from jaxbandits.simulation.batch import RunRange
+from jaxbandits.stopping.rule import StoppingRule
 from jaxbandits.tuning.calibrated import Calibrated
+from jaxbandits.tuning.descent.loop import floats_of, with_floats
 from jaxbandits.tuning.json_values import THRESHOLDS
 from jaxbandits.tuning.recorders.evidence_records import RecordFilter
 from jaxbandits.tuning.recorders.threshold_table import tabulate
@@ -46,34 +51,34 @@ class Candidates:
     problem: Any
     goal: Any
     average: bool = static()
+    statistic: StoppingRule | None = None  # a user's, where it stops the runs
+    learn: tuple[str, ...] = static(default=("threshold",))
 
     def _least(self) -> int | None:
         """The library's thresholds have numbers above a limit, and are fitted on a log scale."""
         return self.start.least_parameter if type(self.start) in THRESHOLDS.values() else None
 
-    def first_parameters(self) -> Any:
-        """The threshold's tree, with None in place of any leaf that is not floating-point."""
-        least = self._least()
+    def first_parameters(self) -> dict[str, Any]:
+        """Each part's tree, with None in place of any leaf that is not floating-point."""
+        parts = {"threshold": (self.start, self._least()), "stopping": (self.statistic, None)}
+        return {name: floats_of(*parts[name]) for name in self.learn}
 
-        def free(leaf: Array) -> Array | None:
-            if not jnp.issubdtype(leaf.dtype, jnp.floating):
-                return None
-            return jnp.asarray(leaf) if least is None else jnp.log(leaf - least)
+    def statistic_at(self, parameters: dict[str, Any]) -> StoppingRule | None:
+        return with_floats(self.statistic, parameters.get("stopping"))
 
-        return jax.tree.map(free, self.start)
-
-    def threshold(self, parameters: Any, heights: Any) -> Calibrated:
-        least = self._least()
-
-        def leaf(fixed: Array, free: Array | None) -> Array:
-            if free is None:
-                return fixed
-            return free if least is None else least + jnp.exp(free)
-
-        base = jax.tree.map(leaf, self.start, parameters)
+    def threshold(self, parameters: dict[str, Any], heights: Any) -> Calibrated:
+        base = with_floats(self.start, parameters.get("threshold"), self._least())
         own = jax.vmap(lambda level: base(self.pulls, level, self.problem, self.goal))
         shifts = heights - own(self.log_inverse_deltas).astype(heights.dtype)
         return Calibrated(base, self.log_inverse_deltas, shifts)
+
+    def ceilings(self) -> list[float]:
+        """The heights to which runs may be recorded, in the order in which to try them."""
+        return [(1.25 * float(self.log_inverse_deltas.max()) + 3.5) * 1.5**x for x in range(5)]
+
+    def is_high_enough(self, error_rates: list[np.ndarray]) -> bool:
+        errors = np.concatenate(error_rates)
+        return (errors.mean() if self.average else errors.max()) <= self.aims.min() / 3
 
     def scores(self, times: Numeric, errors: Any, runs: int) -> Array:
         """The two numbers for each δ, from means as (instance, delta)."""
@@ -90,6 +95,7 @@ class Replayed(NamedTuple):
     candidates: Candidates
     recordings: list[Recording]
     temperature: Any
+    runs: Numeric
 
     @classmethod
     def of(
@@ -101,19 +107,17 @@ class Replayed(NamedTuple):
         temperature: float,
     ) -> Self:
         """Records up to a constant level that is well above any that the aims need."""
-        ceiling = 1.25 * float(candidates.log_inverse_deltas.max()) + 3.5
-        for _ in range(5):
+        for ceiling in candidates.ceilings():
             recordings = []
             for name, task in instance_set.under(_constant, ceiling).tasks.items():
                 batch, _ = RunRange.checked(
-                    stream(key, name), task, runs, 0, instance_set.tile_width
+                    stream(key, name), task, instance_set.each_of(runs), 0, instance_set.tile_width
                 )
                 wanted = RecordFilter.of(task, _KEPT_STEPS, spacing=ceiling / (_KEPT_STEPS - 2))
                 recordings.append(Recording.of(task, wanted, batch))
-            if max(map(_last_error_rate, recordings)) <= candidates.aims.min() / 3:
+            if candidates.is_high_enough([_last_error_rates(x) for x in recordings]):
                 break
-            ceiling *= 1.5
-        return cls(candidates, recordings, np.asarray(temperature, candidates.aims.dtype))
+        return cls(candidates, recordings, np.asarray(temperature, candidates.aims.dtype), runs)
 
     def __call__(self, parameters: Any, heights: Array) -> Array:
         threshold, means, falls = self.candidates.threshold(parameters, heights), [], []
@@ -126,12 +130,16 @@ class Replayed(NamedTuple):
             means.append(smooth_means(table, recording, self.temperature.astype(dtype)))
             falls.append(jax.nn.relu(table[..., :-1] - table[..., 1:]).sum(-1))
         times, errors = jnp.concatenate(means, 1)[:2]
-        scores = self.candidates.scores(times, errors, recording._batch.runs)
+        scores = self.candidates.scores(times, errors, self.runs)
         # A recording cannot show the errors made where a threshold falls, so falling is charged.
         return scores.at[0].add(jnp.concatenate(falls).mean(0)).astype(heights.dtype)
 
     def near(self, parameters: Any, heights: Array, step: int) -> Self:
         return self
+
+    def at(self, parameters: Any) -> Callable[[Array], Array]:
+        """The scores at any heights."""
+        return compiled_at(self, parameters)
 
 
 class _Linearised(NamedTuple):
@@ -162,12 +170,16 @@ class Simulated(NamedTuple):
 
     def __call__(self, parameters: Any, heights: Any) -> Array:
         threshold = self.candidates.threshold(parameters, heights)
-        counts = self.instance_set.under(threshold, threshold.log_inverse_deltas).tally(
+        instance_set = self.instance_set.judged_by(self.candidates.statistic_at(parameters))
+        counts = instance_set.under(threshold, threshold.log_inverse_deltas).tally(
             self.key, self.runs
         )
         return self.candidates.scores(
             counts.pulls / self.runs, counts.errors / self.runs, self.runs
         )
+
+    def at(self, parameters: Any) -> Callable[[Array], Array]:
+        return functools.partial(self, parameters)
 
     def near(self, parameters: Any, heights: Array, step: int) -> _Linearised:
         """Slopes along one random direction (SPSA), on seeds that the four simulations share."""
@@ -181,11 +193,23 @@ class Simulated(NamedTuple):
         return _Linearised(point, heights, (above + below) / 2, direction, *slopes)
 
 
+def compiled_at(model: Any, parameters: Any) -> Callable[[Array], Array]:
+    program = _scores.compiled(model, parameters, model.candidates.aims)
+    return lambda heights: program(
+        model, parameters, np.asarray(heights, model.candidates.aims.dtype)
+    )
+
+
+@Program
+def _scores(model: Any, parameters: Any, heights: Array) -> Array:
+    return model(parameters, heights)
+
+
 def _constant(pulls: Array, level: Array, problem: BaseProblem, goal: Goal) -> Array:
     return level
 
 
-def _last_error_rate(recording: Recording) -> float:
+def _last_error_rates(recording: Recording) -> np.ndarray:
     steps = jax.device_get(recording._steps)
     correct = np.take_along_axis(steps.correct, steps.last[..., None], -1)[..., 0]
-    return (~correct & ~steps.cut_off).mean(1).max()
+    return (~correct & ~steps.cut_off).mean(1)

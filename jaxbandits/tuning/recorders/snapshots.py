@@ -1,98 +1,128 @@
-"""The recorder that keeps a run's statistics at fixed times, from which any e-value follows."""
+"""The recorder that keeps a run's statistics at up to 100 looks, from which any evidence follows.
 
-from typing import Any, NamedTuple
+The run is cut into stretches that grow in proportion. Each look is a stretch's strongest step.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxbandits.allocation.arguments import blank_answer
-from jaxbandits.numerics.solvers.linalg import dot
-from jaxbandits.simulation.batch import AddedRecorder, RunRange, simulation
-from jaxbandits.simulation.play import Block, RunSetup, reward_from
-from jaxbandits.simulation.stopping import Outcome
-from jaxbandits.simulation.task import Task
-from jaxbandits.stopping.e_values.e_value import martingales_of
+from jaxbandits.numerics.tracing.pytrees import Numeric
+from jaxbandits.rules.state import State
+from jaxbandits.simulation.batch import AddedRecorder, RunRange, require_intact, simulation
+from jaxbandits.simulation.play import Block, RunSetup
+from jaxbandits.simulation.stopping import INVALID, Outcome
+from jaxbandits.simulation.task import Task, checked_times
 
 
-class _Snapshots(NamedTuple):
-    """One row for each time."""
-
+class Look(NamedTuple):
+    time: Array
+    evidence: Array
+    answer: Array
     pulls: Array
     totals: Array
-    answers: Array
-    outcome: Outcome
+    tally: Any
+    memory: Any  # the stopping rule's
+
+    def state(self, first: State) -> State:
+        """As the stopping rule saw it."""
+        facts = {
+            name: getattr(self, name) for name in ("time", "pulls", "totals", "tally", "memory")
+        }
+        return first.replace(**facts, stopping=None)
+
+
+class _Watched(NamedTuple):
+    player: Any
+
+    @property
+    def rule(self) -> Any:
+        return self.player.rule
+
+    def running_fit(self, state: State) -> Any:
+        return self.player.running_fit(state)
+
+    def assess(self, state: State, key: Array) -> Look:
+        (answer, evidence), own = self.player.assess(state, key), state.for_stopping()
+        return Look(own.time, evidence, answer, own.pulls, own.totals, own.tally, own.memory)
 
 
 class _SnapshotRecorder(NamedTuple):
     stopping: Any
-    law: Any
-    means: Array
-    times: Array
+    blank: Look
+    ends: Array  # of the stretches
 
-    def start(self) -> _Snapshots:
-        blank, count = self.stopping.blank_answer, len(self.times)
-        zeros = jnp.zeros((count, len(self.means)), self.means.dtype)
-        return _Snapshots(
-            zeros, zeros, jnp.zeros((count, blank.size), zeros.dtype), self.stopping.start()
+    def start(self) -> tuple[Look, Outcome]:
+        looks = jax.tree.map(lambda x: jnp.zeros((len(self.ends), *x.shape), x.dtype), self.blank)
+        return looks._replace(
+            time=looks.time - 1, evidence=looks.evidence - jnp.inf
+        ), self.stopping.start()
+
+    def observe(self, record: tuple[Look, Outcome], block: Block) -> tuple[Look, Outcome]:
+        kept, steps = record[0], block.assessments
+        outcome = self.stopping.observe(
+            record[1], block._replace(assessments=(steps.answer, steps.evidence))
         )
-
-    def observe(self, kept: _Snapshots, block: Block) -> _Snapshots:
-        dtype = self.means.dtype
-        rewards = jax.vmap(reward_from, (None, None, 0, 0))(
-            self.law, self.means, block.arms, block.noise
+        times, starts = block.times[None], jnp.concatenate([self.ends[:1] * 0 - 1, self.ends[:-1]])
+        within = (times > starts[:, None]) & (
+            times <= jnp.minimum(self.ends, outcome.pulls.sum())[:, None]
         )
-        hits = (block.arms[:, None] == jnp.arange(len(self.means), dtype=jnp.int32)).astype(dtype)
-        before, now = (
-            x(block.times, self.times[:, None]).astype(dtype) for x in (jnp.less, jnp.equal)
-        )
-        answers = block.assessments[0].reshape(len(hits), -1).astype(dtype)
-        return _Snapshots(
-            kept.pulls + dot(before, hits),
-            kept.totals + dot(before, hits * rewards[:, None]),
-            kept.answers + dot(now, answers),
-            self.stopping.observe(kept.outcome, block),
-        )
+        evidence = jnp.where(within, jnp.maximum(steps.evidence, -1e30)[None], -jnp.inf)
+        best, higher = evidence.argmax(1), within.any(1) & (evidence.max(1) >= kept.evidence)
 
-    def finished(self, kept: _Snapshots) -> Array:
-        return self.stopping.finished(kept.outcome)
+        def raised(old: Array, new: Array) -> Array:
+            return jnp.where(jnp.expand_dims(higher, range(1, old.ndim)), new[best], old)
+
+        return jax.tree.map(raised, kept, steps), outcome
+
+    def finished(self, record: tuple[Look, Outcome]) -> Array:
+        return self.stopping.finished(record[1])
 
 
-def _with_snapshots(plain: RunSetup, task: Task, times: Array) -> RunSetup:
-    return plain._replace(recorder=_SnapshotRecorder(plain.recorder, plain.law, plain.means, times))
-
-
-class Summaries(NamedTuple):
-    """With the times of a run on the last axis but one, and the runs of all instances last."""
-
-    pieces: Any
-    times: Array
-    ended: Array  # true once the run has stopped at the task's δ
-    status: Array
+def _with_snapshots(plain: RunSetup, task: Task, ends: Array) -> RunSetup:
+    player = _Watched(plain.player)
+    forms = jax.eval_shape(player.assess, plain.state, jax.random.key(0))
+    blank = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), forms)
+    return plain._replace(player=player, recorder=_SnapshotRecorder(plain.recorder, blank, ends))
 
 
 @simulation
-def summaries(task: Task, times: Array, batch: RunRange) -> Summaries:
-    """For a stack, at `times` (instance, time)."""
-    kept = batch.simulate(task, AddedRecorder(_with_snapshots, times, 0))
+def _snapshots(task: Task, ends: Array, batch: RunRange) -> tuple[Look, Outcome]:
+    return batch.simulate(task, AddedRecorder(_with_snapshots, ends))
 
-    def of_instance(task: Task, kept: _Snapshots) -> Any:
-        first = task.strategy.first_state(
-            task.bandit.problem, task.goal, kept.totals.dtype, task.log_inverse_delta
-        )
-        blank = blank_answer(task.bandit, task.goal)
 
-        def of_time(pulls: Array, totals: Array, answer: Array) -> Any:
-            state = first.replace(pulls=pulls.astype(jnp.int32), totals=totals)
-            answer = answer.reshape(blank.shape).astype(blank.dtype)
-            return martingales_of(state.problem).summary(state, answer)
+class Snapshots(NamedTuple):
+    """Of a task on a stack, as (instance, run, look). A run that has ended repeats its last."""
 
-        return jax.vmap(jax.vmap(of_time))(*kept[:3])
+    task: Task
+    looks: Look
+    status: Array  # (instance, run)
 
-    def batch_last(leaf: Array) -> Array:
-        return jnp.moveaxis(leaf.reshape(-1, *leaf.shape[2:]), (0, 1), (-1, -2))
+    @classmethod
+    def of(cls, key: Array, task: Task, runs: int, tile_width: int | None, count: int = 0) -> Self:
+        """It keeps the last `count` looks, or else all from the first that has some evidence."""
+        batch, _ = RunRange.checked(key, task, runs, 0, tile_width)
+        ends = checked_times(int(task.max_pulls), None)
+        looks, outcome = jax.device_get(_snapshots(task, ends, batch))
+        require_intact((outcome.status != INVALID).all(), task.rule.name)
+        latest = np.maximum.accumulate(np.where(looks.time >= 0, np.arange(len(ends)), 0), axis=-1)
+        last, first = latest.max(), (looks.evidence > 0).any((0, 1)).argmax()
+        count = count or 8 * ((last - first) // 8 + 1)  # so that few programs compile
+        places = latest[..., np.arange(last + 1 - count, last + 1).clip(first)]
+        instances, runs_, _ = np.indices(places.shape, sparse=True)
+        looks = jax.tree.map(lambda x: x[instances, runs_, places], looks)
+        return cls(task, jax.device_put(looks), outcome.status[..., 0])
 
-    times = jnp.repeat(times[:, None], batch.runs, 1)
-    pieces = jax.vmap(of_instance, (task.axes(), 0))(task, kept)
-    ended = times > kept.outcome.pulls.sum(-1)
-    return Summaries(*jax.tree.map(batch_last, (pieces, times, ended)), kept.outcome.status)  # type: ignore[call-arg]
+    def each(self, function: Callable[[Task, State, Look], Any]) -> Any:
+        """Its value at every look, given the task of that instance."""
+
+        def on_instance(task: Task, looks: Look) -> Any:
+            level: Numeric = task.log_inverse_delta
+            first = task.strategy.first_state(task.bandit.problem, task.goal, level.dtype, level)
+            return jax.vmap(jax.vmap(lambda look: function(task, look.state(first), look)))(looks)
+
+        return jax.vmap(on_instance, (self.task.axes(), 0))(self.task, self.looks)

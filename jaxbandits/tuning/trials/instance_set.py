@@ -10,20 +10,32 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxbandits.goals import Goal
+from jaxbandits.goals import Goal, log_inverse
 from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.models.checks import checked_bandit
 from jaxbandits.numerics.tracing.checks import require, require_scalar
-from jaxbandits.numerics.tracing.pytrees import Numeric, given_dtype, is_traced, unstack
+from jaxbandits.numerics.tracing.pytrees import (
+    Numeric,
+    cast_numbers,
+    given_dtype,
+    is_traced,
+    unstack,
+)
 from jaxbandits.rules.strategy import Algorithm
 from jaxbandits.simulation.batch import RunRange, checked_key, require_intact
 from jaxbandits.simulation.identification import identification_runs
 from jaxbandits.simulation.task import Task
 from jaxbandits.stopping.defaults import checked_threshold
+from jaxbandits.stopping.rule import StoppingRule
 from jaxbandits.stopping.thresholds import AnyThreshold
 
 # The runs, and the counts of pulls, that one call to the engine may hold. They bound its memory.
 _MOST_RUNS, _MOST_COUNTS = 2**15, 2**22
+# The instances that stand for a function's, and the most that it draws for one call.
+DRAWN, _MOST_DRAWN = 64, 5000
+
+# One instance, a stack, a dict of either, or a function that draws one of the first two from a key.
+Instances = BaseBandit | Mapping[str, BaseBandit] | Callable[[Array], BaseBandit]
 
 
 def stream(key: Array, *labels: Any) -> Array:
@@ -39,7 +51,7 @@ def generator(key: Array) -> np.random.Generator:
     return np.random.default_rng(np.asarray(jax.random.bits(key, (4,), np.uint32)))
 
 
-def named_instances(bandit: BaseBandit) -> dict[str, Any]:
+def named_instances(bandit: Instances) -> dict[str, Any]:
     """Bandits or stacks by name. One that comes without a name gets the empty one."""
     if not isinstance(bandit, Mapping):
         return {"": bandit}
@@ -58,6 +70,11 @@ def drawn_instances(key: Array, draw: Callable[[Array], Any], count: int) -> Any
         return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
     except ValueError:
         raise ValueError("the function must draw bandits of one kind and size") from None
+
+
+def some_instances(key: Array, instances: Instances, count: int = DRAWN) -> Any:
+    """Those given, or so many from a function."""
+    return drawn_instances(key, instances, count) if callable(instances) else instances
 
 
 def as_stack(bandit: BaseBandit) -> Any:
@@ -87,7 +104,7 @@ def with_threshold(task: Task, threshold: AnyThreshold) -> Task:
 
 def ignores_threshold(task: Task) -> bool:
     """Whether the pulls and the evidence are the same whatever the threshold."""
-    return task.strategy.stopping == "glr" and not task.rule.uses_threshold
+    return task.strategy.evidence_ignores_level and not task.rule.uses_threshold
 
 
 class Tally(NamedTuple):
@@ -106,13 +123,6 @@ class Tally(NamedTuple):
     def failures(self) -> np.ndarray:
         """A run that was cut off might have gone on to err, so bounds count it as an error."""
         return self.errors + self.cut_off
-
-
-def tally_of_stack(key: Array, task: Task, tile_width: int | None) -> Tally:
-    """One run on each instance of a stack, counted as if on one."""
-    task = task.replace(log_inverse_delta=task.log_inverse_delta.reshape(-1))
-    result = identification_runs(task, RunRange.checked(key, task, 1, 0, tile_width)[0])
-    return Tally(*_sums(task, result, np.s_[:, 0])[:, None])
 
 
 def _sums(task: Task, result: Any, part: Any) -> np.ndarray:
@@ -139,26 +149,41 @@ def _tally(key: Array, task: Task, runs: int, tile_width: int | None) -> Tally:
 
 @dataclasses.dataclass(frozen=True)
 class InstanceSet:
-    """One algorithm and goal on a bandit, a stack, or a dict of either. All of it is checked."""
+    """One algorithm and goal on some `Instances`. All of it is checked.
+
+    Of a function it holds a sample, and a tally has a new instance for each run, counted as one.
+    """
 
     tasks: dict[str, Task]
     deltas: np.ndarray  # (deltas,), in float64
     shape: tuple[int, ...]  # of a result: ([instance,] [delta])
     tile_width: int | None
+    draw: Callable[[Array, int], Task] | None = None
 
     @classmethod
     def checked(
         cls,
-        threshold: AnyThreshold,
+        key: Array,
+        threshold: AnyThreshold | None,
         algorithm: Algorithm,
-        bandit: BaseBandit,
+        bandit: Instances,
         goal: Goal,
         delta: Numeric,
         max_pulls: Numeric,
         tile_width: int | None,
+        sample: int = DRAWN,
     ) -> Self:
         require_concrete(threshold, algorithm, bandit, goal, delta, max_pulls)
-        tasks = {}
+        log_inverse(delta, np.float64)
+        tasks, deltas = {}, np.asarray(delta, np.float64)
+        if callable(bandit):
+
+            def draw(key: Array, count: int) -> Task:
+                stack = drawn_instances(key, bandit, count)
+                return Task.checked(algorithm, stack, goal, delta, max_pulls, threshold=threshold)
+
+            first = draw(stream(key, "instances"), sample)
+            return cls({"": first}, deltas.reshape(-1), deltas.shape, tile_width, draw)
         for name, own in named_instances(bandit).items():
             try:
                 task = Task.checked(algorithm, own, goal, delta, max_pulls, threshold=threshold)
@@ -167,12 +192,13 @@ class InstanceSet:
             tasks[name] = task
         count = sum(math.prod(task.bandit.batch_shape) for task in tasks.values())
         instances = (count,) if isinstance(bandit, Mapping) else task.bandit.batch_shape
-        deltas = np.asarray(delta, np.float64)
         return cls(tasks, deltas.reshape(-1), (*instances, *deltas.shape), tile_width)
 
     @property
     def names(self) -> tuple[str, ...]:
         """The name of each instance; a member of a stack adds its index."""
+        if self.draw:
+            return ("average",)
         return tuple(
             name + "".join(f"[{number}]" for number in index)
             for name, task in self.tasks.items()
@@ -192,6 +218,20 @@ class InstanceSet:
                 tasks[name] = task.replace(log_inverse_delta=levels)
         return dataclasses.replace(self, tasks=tasks)
 
+    def judged_by(self, statistic: StoppingRule | None) -> Self:
+        """With other numbers in a user's stopping rule, if there is one."""
+
+        def changed(task: Task) -> Task:
+            own = cast_numbers(statistic, task.log_inverse_delta.dtype)
+            return task.replace(strategy=dataclasses.replace(task.strategy, stopping=own))
+
+        tasks = {name: changed(task) for name, task in self.tasks.items() if statistic is not None}
+        return dataclasses.replace(self, tasks=tasks or self.tasks)
+
+    def each_of(self, runs: int) -> int:
+        """The runs on each instance held. Those of a function share them."""
+        return math.ceil(runs / len(self.first.bandit)) if self.draw else runs
+
     def stacked(self) -> Self:
         """With each single instance as a stack of one."""
         tasks = {
@@ -207,4 +247,15 @@ class InstanceSet:
                 yield stream(key, name, number), unstack(task, index, task.axes())
 
     def tally(self, key: Array, runs: int) -> Tally:
-        return Tally.joined([_tally(*own, runs, self.tile_width) for own in self.each(key)], 0)
+        if not self.draw:
+            return Tally.joined([_tally(*own, runs, self.tile_width) for own in self.each(key)], 0)
+        # In parts of one size, which share a program.
+        size, sums = math.ceil(runs / math.ceil(runs / _MOST_DRAWN)), []
+        for first in range(0, runs, size):
+            task = self.draw(stream(key, "instances", first), size).replace(
+                strategy=self.first.strategy,
+                log_inverse_delta=self.first.log_inverse_delta.reshape(-1),
+            )
+            batch, _ = RunRange.checked(stream(key, first), task, 1, 0, self.tile_width)
+            sums.append(_sums(task, identification_runs(task, batch), np.s_[: runs - first, 0]))
+        return Tally(*np.sum(sums, 0)[:, None])

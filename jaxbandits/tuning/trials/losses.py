@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandits.numerics.tracing.pytrees import Numeric
 from jaxbandits.rules.rule import SamplingRule
 from jaxbandits.rules.state import State
 from jaxbandits.simulation.stopping import CUT_OFF, INVALID, STOPPED, Outcome
@@ -23,6 +24,7 @@ class FewPulls(NamedTuple):
     """The pulls, or with `costs` the spending, until the run stops or is cut off."""
 
     task: Task
+    price: Numeric = 0.0  # of a wrong answer, where no proof keeps those rare
 
     def own_say(self, rule: SamplingRule, state: State, key: Array) -> Any:
         """What the rule decides beside its pulls."""
@@ -41,9 +43,9 @@ class FewPulls(NamedTuple):
 
     def verdict(self, outcome: Outcome) -> Verdict:
         status, answer, pulls = (field[0] for field in outcome)
-        correct = self.task.is_correct(answer)
-        loss = jnp.where(status == INVALID, jnp.nan, self._spent(pulls))
-        return Verdict(loss, (status == STOPPED) & ~correct, status == CUT_OFF)
+        wrong, spent = (status == STOPPED) & ~self.task.is_correct(answer), self._spent(pulls)
+        loss = spent + jnp.where(wrong, self.price, 0).astype(spent.dtype)
+        return Verdict(jnp.where(status == INVALID, jnp.nan, loss), wrong, status == CUT_OFF)
 
     def _spent(self, pulls: Array) -> Array:
         counts, costs = pulls.astype(self.task.bandit.means.dtype), self.task.bandit.problem.costs

@@ -15,10 +15,14 @@ from jaxbandits.numerics.tracing.checks import blaming
 from jaxbandits.numerics.tracing.pytrees import cast_numbers, float_dtype, given_dtype, unstack
 from jaxbandits.rules.rule import SamplingRule, as_rule
 from jaxbandits.simulation.batch import RunRange, in_pieces, require_intact
-from jaxbandits.tuning.trials.instance_set import as_stack, drawn_instances, named_instances, stream
+from jaxbandits.tuning.trials.instance_set import (
+    as_stack,
+    named_instances,
+    some_instances,
+    stream,
+)
 from jaxbandits.tuning.trials.scores import Measures, Trial, measure
 
-_DRAWN = 64
 # The runs of a randomised rule that share one reward seed, and are each other's baseline.
 _TWINS = 8
 # On a CPU. A step has few runs, and a whole tile waits for the longest of them.
@@ -74,9 +78,7 @@ class RuleTrials:
         return [self._measured(key, self._aims(rule, bandits)) for rule in rules]
 
     def _bandits(self, key: Array) -> dict[str, Any]:
-        if self.draws:
-            return {"": drawn_instances(stream(key, "instances"), self.instances, _DRAWN)}
-        return named_instances(self.instances)
+        return named_instances(some_instances(stream(key, "instances"), self.instances))
 
     def _aims(self, rule: SamplingRule, bandits: dict[str, Any]) -> dict[str, Any]:
         aims = {}
@@ -100,7 +102,9 @@ class RuleTrials:
             if self.tile_width is None:
                 widths = min(batch.widths[0], _WIDEST), batch.widths[1]
                 batch = dataclasses.replace(batch, widths=widths)
-            found = in_pieces(self.program, Trial(type(aim)(task), self.scored), batch, "valid")
+            found = in_pieces(
+                self.program, Trial(aim._replace(task=task), self.scored), batch, "valid"
+            )
             found = jax.device_get(dataclasses.replace(found, valid=None))
             require_intact(not np.isnan(found.loss).any(), aim.task.rule.name)
             parts.append(dataclasses.replace(found, loss=found.loss.astype(np.float64)))

@@ -157,9 +157,9 @@ class _Recorder(NamedTuple):
 @simulation
 def measure(trial: Trial, batch: RunRange) -> Measures:
     def scored(plain: RunSetup, task: Task, _: None) -> RunSetup:
-        return Trial(type(trial.aim)(task), trial.names).added_to(plain)
+        return Trial(trial.aim._replace(task=task), trial.names).added_to(plain)
 
-    sums = batch.simulate(trial.aim.task, AddedRecorder(scored))
+    sums = batch.simulate(trial.aim.task.pull_by_pull(), AddedRecorder(scored))
     scores = jnp.concatenate(sums.scores, -1) if sums.scores else sums.moments
     return Measures(*[*sums.verdict, scores, sums.moments, trial.aim.task.valid.all()])
 

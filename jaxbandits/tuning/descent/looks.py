@@ -1,0 +1,178 @@
+"""The objective of a fit that needs a run's statistics: for a level that reads each arm's pulls, or
+for a user's evidence."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from jaxbandits.numerics.tracing.programs import Program
+from jaxbandits.numerics.tracing.pytrees import Numeric, cast_numbers, pytree
+from jaxbandits.rules.state import State
+from jaxbandits.simulation.stopping import CUT_OFF
+from jaxbandits.simulation.task import Task
+from jaxbandits.stopping.rule import StoppingRule
+from jaxbandits.stopping.users import UsersRule
+from jaxbandits.tuning.calibrated import Calibrated
+from jaxbandits.tuning.descent.loop import floats_of, with_floats
+from jaxbandits.tuning.descent.objectives import Candidates, compiled_at
+from jaxbandits.tuning.recorders.snapshots import Look, Snapshots
+from jaxbandits.tuning.recording import Steps
+from jaxbandits.tuning.smooth import means_of_runs
+from jaxbandits.tuning.trials.instance_set import InstanceSet, stream
+
+# A statistic that is being learned gets new runs after so many steps, since its peaks move.
+_STALE = 10
+_MARGIN = 3.0  # by which those runs go past the present height
+
+
+@pytree
+class _WithSlopes(StoppingRule):
+    """Keeps, beside a rule's memory, the slopes of that memory in the rule's numbers."""
+
+    rule: StoppingRule
+
+    def _carried(self, function: Callable[..., Any], memory: Any, slopes: Any) -> Any:
+        point, unravel = ravel_pytree(floats_of(self.rule))
+
+        def moved(move: Array) -> Any:
+            rule = with_floats(self.rule, unravel(point + move))
+            found = cast_numbers(function(rule, _moved(memory, slopes, move)), point.dtype)
+            return floats_of(found), found
+
+        return jax.jacfwd(moved, has_aux=True)(0 * point)[::-1]
+
+    def start(self, state: State) -> Any:
+        return self._carried(lambda rule, _: rule.start(state), None, None)
+
+    def observe(self, state: State, arm: Array, reward: Array) -> Any:
+        return self._carried(
+            lambda rule, x: rule.observe(state.replace(memory=x), arm, reward), *state.memory
+        )
+
+    def evidence(self, state: State, answer: Array) -> Array:
+        return self.rule.evidence(state.replace(memory=state.memory[0]), answer)
+
+    def as_if(self, other: StoppingRule, state: State) -> State:
+        """To first order, the state that `other` would have had."""
+        new, old = (ravel_pytree(floats_of(x))[0] for x in (other, self.rule))
+        return state.replace(memory=(_moved(*state.memory[0], new - old),))
+
+
+def _moved(memory: Any, slopes: Any, move: Array) -> Any:
+    return jax.tree.map(lambda x, slope: x if slope is None else x + slope @ move, memory, slopes)
+
+
+class _Model(NamedTuple):
+    candidates: Candidates
+    recorded: list[tuple[Snapshots, Array]]  # each with whether the answer was right at each look
+    temperature: Numeric
+    runs: Numeric
+
+    def __call__(self, parameters: dict[str, Any], heights: Array) -> Array:
+        threshold, statistic = (
+            self.candidates.threshold(parameters, heights),
+            self.candidates.statistic_at(parameters),
+        )
+
+        def evidence(task: Task, state: State, look: Look) -> Array:
+            seen = task.strategy.statistic.as_if(statistic, state)  # type: ignore[union-attr]
+            return UsersRule(statistic).evidence(seen, look.answer).min()  # type: ignore[arg-type]
+
+        def levels(task: Task, state: State, look: Look) -> Array:
+            strategy = dataclasses.replace(
+                task.strategy, threshold=cast_numbers(threshold, state.dtype)
+            )
+            asked = threshold.log_inverse_deltas.astype(state.dtype)
+            return jax.vmap(strategy.level, (None, 0, None, None))(
+                look.pulls, asked, state.problem, state.goal
+            )
+
+        means = []
+        for found, correct in self.recorded:
+            times, learned = found.looks.time, "stopping" in parameters
+            own = found.each(evidence) if learned else found.looks.evidence
+            last = jnp.full(found.status.shape, times.shape[-1] - 1)
+            steps = Steps(times, own.clip(-1e30, 1e30), correct, last, found.status == CUT_OFF)
+            limits = found.task.max_pulls.astype(own.dtype), self.temperature.astype(own.dtype)
+            by_delta = jax.vmap(means_of_runs, (-1, None, None, None), -1)
+            means.append(
+                jax.vmap(by_delta, (0, 0, None, None), 1)(found.each(levels), steps, *limits)
+            )
+        times, errors = jnp.concatenate(means, 1)[:2]
+        return self.candidates.scores(times, errors, self.runs).astype(heights.dtype)
+
+
+class Looked(NamedTuple):
+    """Smooth estimates on snapshots."""
+
+    candidates: Candidates
+    instance_set: InstanceSet
+    key: Array
+    runs: int
+    temperature: float
+    recorded: list[tuple[Snapshots, Array]]
+
+    @classmethod
+    def of(
+        cls,
+        key: Array,
+        instance_set: InstanceSet,
+        candidates: Candidates,
+        runs: int,
+        temperature: float,
+    ) -> Self:
+        own = cls(candidates, instance_set.stacked(), key, runs, temperature, [])
+        own._record_enough(key, candidates.first_parameters())
+        return own
+
+    def _record_enough(self, key: Array, parameters: dict[str, Any]) -> None:
+        for ceiling in self.candidates.ceilings():
+            self._record(key, parameters, ceiling)
+            wrong = [
+                (~right[..., -1] & (x.status != CUT_OFF)).mean(1) for x, right in self.recorded
+            ]
+            if self.candidates.is_high_enough(wrong):
+                return
+
+    def _record(self, key: Array, parameters: dict[str, Any], height: Numeric) -> None:
+        levels, statistic = (
+            self.candidates.log_inverse_deltas,
+            self.candidates.statistic_at(parameters),
+        )
+        high: Calibrated = self.candidates.threshold(parameters, np.full_like(levels, height))
+        if "stopping" in parameters:
+            statistic = _WithSlopes(statistic)  # type: ignore[arg-type]
+        tasks = self.instance_set.judged_by(statistic).under(high, levels.max()).tasks
+        counts = [x.looks.time.shape[-1] for x, _ in self.recorded] or [0] * len(tasks)
+        sizes = self.instance_set.each_of(self.runs), self.instance_set.tile_width
+        pairs = zip(tasks.items(), counts, strict=True)
+        found = [
+            Snapshots.of(stream(key, name), task, *sizes, count) for (name, task), count in pairs
+        ]
+        self.recorded[:] = [(x, np.asarray(_correct(x))) for x in found]
+
+    @property
+    def _model(self) -> _Model:
+        temperature = np.asarray(self.temperature, self.candidates.aims.dtype)
+        return _Model(self.candidates, list(self.recorded), temperature, self.runs)
+
+    def near(self, parameters: dict[str, Any], heights: Array, step: int) -> _Model:
+        if "stopping" in parameters and step % _STALE == 0:
+            self._record(stream(self.key, step), parameters, np.max(heights) + _MARGIN)
+        return self._model
+
+    def at(self, parameters: dict[str, Any]) -> Callable[[Array], Array]:
+        if "stopping" in parameters:
+            self._record_enough(self.key, parameters)
+        return compiled_at(self._model, parameters)
+
+
+@Program
+def _correct(found: Snapshots) -> Array:
+    return found.each(lambda task, _, look: task.is_correct(look.answer))

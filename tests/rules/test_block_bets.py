@@ -1,0 +1,194 @@
+"""`BlockBets`: its wealth against plain NumPy, its two ways of running, and its guarantee."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxbandits as jb
+from jaxbandits.simulation.task import Task
+from jaxbandits.stopping.proofs import is_proven
+from jaxbandits.stopping.wealth import Wealth, log_gains, pair_variances
+
+KEY, ARMS = jax.random.key(0), np.array([[1, 0], [0, 1], [0.6, 0.8]])
+SMALL, GOAL = jb.LinearBandit(ARMS, [1.0, 0.2], noise_std=0.5), jb.Best(0.1)
+
+
+@jax.jit
+def gains(problem, goal, pulls, sums, stakes, near=0):
+    state = jb.Uniform().init(problem, goal).replace(pulls=pulls, totals=sums)
+    values, variances = state.fit().values, pair_variances(state.fit(), goal, near)
+    return log_gains(stakes, goal.margin(values[:, None], values[None]), variances), variances
+
+
+def test_a_blocks_gains_are_the_check_values():
+    found, _ = gains(
+        jb.LinearProblem(ARMS), GOAL, np.array([10, 20, 5]), np.array([9.0, 4, 3]), 0.5
+    )
+    np.testing.assert_allclose(found[0, 1:], [1.82663, 0.55469], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "kind", ["additive", pytest.param("multiplicative", marks=pytest.mark.slow)]
+)
+def test_variances_are_never_too_small_and_no_bet_is_outside_the_span(kind, precision):
+    rng, goal = np.random.default_rng(0), jb.Best(0.1, kind=kind)
+    for _ in range(30):
+        arms = rng.normal(size=(7, 4))
+        arms[1] = arms[0] + 1e-3 * rng.normal(size=4)
+        arms, pulls = arms.astype(precision), rng.integers(1, 50, 7) * (rng.random(7) < 0.6)
+        _, found = gains(jb.LinearProblem(arms), goal, pulls, 0 * arms[:, 0], 0.5, 2)
+        arms = arms.astype(float)
+        gram, rows = arms.T * pulls @ arms, arms[:, None] - goal.discount(arms)[None]
+        duals = rows @ np.linalg.pinv(gram, 1e-13, hermitian=True)
+        outside = abs(duals @ gram - rows).max(-1) > 1e-5
+        exact = np.where(outside, np.inf, (duals * rows).sum(-1))
+        assert (found >= exact * (1 - 1e-3)).all()
+        if precision == "float64" or exact[2].max() < 100:
+            np.testing.assert_allclose(found[2], exact[2], rtol=2e-3, atol=1e-9)
+
+
+def test_any_deposits_stay_within_the_capital():
+    wealth = Wealth.start(4, float)
+    for deposits in [0.1, np.nan, -5, np.inf], [1e308, 1e308, 0, 0], [3, 1, 0, 0], [1, 1, 1, 1]:
+        wealth = wealth.deposited(jnp.array(deposits, float))
+        assert 0.1 - 1e-12 <= np.exp(wealth.logs[:, 0]).sum() <= 1
+    spent = Wealth.start(2, float).deposited(jnp.array([3.0, 1]))
+    np.testing.assert_allclose(np.exp(spent.logs), [[0.75] * 2, [0.25] * 2])
+
+
+@pytest.mark.slow
+def test_sums_and_single_pulls_give_one_law_and_a_replay_is_the_run():
+    options = {"delta": 0.05, "runs": 20_000}
+    by_sums = jb.identify(KEY, jb.BlockBets(), SMALL, GOAL, **options)
+    drawn = jb.LinearBandit(
+        ARMS, SMALL.theta, None, 0.5, rewards=lambda k, _, m: m + jax.random.normal(k) / 2
+    )
+    singly = jb.identify(KEY, jb.BlockBets(), drawn, GOAL, **options)
+    assert by_sums.proven and not singly.proven and by_sums.test == "BlockBets's bets"
+    a, b = np.asarray(by_sums.pulls), np.asarray(singly.pulls)
+    assert (abs(a.mean(0) - b.mean(0)) <= 4 * np.sqrt((a.var(0) + b.var(0)) / len(a))).all()
+
+    trace = jb.replay(KEY, jb.BlockBets(), SMALL, GOAL, delta=0.05, run=7)
+    assert (np.bincount(trace.arms) == a[7]).all() and trace.answers[-1] == by_sums.answer[7]
+    assert trace.evidence[-1] > 0 >= trace.evidence[:-1].max()
+    strategy = jb.Strategy(jb.BlockBets())
+    state = strategy.init(SMALL.problem, GOAL, delta=0.05)
+    for arm, reward in zip(trace.arms, trace.rewards, strict=True):
+        assert strategy.select(state, KEY)[0] == arm
+        state = strategy.update(state, arm, reward)
+    assert strategy.decide(state, delta=0.05).evidence == pytest.approx(trace.evidence[-1])
+
+    cut = jb.identify(KEY, jb.BlockBets(), SMALL, GOAL, max_pulls=40, **options)
+    assert (cut.stopping_time == np.minimum(by_sums.stopping_time, 40)).all()
+    assert (cut.stopped == (by_sums.stopping_time <= 40)).all()
+
+
+@jb.pytree
+class Sure:
+    """Puts far more than the capital on one answer, at every block."""
+
+    answer: int
+    stake: float
+
+    def __call__(self, state, counts):
+        own = jnp.arange(len(counts)) == self.answer
+        return jnp.where(own[:, None], self.stake, 0) * jnp.ones(len(counts)), 7.0 * own
+
+
+@pytest.mark.slow
+def test_bets_that_are_sure_of_a_wrong_answer_err_no_more_than_delta():
+    tied = jb.LinearBandit(ARMS, [1.0, 0.37], noise_std=0.5)  # the last is 0.104 behind
+    for stake in 0.3, 0.1, np.nan, 1e30:
+        runs = jb.identify(KEY, jb.BlockBets(Sure(2, stake)), tied, GOAL, delta=0.1, runs=4000)
+        errors = 1 - runs.correct.mean()
+        assert runs.proven and runs.stopped.all() and errors < 0.1
+        assert errors > 0.03 or not stake < 1  # so the test would see a capital of 3
+
+
+@pytest.mark.slow
+def test_a_sampler_that_follows_a_blocks_own_rewards_wins_nothing():
+    """It knows θ, and after the planned pulls goes on with whatever most helps a wrong answer."""
+    rng = np.random.default_rng(3)
+    arms = rng.normal(size=(20, 6))
+    means = arms @ rng.normal(size=6)
+    arms, means = arms[np.argsort(-means)], np.sort(means)[::-1]
+    means, problem = jnp.asarray(means * 0.1001 / (means[0] - means[1])), jb.LinearProblem(arms)
+    rule, start = jb.BlockBets(), jb.BlockBets().init(problem, GOAL, delta=0.05)
+
+    def pull(state, inputs):
+        (step, noise), inverse = (
+            inputs,
+            jnp.linalg.inv(arms.T * state.counts @ arms + 1e-6 * np.eye(6)),
+        )
+        reach, errors = (
+            arms @ inverse @ (arms[1] - arms[0]),
+            means - arms @ inverse @ (arms.T @ state.totals),
+        )
+        helps = (
+            reach * jnp.where(step % 4 > 0, errors, reach) / (1 + (arms @ inverse * arms).sum(1))
+        )
+        # The last arm waits, which keeps the block open.
+        arm = jnp.where(step < 19, step, helps[:-1].argmax()).astype(jnp.int32)
+        return rule.advance(state, arm, means[arm] + noise), None
+
+    def gain(pulls, sums):
+        stake = gains(problem, GOAL, pulls, sums, 1.0, 1)[1][1, 0] ** 0.5 / 2
+        return gains(problem, GOAL, pulls, sums, stake, 1)[0][1, 0]
+
+    def block(key):
+        state, _ = jax.lax.scan(pull, start, (jnp.arange(100), jax.random.normal(key, (100,))))
+        return gain(state.memory.pulls, state.memory.surprises), gain(state.pulls, state.totals)
+
+    found = jax.jit(lambda keys: jax.lax.map(block, keys))(jax.random.split(KEY, 4000))
+    counted, every_pull = (np.reshape(x, (200, 20)).cumsum(1).max(1) > np.log(20) for x in found)
+    assert counted.mean() < 0.05 + 2 * (0.05 / 200) ** 0.5 and every_pull.mean() > 0.3
+
+
+@pytest.mark.long
+@pytest.mark.as_users
+def test_it_needs_no_more_pulls_than_its_target(float32):
+    many = jb.instances.random_linear(KEY, instances=1000, num_arms=20, dimension=6)
+    runs = jb.identify(KEY, jb.BlockBets(), many, GOAL, delta=0.05)
+    assert runs.stopping_time.mean() < 2100 and runs.correct.mean() > 0.95
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("bandit", "goal", "options"),
+    [
+        (SMALL, jb.Best(0.1, kind="multiplicative"), {"delta": [0.1, 1e-300]}),
+        (SMALL, GOAL, {"batch": 16}),
+        (SMALL, GOAL, {"stopping": "glr"}),
+        (
+            jb.LinearBandit(ARMS, [1, 0.2], ARMS[[0, 0, 1]], [0.1, 1, 2], costs=[1, 2, 3]),
+            jb.Best(),
+            {},
+        ),
+        (jb.LinearBandit(np.c_[ARMS, ARMS, np.ones(3)], [1, 0, 0, 0, 500]), GOAL, {}),
+        (jb.LinearBandit(ARMS, [1, 0.2], ARMS[:1]), GOAL, {}),
+    ],
+)
+def test_it_serves_every_kind_of_linear_problem(bandit, goal, options, float32):
+    runs = jb.identify(KEY, jb.BlockBets(), bandit, goal, runs=64, **{"delta": 0.05} | options)
+    assert runs.proven and runs.stopped.all() and runs.correct.mean() > 0.9
+
+
+@jb.pytree
+class Hasty(jb.BlockBets):
+    def assess(self, state, key):
+        return state.memory.leader, state.time - 5.0
+
+
+def test_what_it_cannot_serve_is_refused_and_a_subclass_is_not_proven():
+    for rule, bandit, goal, options, message in [
+        (jb.BlockBets(), jb.Bandit(jb.Gaussian(), [1, 0]), GOAL, {}, "only on a LinearBandit"),
+        (jb.BlockBets(), SMALL, jb.TopM(2), {}, "serves only Best"),
+        (jb.BlockBets(), SMALL, GOAL, {"threshold": jb.thresholds.LogLog()}, "stops by its bets"),
+        (jb.BlockBets(lambda state, counts: counts), SMALL, GOAL, {}, r"stakes of shape \(3, 3\)"),
+        (jb.BlockBets(3.0), SMALL, GOAL, {}, "bets must be callable"),
+    ]:
+        with pytest.raises((ValueError, TypeError), match=message):
+            jb.identify(KEY, rule, bandit, goal, delta=0.05, **options)
+    task = Task.checked(Hasty(), SMALL, GOAL, 0.05, 100)
+    assert not is_proven(task.strategy, task.bandit, task.goal)

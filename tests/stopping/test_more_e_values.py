@@ -1,0 +1,182 @@
+"""`EValue` on ratings, unknown variances and logistic bandits, against SciPy and plain NumPy."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import optimize, special, stats
+
+import jaxbandits as jb
+from jaxbandits.rules.state import State
+from jaxbandits.stopping.e_values import stakes
+from jaxbandits.stopping.e_values.e_value import martingales_of
+from jaxbandits.thresholds import EValue
+
+KEY, RULE, SCALE = jax.random.key(0), EValue().spread(np.float64), np.linspace(0, 1, 5)
+STARS = jb.RatingsBandit([1, 2, 3, 4, 5], np.full((2, 5), 0.2)).problem
+UNKNOWN = jb.Gaussian(known=False)
+
+
+def blank(problem, goal, dtype):
+    return State.empty(problem.checked(dtype)[0], goal.checked(dtype)[0], dtype, None, False)
+
+
+@jax.jit
+def of_tallies(tallies, goal, answer=0):
+    """For an array (arms, ratings) of floats."""
+    problem = jb.Problem(STARS.family, len(tallies))
+    state = blank(problem, goal, tallies.dtype).replace(
+        pulls=tallies.sum(1),
+        totals=tallies @ jnp.arange(1, 6, dtype=tallies.dtype),
+        tally=tallies.T,
+    )
+    return EValue().evidence(state, jnp.asarray(answer))
+
+
+def log_wealth(tally, mean, places=np.arange(60.0)):  # noqa: B008
+    """Under the whole mixture, of an arm that bets on being above `mean`."""
+    logs = np.log1p(0.9 / 2 ** places[:, None] * (SCALE / mean - 1)) @ tally
+    weights = np.asarray(stakes.stake_weights(RULE, places))
+    return special.logsumexp(np.r_[logs, 0], b=np.r_[weights, 0.02])
+
+
+def least_on_a_pair(leader, rival, epsilon):
+    def total(q):
+        return log_wealth(leader, q) + log_wealth(rival[::-1], 1 - q - epsilon)
+
+    ends = 1e-12, 1 - epsilon - 1e-12
+    return optimize.minimize_scalar(total, bounds=ends, options={"xatol": 1e-11}).fun
+
+
+def test_the_weights_of_the_stakes_add_up_to_at_most_one():
+    for rule in RULE, EValue(sizes=[1e-3, 1e9], weights=[0.3, 0.7]).spread(np.float64):
+        total = stakes.stake_weights(rule, np.arange(5000.0)).sum()
+        assert 0.979 < total <= 0.98
+
+
+def test_flat_stakes_give_the_check_value():
+    counts = np.array([[2, 10, 50, 90, 48], [10, 36, 38, 12, 4.0]]).T[..., None]
+    points = np.broadcast_to(SCALE[:, None, None], counts.shape)
+    bettors = stakes.Bettors(jnp.asarray(counts), points, np.ones((2, 1)), np.ones(1))
+    flat = np.broadcast_to(0.9 / 2.0 ** np.arange(10)[:, None, None], (10, 2, 1))
+    found = bettors.least_log_wealth(flat, 0 * flat + 0.1, jnp.full((2, 1), 0.5))
+    assert 5.63746 - 0.08 < found[0] < 5.63746 + 0.01  # the weight that is not bet adds a little
+
+
+EXTREMES = [
+    ([0, 0, 0, 0, 300], [0, 0, 0, 0, 300], 0.1),
+    ([0, 0, 0, 0, 30], [30, 0, 0, 0, 0], 0),
+    ([0, 0, 0, 0, 100], [10, 10, 10, 10, 10], 0),
+    ([0, 0, 0, 500, 0], [0, 0, 500, 0, 0], 0),
+    ([99_000, 0, 0, 0, 1000], [99_300, 0, 0, 0, 700], 0),
+    ([4000, 0, 0, 0, 0], [4000, 0, 0, 0, 0], 0.01),
+    ([5e6, 0, 0, 0, 5.02e6], [5e6, 0, 0, 0, 5e6], 0),
+]
+
+
+def test_ratings_are_just_below_the_least_wealth_on_the_piece(precision):
+    rng = np.random.default_rng(0)
+    drawn = [
+        (*(rng.multinomial(n, rng.dirichlet(np.ones(5) / 2)) for n in sizes), rng.choice([0, 0.1]))
+        for sizes in rng.integers(5, 3000, (40, 2))
+    ]
+    for leader, rival, epsilon in EXTREMES + drawn:
+        tallies = np.array([leader, rival], precision)
+        found = of_tallies(tallies, jb.Best(4.0 * epsilon))[1]
+        with jax.enable_x64(True):
+            least = least_on_a_pair(*tallies.astype(float), epsilon)
+        assert found <= max(least, 0) + 1e-4 * abs(least) + 0.01, (leader, rival)
+        # An arm with nothing to show keeps only the weight that is never bet.
+        slack = 2 if tallies[0, -1] == tallies[1, -1] == tallies[1].sum() else 0.5
+        assert least < 1 or found > 0.97 * least - slack, (leader, rival, found, least)
+
+
+@pytest.mark.slow
+def test_ratings_serve_pieces_of_one_arm_and_of_several_rows():
+    tallies = np.array([[5, 10, 40, 150, 200], [30, 60, 90, 40, 20], [50, 100, 30, 10, 10.0]])
+    found = of_tallies(tallies, jb.AboveLevel(3.4), np.array([True, False, False]))
+    exact = [log_wealth(tallies[0], 0.6), *(log_wealth(x[::-1], 0.4) for x in tallies[1:])]
+    assert (found <= np.array(exact) + 1e-9).all() and np.allclose(
+        found, exact, rtol=0.02, atol=0.3
+    )
+
+    goal, answer = jb.AllGood(0.4), np.array([True, False, False])
+    state = blank(jb.Problem(STARS.family, 3), goal, np.dtype(float))
+    state = state.replace(pulls=tallies.sum(1), totals=tallies @ np.arange(1, 6), tally=tallies.T)
+    found = of_tallies(tallies, goal, answer).min()
+    glr = jax.jit(lambda x: jb.parts.piece_costs(x, answer=answer).costs.min())(state)
+    assert 0.85 * glr - 10 < found < glr
+
+
+def normal_summary(pulls, means, squares, goal):
+    state = blank(jb.Problem(UNKNOWN, len(pulls)), goal, means.dtype)
+    state = state.replace(pulls=pulls, totals=pulls * means, tally=(squares, 0 * squares))
+    return martingales_of(state.problem).summary(state, jnp.int32(0))
+
+
+@jax.jit
+def normal_evidence(pulls, means, squares, level):
+    """Against the second arm: the evidence, and ln e with the spreads bounded at `level`."""
+    summary = normal_summary(pulls, means, squares, jb.Best())
+    return summary.log_e(RULE)[1], summary.at_level(RULE, level[None, None])[0][1]
+
+
+def test_unknown_variances_give_the_check_value():
+    given = (
+        np.array([200.0, 100, 9, 9, 9]),
+        np.array([0.45, 0, 0, 0, 0]),
+        np.array([190.0, 120, 9, 9, 9]),
+    )
+    # It has a tenth of δ = 0.05 for the spreads, which is a quarter of 0.02.
+    assert normal_evidence(*given, np.log(50))[1] == pytest.approx(2.79320, abs=1e-5)
+
+
+@pytest.mark.parametrize("size", [12, 40, 300, 10_000])
+@pytest.mark.parametrize("errors", [5, 8, 30])
+def test_evidence_is_just_below_the_level_at_which_bounded_spreads_stop(size, errors):
+    pulls = np.array([2.0, 1, 1, 1, 1]) * size
+    given = pulls, np.array([errors * (1.5 / size) ** 0.5, 0, 0, 0, 0]), pulls
+
+    def surplus(level):
+        return normal_evidence(*given, np.float64(level))[1] + np.log(0.75 * 0.75 / 4) - level
+
+    root, found = optimize.brentq(surplus, -50, 1000), normal_evidence(*given, np.ones(()))[0]
+    assert found - np.log(4) <= max(root, 0) + 1e-9
+    if 0 < root < 15:
+        assert found - np.log(4) > 0.85 * root - 0.3
+
+
+def test_units_cost_only_the_weight_of_their_scale():
+    pulls = np.full(5, 400.0)
+    means = np.array([0.4, 0, 0, 0, 0])
+    usual = normal_evidence(pulls, means, pulls, np.ones(()))[0]
+    for power, weight in (-2, 0.125 / 6), (1, 0.125 / 2):
+        unit = 30.0**power
+        found = normal_evidence(pulls, unit * means, unit**2 * pulls, np.ones(()))[0]
+        assert usual - found == pytest.approx(np.log(0.75 / weight), rel=0.1)
+
+
+@pytest.mark.slow
+def test_the_logistic_e_value_is_below_the_mixture_by_quadrature():
+    arms, pulls = np.array([[1, 0], [0, 1], [0.6, 0.8]]), np.array([100.0, 200, 50])
+    theta, metric = np.array([1, -0.5]), arms.T @ arms / 3
+    hits = pulls * special.expit(arms @ theta)
+    state = blank(jb.LogisticBandit(arms, theta).problem, jb.Best(), np.dtype(float))
+    fit = state.tally._replace(parameter=state.frame.inverse_basis @ theta)
+    state = state.replace(pulls=pulls, totals=hits, tally=fit)
+    summary = jax.jit(lambda x: martingales_of(x.problem).summary(x, jnp.int32(0)))(state)
+    regret = (summary.costs - summary.log_e(RULE))[1]
+
+    def log_likelihood(points):
+        return points @ arms.T @ hits - np.logaddexp(0, points @ arms.T) @ pulls
+
+    grid = theta + np.stack(np.meshgrid(*[np.linspace(-1.5, 1.5, 301)] * 2), -1).reshape(-1, 2)
+    priors = [stats.multivariate_normal(cov=np.linalg.inv(n * metric / 10)) for n in RULE.sizes]
+    density = np.mean([prior.pdf(grid) for prior in priors], 0)
+    mixture = (density * np.exp(log_likelihood(grid) - log_likelihood(theta))).sum() * 1e-4
+    exact = -np.log(0.85 * mixture + 0.15 / np.sqrt(4 * pulls).prod())
+    assert exact < regret < exact + 0.3
+
+    # The check value has R = I, no blend, and δ = 0.05.
+    own = type(summary)(arms.T * pulls @ arms, np.array(theta @ theta), np.inf, np.zeros(()))
+    assert np.log(20 * 0.85) - own.log_e(RULE) == pytest.approx(8.71215, abs=1e-5)
