@@ -80,7 +80,7 @@ def tune(
         strategy: A `Strategy`, or a sampling rule.
         instances: One bandit, a `stack`, a dict of either, or a function that draws from a key.
         goal, max_pulls, tile_width: As in `identify`.
-        delta: One δ or several. A sampler is learned at the smallest.
+        delta: One δ or several. A sampler is learned at the middle one, and bets at the smallest.
         learn: Any of "sampling", "stopping" and "threshold". None means those of the last two that
             have numbers. Without a threshold, the last is the `level` of your `StoppingRule`.
         error: As in `fit_threshold`.
@@ -170,6 +170,10 @@ class _Study(NamedTuple):
     optimizer: Optimizer | None
     sizes: dict[str, Any]  # the steps and runs, where they were given
 
+    @property
+    def middle_delta(self) -> float:
+        return np.sort(np.ravel(self.delta))[(np.size(self.delta) - 1) // 2]
+
     def checked(self, key: Array, strategy: Strategy, sample: int = SAMPLE) -> InstanceSet:
         return InstanceSet.checked(key, None, strategy, *self[:5], sample)
 
@@ -183,15 +187,15 @@ class _Study(NamedTuple):
         settings = Settings(self.error, self.optimizer, *map(self.sizes.get, ("steps", "runs")))
         learn = tuple(x for x in parts if x != "sampling")
         fit, statistic, saving = fit_level(key, self.checked(key, plain), settings, learn)
-        smallest = np.argmin(self.delta)
+        middle = np.argmax(np.ravel(self.delta) == self.middle_delta)
         pulls, errors = (
-            x.reshape(-1, np.size(self.delta))[:, smallest].mean()
+            x.reshape(-1, np.size(self.delta))[:, middle].mean()
             for x in (fit.mean_stopping_time, fit.error_rate)
         )
         tuned = dataclasses.replace(
             strategy, threshold=fit.threshold, stopping=statistic or strategy.stopping
         )
-        return tuned, saving * pulls / max(errors, np.min(self.delta) / 10), fit.history
+        return tuned, saving * pulls / max(errors, self.middle_delta / 10), fit.history
 
     def with_e_value(
         self, key: Array, strategy: Strategy, start: Any
@@ -205,7 +209,7 @@ class _Study(NamedTuple):
         self, key: Array, strategy: Strategy, price: float
     ) -> tuple[Strategy, np.ndarray]:
         def aim(rule: Strategy, bandit: Any) -> FewPulls:
-            task = Task.checked(rule, bandit, self.goal, np.min(self.delta), self.max_pulls)
+            task = Task.checked(rule, bandit, self.goal, self.middle_delta, self.max_pulls)
             costs = task.bandit.problem.costs
             spent = price * (1 if costs is None else np.mean(costs))
             return FewPulls(task, np.asarray(spent, task.log_inverse_delta.dtype))

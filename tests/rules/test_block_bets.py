@@ -21,6 +21,15 @@ def gains(problem, goal, pulls, sums, stakes, near=0):
     return log_gains(stakes, goal.margin(values[:, None], values[None]), variances), variances
 
 
+@jax.jit
+def slopes(problem, goal, pulls, sums):
+    def margins(sums):
+        values = jb.Uniform().init(problem, goal).replace(pulls=pulls, totals=sums).fit().values
+        return goal.margin(values[:, None], values[None])
+
+    return jax.jacfwd(margins)(sums)
+
+
 def test_a_blocks_gains_are_the_check_values():
     found, _ = gains(
         jb.LinearProblem(ARMS), GOAL, np.array([10, 20, 5]), np.array([9.0, 4, 3]), 0.5
@@ -37,15 +46,19 @@ def test_variances_are_never_too_small_and_no_bet_is_outside_the_span(kind, prec
         arms = rng.normal(size=(7, 4))
         arms[1] = arms[0] + 1e-3 * rng.normal(size=4)
         arms, pulls = arms.astype(precision), rng.integers(1, 50, 7) * (rng.random(7) < 0.6)
-        _, found = gains(jb.LinearProblem(arms), goal, pulls, 0 * arms[:, 0], 0.5, 2)
-        arms = arms.astype(float)
-        gram, rows = arms.T * pulls @ arms, arms[:, None] - goal.discount(arms)[None]
-        duals = rows @ np.linalg.pinv(gram, 1e-13, hermitian=True)
-        outside = abs(duals @ gram - rows).max(-1) > 1e-5
-        exact = np.where(outside, np.inf, (duals * rows).sum(-1))
-        assert (found >= exact * (1 - 1e-3)).all()
-        if precision == "float64" or exact[2].max() < 100:
-            np.testing.assert_allclose(found[2], exact[2], rtol=2e-3, atol=1e-9)
+        given = jb.LinearProblem(arms), goal, pulls, 0 * arms[:, 0]
+        found, arms = np.asarray(gains(*given, 0.5, 2)[1]), arms.astype(float)
+        rows, used = arms[:, None] - goal.discount(arms)[None], np.asarray(slopes(*given), float)
+        # The margins that are bet on are linear in the sums, so these are their laws.
+        live, bias = found < np.inf, used * pulls @ arms - rows
+        assert (found >= used**2 @ pulls * (1 - 1e-4) - 1e-9).all()
+        assert (abs(bias).max(-1) <= 1e-3 * (1 + found**0.5))[live].all()
+        gram = arms.T * pulls @ arms
+        if precision == "float64":
+            duals = rows @ np.linalg.pinv(gram, 1e-13, hermitian=True)
+            outside = abs(duals @ gram - rows).max(-1) > 1e-5
+            exact = np.where(outside, np.inf, (duals * rows).sum(-1))
+            np.testing.assert_allclose(found[2], exact[2], rtol=1e-5, atol=1e-9)
 
 
 def test_any_deposits_stay_within_the_capital():

@@ -81,7 +81,11 @@ def test_a_statistic_is_learned_calibrated_and_saved(float32, tmp_path):
     before = jb.tuning.tune(KEY, start, MANY, GOAL, steps=0, **options)
     tuned = jb.tuning.tune(KEY, start, MANY, GOAL, steps=40, **options)
     assert not tuned.proven and tuned.audit.error_rate.max() < 0.1
-    assert tuned.audit.mean_stopping_time.mean() < 0.8 * before.audit.mean_stopping_time.mean()
+    clean = jb.tuning.tune(
+        KEY, dataclasses.replace(start, stopping=Noisy(0.0)), MANY, GOAL, steps=0, **options
+    )
+    noisy, learned, best = (x.audit.mean_stopping_time.mean() for x in (before, tuned, clean))
+    assert noisy > 1.15 * best and learned < 1.05 * best
     rule = tuned.strategy.stopping
     assert rule.fading > 0.3 and rule.share < 1.5  # the first acts only through the memory
 
