@@ -85,6 +85,15 @@ def test_learn_a_rule(example):
 
 @pytest.mark.long
 @pytest.mark.as_users
+def test_learn_a_statistic(example):
+    pulls, _, errors = numbers(r"#±#\(#\)", example("--quick")).reshape(3, 3, 3).transpose(2, 0, 1)
+    assert (errors <= stats.binom.isf(0.001, 4000, [0.1, 0.03, 0.01]) / 4000).all()
+    assert (pulls[1] < pulls[0]).all() and (pulls[1] < pulls[2]).all()
+    assert Path("errors.png").stat().st_size > 10_000
+
+
+@pytest.mark.long
+@pytest.mark.as_users
 def test_learn_a_threshold(example):
     printed = example()
     assert numbers(r"easy instances: \[#\]", printed).max() < DELTA

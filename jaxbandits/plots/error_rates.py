@@ -1,7 +1,7 @@
 """Measured errors against δ."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -26,18 +26,16 @@ def audits(results: Mapping[str, Audit], *, ax: "Axes | None" = None) -> "Axes":
         raise ValueError('results must map names to audits, such as {"mine": jb.tuning.audit(...)}')
     ax, entries, marks = axes_for(ax), {}, {}
     deltas = np.unique(np.concatenate([x.delta for x in results.values()]))
-    # Side by side, so that bars at one δ do not hide each other.
-    step = np.log(deltas[-1] / deltas[0] * 2) / 100
     for index, (name, found) in enumerate(results.items()):
         order, own = np.argsort(found.delta), style(index, len(results))
         rate, bound = (x.reshape(-1, len(order)).max(0)[order] for x in found[:2])
-        places = found.delta[order] * np.exp(step * (index - (len(results) - 1) / 2))
+        places = found.delta[order]
         seen = np.where(rate > 0, rate, np.nan)
         entries[name] = ax.errorbar(
             places, seen, [0 * seen, bound - seen], capsize=2, markersize=4, **own
         )
         if not rate.all():
-            hollow = {"marker": "v", "linestyle": "", "markerfacecolor": "none"}
+            hollow: dict[str, Any] = {"marker": "v", "linestyle": "", "markerfacecolor": "none"}
             ax.plot(places[rate == 0], bound[rate == 0], color=own["color"], **hollow)
             (marks["bound, with no error"],) = ax.plot([], [], color="black", **hollow)
     ends = deltas[0] / 1.3, deltas[-1] * 1.3

@@ -149,12 +149,12 @@ class Strategy:
         rule.checked_budget(problem, None)
         valid = rule.require_support(problem, goal)
         if self.statistic is not None:
-            statistic, recommend = cast_numbers(self.statistic, dtype), self.recommend or "greedy"
-            require_choice("recommend", recommend, RECOMMENDATIONS)
+            statistic, tested = cast_numbers(self.statistic, dtype), self.recommend or "greedy"
+            require_choice("recommend", tested, RECOMMENDATIONS)
             given = UsersRule(statistic) if self.threshold is None else self.threshold
             level, sound = checked_threshold(given, "glr", problem, dtype)
             return type(self)(
-                rule, threshold=level, recommend=recommend, stopping=statistic
+                rule, threshold=level, recommend=tested, stopping=statistic
             ), valid & sound
         stopping = str(self.stopping or rule.stopping_rules[0])
         offered = [*rule.stopping_rules, *["elimination"] * ("glr" in rule.stopping_rules)]
@@ -239,7 +239,7 @@ class Strategy:
     def first_state(
         self, problem: BaseProblem, goal: Goal, dtype: DTypeLike, log_inverse_delta: Numeric
     ) -> State:
-        threshold = self.threshold if self.statistic is None else self.stopping_rule
+        threshold: Any = self.threshold if self.statistic is None else self.stopping_rule
         confidence, furthest = (threshold, log_inverse_delta), self.recommend == "furthest"
         state = self.rule.first_state(problem, goal, dtype, *confidence, furthest=furthest)
         if self.eliminates:

@@ -141,7 +141,7 @@ def changing_leaves(instance: RunSetup) -> list[bool]:
 
 def play_block(
     instance: RunSetup, number: Array, time: Array, moving: list[Array], changing: list[bool]
-) -> tuple[list[Array], Block]:
+) -> tuple[list[Array], Any]:
     """The block of run `number` from `time`. `moving` holds the `changing` leaves of its state."""
     leaves, structure = jax.tree.flatten(instance.state)
 

@@ -41,6 +41,8 @@ class Wealth(NamedTuple):
     def settled(self, gains: Array, answer: Array, log_e: Array) -> Self:
         """After a block. `log_e` is that of all the data, for one answer against each rival."""
         logs, share = self.logs + gains, math.log(BETS_SHARE)
+        # An e-value of 1 stands for no evidence, and may be above its martingale.
+        log_e = jnp.where(log_e > 0, log_e, _NOTHING)
         mixed = jnp.logaddexp(logs[answer] + share, log_e + math.log(1 - BETS_SHARE))
         own = (jnp.arange(len(logs)) == answer)[:, None]
         peaks = jnp.maximum(self.peaks, jnp.where(own, mixed[None], logs + share))

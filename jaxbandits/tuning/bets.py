@@ -17,7 +17,6 @@ from jaxbandits.numerics.tracing.programs import Program
 from jaxbandits.numerics.tracing.pytrees import unstack
 from jaxbandits.rules.strategy import Strategy
 from jaxbandits.simulation.batch import AddedRecorder, RunRange, require_intact, simulation
-from jaxbandits.simulation.blocks import Leap
 from jaxbandits.simulation.play import RunSetup
 from jaxbandits.simulation.stopping import INVALID, RUNNING, Outcome
 from jaxbandits.simulation.task import Task
@@ -44,7 +43,7 @@ class _Blocks(NamedTuple):
 
     pulls: Array
     sums: Array
-    count: Array
+    length: Array
     outcome: Outcome
 
 
@@ -56,13 +55,13 @@ class _BlockKeeper(NamedTuple):
         zeros = jnp.zeros((_ROOM, len(self.means)), self.means.dtype)
         return _Blocks(zeros.astype(jnp.int32), zeros, jnp.int32(0), self.stopping.start())
 
-    def observe(self, kept: _Blocks, block: Leap) -> _Blocks:
+    def observe(self, kept: _Blocks, block: Any) -> _Blocks:
         outcome = self.stopping.observe(kept.outcome, block)
-        own = ((jnp.arange(_ROOM) == kept.count) & (outcome.status[0] == RUNNING))[:, None]
+        own = ((jnp.arange(_ROOM) == kept.length) & (outcome.status[0] == RUNNING))[:, None]
         pulls, sums = (
             jnp.where(own, new[None], old) for new, old in zip(block[2:], kept[:2], strict=True)
         )
-        return _Blocks(pulls, sums, kept.count + own.any(), outcome)
+        return _Blocks(pulls, sums, kept.length + own.any(), outcome)
 
     def finished(self, kept: _Blocks) -> Array:
         return self.stopping.finished(kept.outcome)
@@ -129,7 +128,7 @@ def learn_bets(
             def of_run(run: tuple[Array, _Blocks]) -> Array:
                 return _smoothed_pulls(rule, unstack(task, run[0], task.axes()), run[1])
 
-            owners = jnp.repeat(jnp.arange(len(blocks.count)), blocks.count.shape[1])
+            owners = jnp.repeat(jnp.arange(len(blocks.length)), blocks.length.shape[1])
             in_a_row = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), blocks)
             return jax.lax.map(of_run, (owners, in_a_row), batch_size=_RUNS_AT_ONCE)
 
@@ -157,7 +156,7 @@ def learn_bets(
     def step(number: int, free: Any, state: Any) -> Any:
         nonlocal used
         recorded = [record(number, name, with_floats(start, free)) for name in instance_set.tasks]
-        used = used or max(int(x.count.max()) for _, x in recorded) + 4
+        used = used or max(int(x.length.max()) for _, x in recorded) + 4
         pulls = np.concatenate([x.outcome.pulls.sum(-1).ravel() for _, x in recorded]).mean()
         kept = [
             (task, x._replace(pulls=x.pulls[:, :, :used], sums=x.sums[:, :, :used]))

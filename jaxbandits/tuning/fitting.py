@@ -246,7 +246,8 @@ def _learn(
         # A noisy descent can end above where it began.
         best = min(best, settled(parameters, first.log_inverse_deltas), key=lambda each: each[0])
     learned = candidates.threshold(*best[1:3]), candidates.statistic_at(best[1])
-    return *jax.tree.map(np.asarray, learned), best[2], history, float(best[3])
+    threshold, statistic = jax.tree.map(np.asarray, learned)
+    return threshold, statistic, best[2], history, float(best[3])
 
 
 @Program

@@ -184,7 +184,9 @@ class _Study(NamedTuple):
         plain = dataclasses.replace(
             strategy, threshold=as_threshold(strategy.threshold).uncalibrated
         )
-        settings = Settings(self.error, self.optimizer, *map(self.sizes.get, ("steps", "runs")))
+        settings = Settings(
+            self.error, self.optimizer, self.sizes.get("steps"), self.sizes.get("runs")
+        )
         learn = tuple(x for x in parts if x != "sampling")
         fit, statistic, saving = fit_level(key, self.checked(key, plain), settings, learn)
         middle = np.argmax(np.ravel(self.delta) == self.middle_delta)

@@ -119,7 +119,7 @@ def _calibrated_document(threshold: Calibrated) -> dict[str, Any]:
     }
 
 
-def load_threshold(path: str | os.PathLike[str], *, like: Any = None) -> Any:
+def load_threshold(path: str | os.PathLike[str], *, like: Any = None) -> Calibrated:
     """Reads a file of `save_threshold`, and checks that it still gives the levels saved with it.
 
     It gives back the kind of thing that was saved. Levels are checked for a calibrated threshold on

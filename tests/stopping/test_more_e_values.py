@@ -70,6 +70,7 @@ EXTREMES = [
     ([0, 0, 0, 500, 0], [0, 0, 500, 0, 0], 0),
     ([99_000, 0, 0, 0, 1000], [99_300, 0, 0, 0, 700], 0),
     ([4000, 0, 0, 0, 0], [4000, 0, 0, 0, 0], 0.01),
+    ([5, 0, 19, 0, 12904], [2, 0, 2, 0, 30], 0.1),
     ([5e6, 0, 0, 0, 5.02e6], [5e6, 0, 0, 0, 5e6], 0),
 ]
 
@@ -180,3 +181,75 @@ def test_the_logistic_e_value_is_below_the_mixture_by_quadrature():
     # The check value has R = I, no blend, and δ = 0.05.
     own = type(summary)(arms.T * pulls @ arms, np.array(theta @ theta), np.inf, np.zeros(()))
     assert np.log(20 * 0.85) - own.log_e(RULE) == pytest.approx(8.71215, abs=1e-5)
+
+
+@pytest.mark.slow
+def test_a_scale_that_float32_rounds_loses_no_evidence(float32):
+    def evidence(scale):
+        problem = jb.RatingsBandit(scale, np.full((2, 3), 1 / 3)).problem
+        tally = np.array([[0, 0], [0, 0], [15_000] * 2], np.int32)
+        state = blank(problem, jb.Best(0.1 * (scale[-1] - scale[0])), np.dtype(np.float32))
+        state = state.replace(pulls=tally.sum(0), totals=np.float32(scale @ tally), tally=tally)
+        return jax.jit(EValue().evidence)(state, 0)[1]
+
+    assert evidence([10.2, 10.3, 10.6]) == pytest.approx(evidence([0, 0.25, 1]), rel=1e-3)
+
+
+@pytest.mark.slow
+def test_on_nearly_separable_clicks_a_cost_is_never_above_the_true_one():
+    arms = np.array([[1, 0, 0], [0, 1, 0], [0, 0, 1], [0.8, 0.5, 0.1], [0.2, -0.7, 0.6]])
+    pulls, hits = np.array([1, 4, 33, 5, 4]), np.array([0, 0, 33, 2, 4.0])
+    state = blank(jb.LogisticBandit(arms, np.zeros(3)).problem, jb.Best(0.2), np.dtype(float))
+
+    def loss(theta):
+        return np.logaddexp(0, arms @ theta) @ pulls - arms @ theta @ hits
+
+    costs = jax.jit(lambda state: jb.parts.piece_costs(state, answer=2).costs)
+    tied = optimize.minimize(lambda x: loss(np.r_[x, x[1] - 0.2]), np.zeros(2)).fun
+    # Far out, where fits on such data lie, a Newton decrement says little of what is left to gain.
+    for far in np.array([[-27.8, -28.7, 362.2], [-4, -5, 53.5]]):
+        fit = state.tally._replace(parameter=state.frame.inverse_basis @ far)
+        found = costs(state.replace(pulls=pulls, totals=hits, tally=fit))[1]
+        assert found == pytest.approx(tied - loss(far), rel=0.05)
+
+
+@jb.pytree
+class Hostile(jb.SamplingRule):
+    """It knows the means, and steers their common error so that arm 0 seems to lead."""
+
+    truth: jax.Array
+
+    def select(self, state, key):
+        surplus = (state.totals - state.counts * self.truth).sum()
+        return jnp.where(state.time < 6, state.time % 2, jnp.int32(surplus > 0)), state
+
+
+@jb.pytree
+class Hindsight(jb.StoppingRule):
+    """The best bet, chosen after the rewards, is the GLR itself. That is not valid."""
+
+    def evidence(self, state, answer):
+        return jb.parts.piece_costs(state, answer=answer).costs
+
+
+@pytest.mark.slow
+@pytest.mark.in_ci(1)
+@pytest.mark.as_users
+@pytest.mark.parametrize(
+    "bandit",
+    [
+        jb.Bandit(UNKNOWN, [0.3, 0.30101]),
+        jb.RatingsBandit([0, 0.5, 1], [[0.1, 0.2, 0.7], [0.09899, 0.2, 0.70101]]),
+        jb.LogisticBandit(np.eye(2), [0.3, 0.30101]),
+    ],
+    ids=["unknown", "ratings", "logistic"],
+)
+def test_a_hostile_sampler_stays_under_delta_but_catches_bets_made_in_hindsight(bandit, float32):
+    def errors(**options):
+        given = KEY, Hostile(np.asarray(bandit.means)), bandit, jb.Best(0.001)
+        runs = jb.identify(*given, delta=0.05, runs=2000, max_pulls=1000, **options)
+        print(f"errors: {np.mean(runs.stopped & ~runs.correct):.4f}")
+        return np.mean(runs.stopped & ~runs.correct), runs.proven and runs.test == "EValue"
+
+    (valid, proven), (invalid, _) = errors(), errors(stopping=Hindsight())
+    assert proven and valid < 0.05 < invalid - 3 * (0.05 / 2000) ** 0.5

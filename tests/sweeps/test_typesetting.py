@@ -72,3 +72,30 @@ def test_columns_are_chosen_by_name():
         cells(["medain"])
     with pytest.raises(ValueError, match="with columns="):
         jb.sweeps.latex(pandas.DataFrame([ROW])[["algorithm", "mean"]])
+
+
+def test_eight_algorithms_on_six_instances_go_across_in_bands():
+    rows = [
+        ROW
+        | {
+            "algorithm": f"algorithm {a}",
+            "instance": f"instance {i}",
+            "mean": 1e4 + 1e3 * i + 100 * a,
+        }
+        for a in range(8)
+        for i in range(6)
+    ]
+    table = pandas.DataFrame(rows)
+    table = table[["instance", *table.columns.drop("instance")]]
+    lines = [
+        x.removesuffix(r" \\").split(" & ")
+        for x in jb.sweeps.latex(table).splitlines()
+        if r"\\" in x
+    ]
+    assert len(lines) <= 40 and max(map(len, lines)) == 4 and r"$\delta$: $0.01$" in lines[-1][0]
+    assert lines[10] == ["algorithm", "instance 3", "instance 4", "instance 5"]
+    assert lines[13][::2] == ["algorithm 2", r"$14{,}200 \pm 230$"]
+    with pytest.raises(ValueError, match="the same labels"):
+        jb.sweeps.latex(pandas.concat([table, table]))
+    with pytest.raises(ValueError, match="nearest is 'instance'"):
+        jb.sweeps.latex(table, across="instances")

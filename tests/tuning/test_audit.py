@@ -129,7 +129,7 @@ def test_importance_sampling_matches_plain_simulation(rule, bandit, goal, float3
         (audit, {"bandit": {}}, "must map names to bandits"),
         (audit, {"bandit": {"odd": jb.Bandit(jb.Bernoulli(), [2, 0])}}, "on 'odd': means must"),
         (importance_sample, {"runs": 100}, "runs must be between 4,096"),
-        (importance_sample, {"delta": [0.1, 0.2]}, "delta must be one number"),
+        (worst_instance, {"delta": [0.1, 0.2], "lower": 0, "upper": 1}, "delta must be one number"),
         (worst_instance, {"lower": 1, "upper": 0}, "lower must be at most upper"),
         (worst_instance, {"lower": [0, 0, 0], "upper": 1}, "lower must be one number or 2"),
         (worst_instance, {"lower": 0, "upper": 0.2}, "must lie between lower and upper"),

@@ -58,7 +58,7 @@ def test_the_wrong_formula_is_refused(like, message):
     ("changes", "message"),
     [
         ({"format": "other"}, '"format" is not'),
-        ({"version": 2}, "version 2 of the format"),
+        ({"version": 3}, "version 3 of the format"),
         ({"label": "proven"}, '"label" must be "calibrated"'),
         ({"shifts": [0.0]}, 'one of "shifts" for each'),
         ({"shifts": [9.0, 9.0]}, "the file was changed"),
@@ -79,7 +79,7 @@ def test_a_failed_save_leaves_the_old_file(tmp_path):
     path, threshold = tmp_path / "kept.json", load_threshold(LOGLOG)
     save_threshold(threshold, path)
     for broken in (
-        jb.thresholds.LogLog(),
+        jb.thresholds.LogLog,
         dataclasses.replace(threshold, shifts=np.full(2, np.nan)),
     ):
         with pytest.raises((TypeError, ValueError), match=r"fit_threshold|shifts must be finite"):

@@ -154,7 +154,7 @@ def test_a_rule_that_samples_by_the_threshold_is_simulated(float32):
 
 @pytest.mark.as_users
 @pytest.mark.long
-def test_a_threshold_of_each_arms_pulls_is_simulated(float32):
+def test_a_threshold_of_each_arms_pulls_is_replayed(float32):
     def each_arm(scale, pulls, log_inverse_delta, problem, goal):
         return log_inverse_delta + scale * jnp.log(1 + jnp.log(1.0 + pulls)).sum()
 
@@ -162,7 +162,7 @@ def test_a_threshold_of_each_arms_pulls_is_simulated(float32):
     fit = fit_threshold(
         KEY, start, RULE, MANY, GOAL, delta=0.1, optimizer=optax.adam(0.3), steps=12
     )
-    assert not fit.replayed and fit.threshold.base.args[0] < 2
+    assert fit.replayed and fit.threshold.base.args[0] < 2
     assert audit(KEY, fit.threshold, RULE, MANY, GOAL, delta=0.1).passed
 
 

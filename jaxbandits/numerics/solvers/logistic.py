@@ -2,6 +2,9 @@
 
 A step that changes no logit by more than c is shortened by ln(1 + c)/c. That always lowers the
 loss, since its third derivative is at most its second (Bach, 2010), so no line search is needed.
+
+The chances that a step predicts are a dual solution, whose gap is at most the step's decrement.
+Where they leave [0, 1] the decrement bounds nothing, and the loss may still fall far.
 """
 
 from typing import NamedTuple
@@ -15,6 +18,8 @@ from jaxbandits.numerics.solvers.linalg import dot, inverse_form, weighted_gram
 from jaxbandits.numerics.solvers.quadratic import binding_rows
 
 _MOST_STEPS = 50
+# Below this share of the tolerance a fit stays, or on separable data it would drift without end.
+_STILL = 1e-4
 
 
 class Planes(NamedTuple):
@@ -26,7 +31,7 @@ class Planes(NamedTuple):
 
 class Step(NamedTuple):
     move: Array
-    decrement: Array  # about twice what the loss can still fall by
+    decrement: Array  # what the loss would fall by along the move, if it did not bend
     scale: Array  # the gradient times the point: about twice the loss, if that is 0 at 0
     freedom: Array  # (K, d), as E with E E' the response of the logits to a force on them
 
@@ -65,7 +70,9 @@ class Loss(NamedTuple):
             move += _inner(normals, gram.scales * _inner(gram.transform, short))
             freedom -= dot(dot(freedom, normals) * gram.scales, normals.T)
         scale = abs(_inner(gradient, point))
-        return Step(_inner(whitening.T, move), _inner(move, move), scale, freedom)
+        # From a point well beyond the planes, most of the fall is on the way back to them.
+        decrement = jnp.maximum(_inner(move, move), -_inner(_inner(whitening, gradient), move))
+        return Step(_inner(whitening.T, move), decrement, scale, freedom)
 
     def advance(self, point: Array, planes: Planes | None) -> tuple[Array, Step]:
         step = self.step(point, planes)
@@ -73,16 +80,26 @@ class Loss(NamedTuple):
         longest = jnp.maximum(jax.lax.stop_gradient(shifts.max()), 1e-10)
         return point + jnp.log1p(longest) / longest * step.move, step
 
+    def gap(self, point: Array, step: Step) -> Array:
+        """At least what the loss can fall by, if no logit has further to go than it is long."""
+        logits, shifts = self.offsets + dot(self.features, point), dot(self.features, step.move)
+        up, down = sigmoid(logits), sigmoid(-logits)
+        outside = jnp.maximum(jnp.maximum(-up * (1 + down * shifts), down * (up * shifts - 1)), 0)
+        reach = 1 + abs(logits).max() + abs(self.offsets).max()
+        return step.decrement + reach * _inner(self.hits + self.misses, outside)
+
     def descend(
         self, start: Array, planes: Planes | None, *, absolute: Array | float, relative: float = 0
     ) -> tuple[Array, Array]:
-        """From a point beyond the planes: the least, and its decrement, or inf if not found."""
+        """From a point beyond the planes: the least, and its `gap`, or inf if not found."""
         loss, start, planes, absolute = jax.lax.stop_gradient((self, start, planes, absolute))
 
         def improve(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             point, step = loss.advance(carry[0], planes)
-            found = step.decrement <= absolute + relative * step.scale
-            return point, jnp.where(found, step.decrement, jnp.inf), carry[2] + 1
+            gap = loss.gap(carry[0], step)
+            point = jnp.where((planes is None) & (gap < _STILL * absolute), carry[0], point)
+            found = gap <= absolute + relative * step.scale
+            return point, jnp.where(found, gap, jnp.inf), carry[2] + 1
 
         first = start, jnp.full_like(start[0], jnp.inf), jnp.int32(0)
         return jax.lax.while_loop(lambda c: jnp.isinf(c[1]) & (c[2] < _MOST_STEPS), improve, first)[

@@ -58,7 +58,7 @@ jax.tree_util.register_pytree_node(Word, lambda word: ((), str(word)), lambda te
 def as_pytree(function: T) -> T:
     """A plain function cannot pass through `jit` as a leaf. Anything else is left as it is."""
     plain = callable(function) and jax.tree_util.all_leaves([function])
-    return jax.tree_util.Partial(function) if plain and not isinstance(function, type) else function  # type: ignore[return-value,arg-type]
+    return jax.tree_util.Partial(function) if plain and not isinstance(function, type) else function  # type: ignore[return-value]
 
 
 def is_traced(*trees: Any) -> bool:

@@ -30,7 +30,9 @@ from jaxbandits.stopping.wealth import (
 # The share of the capital that is spread over all answers. The leaders get half of the rest
 # within the next number of blocks.
 _OPENING, _HALF_LIFE = 0.15, 15.0
-_DESIGN_STEPS, _LONGEST_BLOCK = 3, 2**27
+_DESIGN_STEPS = 3
+# By the bits of a number. In a longer block, rounding could bias a lopsided design's estimate.
+_LONGEST_BLOCK = {32: 2**17, 64: 2**27}
 # The planner follows a user's bets only within so many standard errors of the estimate.
 _PLAUSIBLE = 3
 
@@ -253,7 +255,8 @@ def _plan(
 
     start = 0.98 * block.weights + 0.02 / state.num_arms, jnp.zeros((), state.dtype)
     weights, needed = jax.lax.fori_loop(0, _DESIGN_STEPS, improve, start)
-    length = jnp.minimum(needed, state.round / 10).clip(3 * size, _LONGEST_BLOCK)
+    longest = _LONGEST_BLOCK[jnp.finfo(state.dtype).bits]
+    length = jnp.minimum(needed, state.round / 10).clip(3 * size, longest)
     owed = block.owed + weights * length
     planned = jnp.maximum(jnp.floor(owed + 0.5), jnp.arange(state.num_arms) == owed.argmax())
     return jnp.nan_to_num(planned, nan=1).astype(jnp.int32), weights, owed - planned

@@ -5,7 +5,7 @@ the stake a multiplies the wealth by 1 + a (X/q − 1). A piece's evidence is th
 its arms over the means that it allows. That is convex, so tangents bound it from below.
 """
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from jax import Array
 from jaxbandits.families.shared.tilts import GaussianTilts
 from jaxbandits.goals import Goal
 from jaxbandits.numerics.lanes import loop_until_settled
+from jaxbandits.numerics.solvers.roots import bisect
 from jaxbandits.numerics.tracing.pytrees import Numeric, choose, pytree
 from jaxbandits.stopping.e_values.arms import ArmMartingales, ArmSummary
 from jaxbandits.stopping.e_values.martingales import ahead
@@ -27,25 +28,24 @@ _LARGEST_STAKE, _WINDOW = 0.9, 5
 _UNSTAKED = 0.02  # the weight that is never bet, for an arm that has nothing to show
 # A component of size n spreads its weight over j, around the largest stake over √n.
 _WIDTH = 0.7
-_GUESSES, _MOST_STEPS, _TOLERANCE = 5, 20, 0.05
+_HALVINGS, _MOST_STEPS, _TOLERANCE = 16, 20, 0.05
 _LOST = 1e6  # stands for no evidence
 
 
-class _Laws(NamedTuple):
+@pytree
+class _Laws:
     """What an `ArmSummary` holds as tilts. The points are in [0, 1], and the rest is unscaled."""
 
-    pulls: Any
-    spread: Any
-    scale: Any  # the square of the range
-    means: Any
-    shares: tuple[Any, ...]
-    points: tuple[Any, ...]
+    pulls: Array
+    spread: Array
+    scale: Array  # the square of the range
+    means: Array
+    shares: tuple[Array, ...]
+    points: tuple[Array, ...]
 
-    swap_row, direction, jeffreys = (
-        GaussianTilts.swap_row,
-        GaussianTilts.direction,
-        GaussianTilts.jeffreys,
-    )
+    swap_row: ClassVar[Any] = GaussianTilts.swap_row
+    direction: ClassVar[Any] = GaussianTilts.direction
+    jeffreys: ClassVar[Any] = GaussianTilts.jeffreys
 
 
 class StakeMartingales(ArmMartingales):
@@ -56,7 +56,7 @@ class StakeMartingales(ArmMartingales):
         law, means, _ = self.problem.family.fitted(state)
         shares, points, span = law.stacked_shares(), law.scale(means), law.highest - law.lowest
         spread = counts * (shares * (points - means) ** 2).sum(0)
-        scale, points = jnp.full_like(means, span**2), (points - law.lowest) / span
+        scale, points = jnp.full_like(means, span**2), ((points - law.lowest) / span).clip(0, 1)
         return _Laws(counts, spread, scale, means, tuple(shares), tuple(points))
 
     def summary(self, state: "State", answer: Array) -> "StakeSummary":
@@ -94,18 +94,20 @@ class Bettors(NamedTuple):
         return top + jnp.log(total), -slope / at, bend / at**2
 
     def guess(self, means: Array, variances: Array) -> tuple[Array, Array]:
-        """The means and the stakes at the least, by a normal approximation."""
+        """The means and the stakes at the least, roughly, where all arms move at one price."""
         pulls, excess = jnp.maximum(self.counts.sum(0), 1), (self.rows * means).sum(0) - self.bound
 
-        def refine(_: Array, moves: Array) -> Array:
-            # The cap on stakes makes an arm easier to move than a small variance would.
-            errors = (
-                jnp.maximum(variances, moves * (means - moves) / _LARGEST_STAKE) / pulls + 1e-20
-            )
-            return self.rows * errors * excess / jnp.maximum((self.rows**2 * errors).sum(0), 1e-30)
+        def moves_at(price: Array) -> Array:
+            force = jnp.maximum(price * self.rows / pulls, 1e-20)
+            # As a normal arm would, until it nears 0. The cap on stakes may let it go further.
+            normal = means * force * variances / (means + force * variances + 1e-30)
+            return jnp.maximum(normal, means - _LARGEST_STAKE / force)
 
-        moves = jax.lax.fori_loop(0, _GUESSES, refine, jnp.minimum(excess, means / 2))
-        at = _inside(means.clip(1e-6, 1 - 1e-6), means - moves)
+        ends = jnp.full_like(excess, 1e-3), jnp.full_like(excess, 1e15)
+        _, price = bisect(
+            lambda x: (self.rows * moves_at(x)).sum(0) < excess, *ends, _HALVINGS, geometric=True
+        )
+        at = (means - (moves := moves_at(price))).clip(1e-12, 1 - 1e-6)
         return at, at * moves / (variances + moves**2 + 1e-30)
 
     def floor(self, values: Array, slopes: Array, at: Array) -> Array:
@@ -191,7 +193,10 @@ class StakeSummary:
         # An arm outside the piece, or of a piece that needs no formula, has no bets to settle.
         used = (shares > 0) & jnp.isnan(self.arms.settled) & (self.arms.margins > 0)
         chances, points = jnp.stack(laws.shares), jnp.stack(laws.points)
-        points, rows = (jnp.where(pattern < 0, *x) for x in ((1 - points, points), (-rows, rows)))
+        points, rows = (
+            jnp.where(pattern < 0, 1 - points, points),
+            jnp.where(pattern < 0, -rows, rows),
+        )
         means, margins = (chances * points).sum(0), self.arms.margins[0] / jnp.sqrt(laws.scale[0])
         bound = (rows * means).sum(0) - jnp.where(used.any(0), margins, 0)
         counts = jnp.where(used, laws.pulls, 0) * chances

@@ -71,7 +71,9 @@ def latex(
     if columns is None and across:
         main = next(x for x in _USUAL if x in names)
         others = [x for x in ("error_rate", "test") if x in names and x != main and table[x].any()]
-        columns = [main, *others, *(x for x in _CAVEATS if x in names and table[x].any())]
+        # "≥" says of a mean what its band of cut-off runs would.
+        caveats = [x for x in _CAVEATS if x in names and (main, x) != ("mean", "cut_off")]
+        columns = [main, *others, *(x for x in caveats if table[x].any())]
     elif columns is None:
         columns = labels + [name for name in _USUAL if name in names]
         columns += [name for name in _CAVEATS if name in names and table[name].any()]

@@ -61,7 +61,8 @@ class _WithSlopes(StoppingRule):
     def as_if(self, other: StoppingRule, state: State) -> State:
         """To first order, the state that `other` would have had."""
         new, old = (ravel_pytree(floats_of(x))[0] for x in (other, self.rule))
-        return state.replace(memory=(_moved(*state.memory[0], new - old),))
+        memory, slopes = state.memory[0]
+        return state.replace(memory=(_moved(memory, slopes, new - old),))
 
 
 def _moved(memory: Any, slopes: Any, move: Array) -> Any:
@@ -70,7 +71,9 @@ def _moved(memory: Any, slopes: Any, move: Array) -> Any:
 
 class _Model(NamedTuple):
     candidates: Candidates
-    recorded: list[tuple[Snapshots, Array]]  # each with whether the answer was right at each look
+    recorded: list[
+        tuple[Snapshots, np.ndarray]
+    ]  # each with whether the answer was right at each look
     temperature: Numeric
     runs: Numeric
 
@@ -116,7 +119,7 @@ class Looked(NamedTuple):
     key: Array
     runs: int
     temperature: float
-    recorded: list[tuple[Snapshots, Array]]
+    recorded: list[tuple[Snapshots, np.ndarray]]
 
     @classmethod
     def of(

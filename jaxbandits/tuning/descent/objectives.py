@@ -5,7 +5,6 @@ the log of the mean stopping time, and the log of the error rate over its aim.
 """
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -179,7 +178,7 @@ class Simulated(NamedTuple):
         )
 
     def at(self, parameters: Any) -> Callable[[Array], Array]:
-        return functools.partial(self, parameters)
+        return lambda heights: self(parameters, heights)
 
     def near(self, parameters: Any, heights: Array, step: int) -> _Linearised:
         """Slopes along one random direction (SPSA), on seeds that the four simulations share."""

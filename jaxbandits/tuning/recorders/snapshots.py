@@ -113,8 +113,8 @@ class Snapshots(NamedTuple):
         last, first = latest.max(), (looks.evidence > 0).any((0, 1)).argmax()
         count = count or 8 * ((last - first) // 8 + 1)  # so that few programs compile
         places = latest[..., np.arange(last + 1 - count, last + 1).clip(first)]
-        instances, runs_, _ = np.indices(places.shape, sparse=True)
-        looks = jax.tree.map(lambda x: x[instances, runs_, places], looks)
+        owners = np.indices(places.shape, sparse=True)[:2]
+        looks = jax.tree.map(lambda x: x[*owners, places], looks)
         return cls(task, jax.device_put(looks), outcome.status[..., 0])
 
     def each(self, function: Callable[[Task, State, Look], Any]) -> Any:

@@ -14,6 +14,7 @@ from jaxbandits.models.checks import checked_bandit
 from jaxbandits.numerics.tracing.checks import blaming
 from jaxbandits.numerics.tracing.pytrees import cast_numbers, float_dtype, given_dtype, unstack
 from jaxbandits.rules.rule import SamplingRule, as_rule
+from jaxbandits.rules.strategy import Algorithm
 from jaxbandits.simulation.batch import RunRange, in_pieces, require_intact
 from jaxbandits.tuning.trials.instance_set import (
     as_stack,
@@ -45,7 +46,7 @@ class RuleTrials:
     def __init__(
         self,
         key: Array,
-        rule: SamplingRule,
+        rule: Algorithm,
         instances: Any,
         aim: Callable[[Any, Any], Any],
         runs: int,
@@ -80,7 +81,7 @@ class RuleTrials:
     def _bandits(self, key: Array) -> dict[str, Any]:
         return named_instances(some_instances(stream(key, "instances"), self.instances))
 
-    def _aims(self, rule: SamplingRule, bandits: dict[str, Any]) -> dict[str, Any]:
+    def _aims(self, rule: Algorithm, bandits: dict[str, Any]) -> dict[str, Any]:
         aims = {}
         for name, bandit in bandits.items():
             with blaming(f"on {name!r}") if name else contextlib.nullcontext():
