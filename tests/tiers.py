@@ -20,6 +20,7 @@ def all_but(kept, names, tier):
 # Each of these is a variant of a rule among the quick tests.
 _VARIANTS = {"LeBAI proof", "LeBAI furthest", "DKM", "TTTS", "LUCB", "Racing", "KLUCBPlus"}
 _VARIANTS |= {"TrackAndStop C", "TrackAndStop top m", "TrackAndStop linear", "T3C", "XYAdaptive"}
+_VARIANTS |= {"BlockBets"}  # it has quick tests of its own
 
 
 def of_a_replay(name):

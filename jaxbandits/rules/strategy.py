@@ -221,15 +221,11 @@ class Strategy:
     @property
     def test(self) -> str:
         """What decides when to stop, in words."""
-        stopping, threshold = str(self.stopping), getattr(self.threshold, "func", self.threshold)
-        if self.statistic is not None:
-            stopping = type(self.statistic).__name__
-        if type(threshold) is UsersRule:
-            return stopping
+        stopping = str(self.stopping) if self.statistic is None else type(self.statistic).__name__
         if not self.reads_threshold:
             return f"{self.rule.name}'s {stopping}"
-        name = getattr(threshold, "__name__", type(threshold).__name__)
-        return name if stopping == "glr" else f"{stopping} under {name}"
+        names = "" if stopping == "glr" else stopping, as_threshold(self.threshold).test_name
+        return " under ".join(filter(None, names))
 
     def instance_axes(self) -> Any:
         """The strategy's `in_axes` over a stack."""

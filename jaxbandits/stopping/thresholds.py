@@ -45,6 +45,10 @@ class Threshold:
     def uncalibrated(self) -> Any:
         return self
 
+    @property
+    def test_name(self) -> str:
+        return type(self).__name__
+
     # A fit moves the numbers of a library threshold on a log scale, above this.
     least_parameter: ClassVar[int] = 0
     stays_proven: ClassVar[bool] = False  # wherever its numbers move
@@ -59,6 +63,11 @@ class _Plain(Threshold):
     @property
     def uncalibrated(self) -> Any:
         return self.function
+
+    @property
+    def test_name(self) -> str:
+        function = getattr(self.function, "func", self.function)
+        return getattr(function, "__name__", type(function).__name__)
 
     def for_use(self, use: str) -> Any:
         return self.function

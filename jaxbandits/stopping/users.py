@@ -23,6 +23,7 @@ class UsersRule(Threshold, StoppingRule):
     rule: StoppingRule
     threshold: AnyThreshold | None = None
 
+    test_name = ""  # the rule's own name says it all
     lowest_level = -jnp.inf  # its evidence may have any scale
 
     def __call__(

@@ -11,8 +11,7 @@ from jaxbandits.numerics.tracing.checks import require_number
 from jaxbandits.numerics.tracing.programs import Program
 from jaxbandits.numerics.tracing.pytrees import Numeric, is_traced
 from jaxbandits.simulation.task import Task
-from jaxbandits.stopping.e_values.e_value import EValue
-from jaxbandits.stopping.thresholds import AnyThreshold
+from jaxbandits.stopping.thresholds import AnyThreshold, as_threshold
 from jaxbandits.tuning.recorders.threshold_table import tabulate
 from jaxbandits.tuning.recording import Recording, Steps
 
@@ -63,7 +62,7 @@ def smooth_estimates(
     """
     if not isinstance(recording, Recording):
         raise TypeError(f"recording must come from tuning.record, got {type(recording).__name__}")
-    if isinstance(threshold, EValue) and is_traced(threshold):
+    if as_threshold(threshold).stays_proven and is_traced(threshold):
         raise ValueError("a recording keeps no derivative of EValue's evidence; use fit_proven")
     task = recording._task_for(threshold, delta)
     task = task.replace(valid=task.valid & require_number("temperature", temperature))

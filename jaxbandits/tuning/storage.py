@@ -218,9 +218,8 @@ def _base(described: dict[str, Any], like: Any) -> Any:
     return jax.tree.unflatten(jax.tree.structure(like), arrays)
 
 
-def _name(threshold: object) -> str:
-    function = getattr(threshold, "func", threshold)
-    return getattr(function, "__name__", type(function).__name__)
+def _name(value: object) -> str:
+    return as_threshold(value).test_name or type(value).__name__
 
 
 def _named_leaves(tree: object) -> dict[str, Any]:

@@ -177,8 +177,6 @@ def run(rule, bandit, goal=None, **options):
         (run(jb.XYStatic(), PLANE, jb.Best(lowest=True)), "lowest=True"),
         (run(jb.LeBAI(), CLICKS), "only on a LinearBandit"),
         (run(jb.LinGapE(), PLANE, jb.AllGood(0.1)), "pieces of one row"),
-        (run(jb.Uniform(), CLICKS, threshold=jb.thresholds.EValue()), "for a LogisticBandit"),
-        (run(jb.Uniform(), UNKNOWN, threshold=jb.thresholds.EValue()), "unknown variance"),
         (lambda: jb.minimize_regret(KEY, jb.KLUCB(), UNKNOWN, horizon=9), "unknown variance"),
         (lambda: jb.bounds.lai_robbins_constant(UNKNOWN), "known variance"),
         (

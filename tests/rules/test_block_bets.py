@@ -34,7 +34,7 @@ def test_a_blocks_gains_are_the_check_values():
     found, _ = gains(
         jb.LinearProblem(ARMS), GOAL, np.array([10, 20, 5]), np.array([9.0, 4, 3]), 0.5
     )
-    np.testing.assert_allclose(found[0, 1:], [1.82663, 0.55469], atol=1e-5)
+    np.testing.assert_allclose(np.asarray(found)[0, 1:], [1.82663, 0.55469], atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -62,12 +62,13 @@ def test_variances_are_never_too_small_and_no_bet_is_outside_the_span(kind, prec
 
 
 def test_any_deposits_stay_within_the_capital():
-    wealth = Wealth.start(4, float)
+    start, deposited = jax.jit(lambda: Wealth.start(4, float))(), jax.jit(Wealth.deposited)
+    wealth = start
     for deposits in [0.1, np.nan, -5, np.inf], [1e308, 1e308, 0, 0], [3, 1, 0, 0], [1, 1, 1, 1]:
-        wealth = wealth.deposited(jnp.array(deposits, float))
+        wealth = jax.device_get(deposited(wealth, np.array(deposits, float)))
         assert 0.1 - 1e-12 <= np.exp(wealth.logs[:, 0]).sum() <= 1
-    spent = Wealth.start(2, float).deposited(jnp.array([3.0, 1]))
-    np.testing.assert_allclose(np.exp(spent.logs), [[0.75] * 2, [0.25] * 2])
+    spent = deposited(start, np.array([3.0, 1, 0, 0]))
+    np.testing.assert_allclose(np.exp(spent.logs)[:, 1], [0.75, 0.25, 0, 0])
 
 
 @pytest.mark.slow
@@ -95,6 +96,48 @@ def test_sums_and_single_pulls_give_one_law_and_a_replay_is_the_run():
     cut = jb.identify(KEY, jb.BlockBets(), SMALL, GOAL, max_pulls=40, **options)
     assert (cut.stopping_time == np.minimum(by_sums.stopping_time, 40)).all()
     assert (cut.stopped == (by_sums.stopping_time <= 40)).all()
+
+
+@pytest.mark.slow
+def test_a_runs_blocks_and_wealth_follow_the_manual():
+    rng, rule = np.random.default_rng(1), jb.BlockBets()
+    arms = rng.normal(size=(8, 4))
+    means, rows = arms @ rng.normal(size=4) / 20, arms[:, None] - arms
+    state = rule.init(jb.LinearProblem(arms), GOAL, delta=0.001)
+
+    def margins(pulls, sums):
+        """Each pair's estimated gap, its variance, and whether it is measured."""
+        inverse = np.linalg.pinv(gram := arms.T * pulls @ arms, 1e-12)
+        spanned = abs(rows @ inverse @ gram - rows).max(-1) < 1e-8
+        return rows @ inverse @ (arms.T @ sums), (rows @ inverse * rows).sum(-1), spanned
+
+    counts, weights, owed = np.ones(8), np.ones(8) / 8, 0
+    pulls, totals, wealth, stakes = 0, 0, np.zeros((8, 8)), 0
+    for block in range(12):
+        sums = np.zeros(8)
+        for arm in np.repeat(np.arange(8), counts.astype(int)):
+            assert rule.select(state, KEY)[0] == arm
+            sums[arm] += (reward := rng.normal(means[arm]))
+            state = rule.update(state, arm, reward)
+        gaps, variances, spanned = margins(counts, sums)
+        live = spanned & (variances > 0)
+        wealth *= np.exp(live * stakes * (gaps + 0.1 - stakes / 2) / np.where(live, variances, 1))
+        gaps, variances, _ = margins(pulls := pulls + counts, totals := totals + sums)
+        stakes, leader = 0.1 + (gaps + np.sqrt(gaps**2 + variances / 2)) / 2, gaps[:, 0].argmax()
+        wealth += 0.15 / 8 * (block == 0)
+        wealth[leader] += 12.75 / (block + 15) / (block + 16)
+        np.testing.assert_allclose(np.exp(state.memory.wealth.logs), wealth, rtol=1e-6)
+
+        needs = 2 * np.log(1000 / 0.9 / wealth[leader]).clip(0.5, 12) / stakes[leader] ** 2
+        needs *= np.asarray(state.memory.wealth.peaks[leader]) <= np.log(1000)
+        weights = 0.98 * weights + 0.02 / 8
+        for _ in range(3):
+            duals = np.linalg.solve(arms.T * weights @ arms, rows[leader].T)
+            needed = needs * (duals * rows[leader].T).sum(0)
+            weights = weights * np.sqrt((arms @ duals) ** 2 @ (needs * needed))
+            weights = weights / weights.sum() + 1e-5 / 8
+        owed = owed + weights * max(12, min(needed.max(), (pulls.sum() + 1) / 10))
+        owed -= (counts := np.floor(owed + 0.5).clip(0))
 
 
 @jb.pytree

@@ -103,6 +103,7 @@ CASES = {
     "RAGE": Case(
         jb.RAGE(), LINEAR, ADDITIVE, bind(ref.rage, delta=DELTA, design=xy_design), "elimination"
     ),
+    "BlockBets": Case(jb.BlockBets(), LINEAR, ADDITIVE, None, "bets"),
     "TrackAndStop linear": Case(jb.TrackAndStop(), LINEAR, ADDITIVE, ref.track, given=allocation),
     "TrackAndStop D": Case(jb.TrackAndStop(), GAUSSIAN, ADDITIVE, ref.track, given=allocation),
     "TrackAndStop C": Case(
@@ -156,7 +157,7 @@ CASES = {
 
 
 def strategy_of(case):
-    threshold = None if isinstance(case.rule, jb.RAGE) else THRESHOLD
+    threshold = None if case.rule.has_own_widths else THRESHOLD
     recommend = "greedy" if case.goal is None else None
     return jb.Strategy(case.rule, threshold=threshold, stopping=case.stopping, recommend=recommend)
 

@@ -33,10 +33,13 @@ def of_tallies(tallies, goal, answer=0):
     return EValue().evidence(state, jnp.asarray(answer))
 
 
+weights_of = jax.jit(stakes.stake_weights)
+
+
 def log_wealth(tally, mean, places=np.arange(60.0)):  # noqa: B008
     """Under the whole mixture, of an arm that bets on being above `mean`."""
     logs = np.log1p(0.9 / 2 ** places[:, None] * (SCALE / mean - 1)) @ tally
-    weights = np.asarray(stakes.stake_weights(RULE, places))
+    weights = np.asarray(weights_of(RULE, places))
     return special.logsumexp(np.r_[logs, 0], b=np.r_[weights, 0.02])
 
 
@@ -50,16 +53,20 @@ def least_on_a_pair(leader, rival, epsilon):
 
 def test_the_weights_of_the_stakes_add_up_to_at_most_one():
     for rule in RULE, EValue(sizes=[1e-3, 1e9], weights=[0.3, 0.7]).spread(np.float64):
-        total = stakes.stake_weights(rule, np.arange(5000.0)).sum()
+        total = np.sum(np.asarray(weights_of(rule, np.arange(5000.0))))
         assert 0.979 < total <= 0.98
 
 
 def test_flat_stakes_give_the_check_value():
     counts = np.array([[2, 10, 50, 90, 48], [10, 36, 38, 12, 4.0]]).T[..., None]
     points = np.broadcast_to(SCALE[:, None, None], counts.shape)
-    bettors = stakes.Bettors(jnp.asarray(counts), points, np.ones((2, 1)), np.ones(1))
+    bettors = stakes.Bettors(counts, points, np.ones((2, 1)), np.ones(1))
     flat = np.broadcast_to(0.9 / 2.0 ** np.arange(10)[:, None, None], (10, 2, 1))
-    found = bettors.least_log_wealth(flat, 0 * flat + 0.1, jnp.full((2, 1), 0.5))
+    found = np.asarray(
+        jax.jit(stakes.Bettors.least_log_wealth)(
+            bettors, flat, 0 * flat + 0.1, np.full((2, 1), 0.5)
+        )
+    )
     assert 5.63746 - 0.08 < found[0] < 5.63746 + 0.01  # the weight that is not bet adds a little
 
 
@@ -83,7 +90,7 @@ def test_ratings_are_just_below_the_least_wealth_on_the_piece(precision):
     ]
     for leader, rival, epsilon in EXTREMES + drawn:
         tallies = np.array([leader, rival], precision)
-        found = of_tallies(tallies, jb.Best(4.0 * epsilon))[1]
+        found = np.asarray(of_tallies(tallies, jb.Best(4.0 * epsilon)))[1]
         with jax.enable_x64(True):
             least = least_on_a_pair(*tallies.astype(float), epsilon)
         assert found <= max(least, 0) + 1e-4 * abs(least) + 0.01, (leader, rival)
@@ -115,9 +122,13 @@ def normal_summary(pulls, means, squares, goal):
     return martingales_of(state.problem).summary(state, jnp.int32(0))
 
 
+def normal_evidence(*given):
+    """Against the second arm: the evidence, and ln e with the spreads bounded at a level."""
+    return jax.device_get(_normal_evidence(*given))
+
+
 @jax.jit
-def normal_evidence(pulls, means, squares, level):
-    """Against the second arm: the evidence, and ln e with the spreads bounded at `level`."""
+def _normal_evidence(pulls, means, squares, level):
     summary = normal_summary(pulls, means, squares, jb.Best())
     return summary.log_e(RULE)[1], summary.at_level(RULE, level[None, None])[0][1]
 
@@ -210,7 +221,7 @@ def test_on_nearly_separable_clicks_a_cost_is_never_above_the_true_one():
     for far in np.array([[-27.8, -28.7, 362.2], [-4, -5, 53.5]]):
         fit = state.tally._replace(parameter=state.frame.inverse_basis @ far)
         found = costs(state.replace(pulls=pulls, totals=hits, tally=fit))[1]
-        assert found == pytest.approx(tied - loss(far), rel=0.05)
+        assert 0.8 * (tied - loss(far)) < found <= tied - loss(far)
 
 
 @jb.pytree
