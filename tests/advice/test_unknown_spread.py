@@ -15,10 +15,11 @@ from jaxbandits.families.bounded import coarsened
 pytestmark = pytest.mark.shares("advice")
 
 UNKNOWN, BOUNDED = jb.Gaussian(known=False), jb.Bounded(0, 1000)
+GLR = {"delta": 0.05, "threshold": jb.thresholds.Mixture()}
 
 
 def advise(model, rewards, **options):
-    return jb.advise(model, goal=jb.Best(), rewards=rewards, delta=0.05, **options)
+    return jb.advise(model, goal=jb.Best(), rewards=rewards, **GLR | options)
 
 
 def student(rewards, mean):
@@ -48,7 +49,7 @@ def test_unknown_variances_from_rewards_and_from_their_summary():
     a, b = generator.normal(1e6 + 1, 2, 200), generator.normal(1e6, 5, 300)
     advice = advise(UNKNOWN, [a, b])
     summary = [200, 300], [a.sum(), b.sum()], jb.Best()
-    same = jb.advise(UNKNOWN, *summary, deviations=[a.std(ddof=1), b.std(ddof=1)], delta=0.05)
+    same = jb.advise(UNKNOWN, *summary, deviations=[a.std(ddof=1), b.std(ddof=1)], **GLR)
     assert same.evidence == pytest.approx(advice.evidence)
     assert student(a, advice.lower[0]) == pytest.approx(math.log(math.pi * 101) / 2 + math.log(40))
     a, b = a - 1e6, b - 1e6
@@ -62,7 +63,7 @@ def test_unknown_variances_from_rewards_and_from_their_summary():
         more = round(factor * advice.remaining_pulls)
         pulls = np.add([200, 300], advise(UNKNOWN, [a, b], batch=more).next_pulls)
         later = pulls, pulls * [a.mean(), b.mean()], jb.Best()
-        stop = jb.advise(UNKNOWN, *later, deviations=[a.std(), b.std()], delta=0.05).stop
+        stop = jb.advise(UNKNOWN, *later, deviations=[a.std(), b.std()], **GLR).stop
         assert stop == (factor > 1)
 
 
@@ -120,9 +121,21 @@ def test_totals_alone_are_judged_as_coins_at_the_two_ends():
     pulls, wins = np.array([900, 1100]), np.array([108, 165])
     glr = jb.thresholds.KrichevskyTrofimov()
     coins = jb.advise(jb.Bernoulli(), pulls, wins, jb.Best(0.01), delta=0.05, threshold=glr)
-    wide = jb.advise(jb.Bounded(-3, 7), pulls, 10 * wins - 3 * pulls, jb.Best(0.1), delta=0.05)
+    wide = jb.advise(jb.Bounded(-3, 7), pulls, 10 * wins - 3 * pulls, jb.Best(0.1), **GLR)
     assert [wide.evidence, wide.threshold] == pytest.approx([coins.evidence, coins.threshold])
     np.testing.assert_allclose(wide.difference_lower, 10 * coins.difference_lower, 1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", [UNKNOWN, jb.Bounded(0, 4)], ids=["unknown", "bounded"])
+def test_the_default_is_an_e_value_that_needs_fewer_pulls(model):
+    rewards = list(np.random.default_rng(0).uniform([0.1, 0], [4, 3.9], (400, 2)).T)
+    rewards[0] = rewards[0] - rewards[0].mean() + rewards[1].mean() + 0.1
+    rewards = [x.clip(0, 4) for x in rewards]
+    glr, default = advise(model, rewards), advise(model, rewards, threshold=None)
+    assert default.test == "EValue" and default.proven and not default.stop
+    assert 0.4 < default.remaining_pulls / glr.remaining_pulls < 0.8
+    np.testing.assert_allclose(default.difference_lower, glr.difference_lower)
 
 
 def false_stops(model, sample, share):

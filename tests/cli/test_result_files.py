@@ -202,5 +202,5 @@ def test_a_plan_from_a_pilot_is_quicker_than_one_from_its_means_alone(invoke):
     pilot = invoke(f"plan --means a {ROWS} {line}", a=as_log(p=[4, 5, 6], q=[3, 4, 5]))
     ends = invoke(f"plan --means 5 4 {line}")
     assert pilot["advised"]["p90_batches"] < ends["advised"]["median_batches"]
-    # At the ends, the evidence grows by about 1/200 a pull, and must pass about 12.
-    assert 18 < ends["even"]["median_batches"] < 28 and "widest spread" in ends["notes"][0]
+    # At the ends, the evidence grows by about 1/200 a pull, and must pass about 7.5.
+    assert 11 < ends["even"]["median_batches"] < 18 and "widest spread" in ends["notes"][0]

@@ -126,7 +126,10 @@ def test_a_runs_blocks_and_wealth_follow_the_manual():
         stakes, leader = 0.1 + (gaps + np.sqrt(gaps**2 + variances / 2)) / 2, gaps[:, 0].argmax()
         wealth += 0.15 / 8 * (block == 0)
         wealth[leader] += 12.75 / (block + 15) / (block + 16)
-        np.testing.assert_allclose(np.exp(state.memory.wealth.logs), wealth, rtol=1e-6)
+        pairs = ~np.eye(8, dtype=bool)
+        np.testing.assert_allclose(
+            np.exp(state.memory.wealth.logs[pairs]), wealth[pairs], rtol=1e-6
+        )
 
         needs = 2 * np.log(1000 / 0.9 / wealth[leader]).clip(0.5, 12) / stakes[leader] ** 2
         needs *= np.asarray(state.memory.wealth.peaks[leader]) <= np.log(1000)

@@ -1,7 +1,7 @@
-"""The default threshold of each goal and model, where a wrong answer has every chance to win.
+"""A proven threshold of each goal and model, where a wrong answer has every chance to win.
 
-Each case also shows the power of its check, by rejecting its default divided by the least multiple
-of 1/4, or above 3 of 1/2, at which the errors are clearly too many.
+Each case also shows the power of its check, by rejecting its threshold divided by the least
+multiple of 1/4, or above 3 of 1/2, at which the errors are clearly too many.
 """
 
 import functools
@@ -63,12 +63,15 @@ class Boundary(NamedTuple):
     goal: Any
     divisor: float
     delta: float = 1e-3
+    threshold: Any = None
 
     def strategy(self):
         sign = -1.0 if getattr(self.goal, "lowest", False) else 1.0
         hostile = Hostile(np.asarray(self.bandit.means), sign)
         rule = jb.Uniform() if isinstance(self.goal, jb.AboveLevel) else hostile
-        return jb.Strategy(rule).checked(self.bandit.problem, self.goal, np.float32)[0]
+        return jb.Strategy(rule, threshold=self.threshold).checked(
+            self.bandit.problem, self.goal, np.float32
+        )[0]
 
     def simulate(self, threshold, **options):
         arguments = KEY, self.strategy().sampling, self.bandit, self.goal
@@ -76,11 +79,13 @@ class Boundary(NamedTuple):
 
 
 UNKNOWN = jb.Gaussian(known=False)
+# The e-values of these models are in test_more_e_values.py.
+GLR, COINS = jb.thresholds.Mixture(), jb.thresholds.KrichevskyTrofimov()
 BOUNDARIES = {
-    "unknown variance": Boundary(jb.Bandit(UNKNOWN, TWO), BEST, 2.0),
-    "unknown variance, level": Boundary(jb.Bandit(UNKNOWN, [0.5, 50]), LEVEL, 1.5, 1e-4),
-    "ratings": Boundary(jb.RatingsBandit([0, 1, 5], SKEWED), BEST, 2.0, 1e-2),
-    "logistic": Boundary(jb.LogisticBandit(np.eye(2), TWO), BEST, 1.5),
+    "unknown variance": Boundary(jb.Bandit(UNKNOWN, TWO), BEST, 2.0, 1e-3, GLR),
+    "unknown variance, level": Boundary(jb.Bandit(UNKNOWN, [0.5, 50]), LEVEL, 1.5, 1e-4, GLR),
+    "ratings": Boundary(jb.RatingsBandit([0, 1, 5], SKEWED), BEST, 2.0, 1e-2, GLR),
+    "logistic": Boundary(jb.LogisticBandit(np.eye(2), TWO), BEST, 1.5, 1e-3, COINS),
     "uneven noise": Boundary(jb.LinearBandit(np.eye(2), TWO, noise_std=[1, 0.3]), BEST, 4.5, 1e-4),
     "level": Boundary(jb.Bandit(jb.Bernoulli(), [0.5, 1]), LEVEL, 2.25),
     "control": Boundary(jb.Bandit(jb.Exponential(), TWO), jb.BeatsControl(0, 0, NARROW), 4.5),
@@ -119,7 +124,7 @@ def test_a_divisor_of_one_gives_the_runs_of_the_default(name, float32):
     case = BOUNDARIES[name]._replace(goal=jb.AboveLevel(0.2))
     default, copy = (
         case.simulate(threshold, runs=16, tile_width=8)
-        for threshold in (None, divided(case.strategy().threshold, 1.0))
+        for threshold in (case.threshold, divided(case.strategy().threshold, 1.0))
     )
     assert default.proven and default.stopped.all()
     np.testing.assert_array_equal(copy.stopping_time, default.stopping_time)

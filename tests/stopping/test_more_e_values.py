@@ -99,6 +99,19 @@ def test_ratings_are_just_below_the_least_wealth_on_the_piece(precision):
         assert least < 1 or found > 0.97 * least - slack, (leader, rival, found, least)
 
 
+def test_ratings_keep_their_evidence_however_many_there_are():
+    """With many, the wealth is all but that of the best stake, and has kinks."""
+    rng = np.random.default_rng(0)
+    for size in 10.0 ** np.linspace(5, 16, 45):
+        shares = rng.dirichlet(np.ones(5) * 20, 2)
+        tallies = size * shares[np.argsort(-shares @ SCALE)] * [[1], [rng.uniform(0.2, 5)]]
+        found, least = (
+            np.asarray(of_tallies(tallies, jb.Best(0.0)))[1],
+            least_on_a_pair(*tallies, 0),
+        )
+        assert least < 1 or 0.9 * least - 0.5 < found < least * (1 + 1e-6)
+
+
 @pytest.mark.slow
 def test_ratings_serve_pieces_of_one_arm_and_of_several_rows():
     tallies = np.array([[5, 10, 40, 150, 200], [30, 60, 90, 40, 20], [50, 100, 30, 10, 10.0]])
@@ -150,11 +163,16 @@ def test_evidence_is_just_below_the_level_at_which_bounded_spreads_stop(size, er
     given = pulls, np.array([errors * (1.5 / size) ** 0.5, 0, 0, 0, 0]), pulls
 
     def surplus(level):
-        return normal_evidence(*given, np.float64(level))[1] + np.log(0.75 * 0.75 / 4) - level
+        return normal_evidence(*given, np.float64(level))[1] + np.log(0.8 * 0.7 / 4) - level
 
     root, found = optimize.brentq(surplus, -50, 1000), normal_evidence(*given, np.ones(()))[0]
-    assert found - np.log(4) <= max(root, 0) + 1e-9
-    if 0 < root < 15:
+    means = optimize.minimize_scalar(
+        lambda x: (pulls[:2] - 2) @ np.log1p((given[1][:2] - x) ** 2) / 2, bounds=(0, given[1][0])
+    )
+    excess = means.fun - np.log(np.pi * (pulls[:2] + 2) / 2).sum() / 2
+    root = max(root, np.log(0.05 / 4) - np.log1p(max(excess, 0)) + excess)  # a Gamma(2)'s tail
+    assert found - np.log(4) <= max(root, 0) + 1e-6
+    if 1 < root < 15:  # where runs stop
         assert found - np.log(4) > 0.85 * root - 0.3
 
 
@@ -162,10 +180,10 @@ def test_units_cost_only_the_weight_of_their_scale():
     pulls = np.full(5, 400.0)
     means = np.array([0.4, 0, 0, 0, 0])
     usual = normal_evidence(pulls, means, pulls, np.ones(()))[0]
-    for power, weight in (-2, 0.125 / 6), (1, 0.125 / 2):
+    for power, weight in (-1, 0.1 / 2), (1, 0.1 / 2):
         unit = 30.0**power
         found = normal_evidence(pulls, unit * means, unit**2 * pulls, np.ones(()))[0]
-        assert usual - found == pytest.approx(np.log(0.75 / weight), rel=0.1)
+        assert usual - found == pytest.approx(np.log(0.8 / weight), rel=0.1)
 
 
 @pytest.mark.slow

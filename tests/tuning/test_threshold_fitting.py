@@ -107,7 +107,7 @@ def test_fitting_calibration_and_audit_share_no_runs(monkeypatch):
 @pytest.mark.as_users
 @pytest.mark.slow
 def test_a_calibration_is_unsafe_no_more_often_than_its_risk():
-    study = InstanceSet.checked(STEEP, RULE, against_a_known_arm(0.31), GOAL, 0.2, 10**6, None)
+    study = InstanceSet.checked(KEY, STEEP, RULE, against_a_known_arm(0.31), GOAL, 0.2, 10**6, None)
     base, standard = study.first.strategy.threshold, Standard(0.2, 0.0, 200, 0.2, 1)
     level = as_function(STEEP, 0.2)
     edge = optimize.brentq(

@@ -149,9 +149,9 @@ class ArmMartingales(Martingales):
         return jax.tree.map(lambda x: jnp.broadcast_to(x, counts.shape), parts)
 
     def summary(self, state: "State", answer: Array) -> Any:
-        costing, _ = state.costing()
+        costing, weights = state.costing()
         pieces = state.goal.pieces(costing.point.values, answer)
-        glr = functools.partial(costing.costs, answer, state.counts)
+        glr = functools.partial(costing.costs, answer, weights)
         form = _FORMS[type(pieces)](state, self.own(state), costing, pieces, answer)
         return _joined(state, glr, *form)
 
@@ -191,6 +191,10 @@ def _joined(
     )
 
 
+def _never(state: "State", costing: Costing, answer: Array) -> Array:
+    return jnp.isinf(costing.costs(answer, state.costing()[1]))
+
+
 def _sides(state: "State", own: Any, pieces: Pairs) -> tuple[Any, Any]:
     """The `own` of each piece's leader, and of its rival."""
     size = jnp.size(pieces.leaders)
@@ -211,7 +215,7 @@ def _swaps(
         Arms(x, y * one, sign * x[0].direction() * one, part / (1 + ratio) * one)
         for x, y, sign, part in sides
     ]
-    return groups, margins, jnp.isinf(costing.costs(answer, state.counts))
+    return groups, margins, _never(state, costing, answer)
 
 
 def _pairs(
@@ -227,7 +231,7 @@ def _pairs(
     return (
         groups,
         jnp.where(rowless, -1e6, margins)[None],
-        jnp.isinf(costing.costs(answer, state.counts)),
+        _never(state, costing, answer),
     )
 
 
@@ -236,7 +240,7 @@ def _singles(
 ) -> tuple[Any, ...]:
     signs = pieces.signs[None]
     arms = Arms(jax.tree.map(lambda x: x[None], own), signs, signs, jnp.ones_like(signs))
-    return [arms], pieces.margins[None], jnp.isinf(costing.costs(answer, state.counts))
+    return [arms], pieces.margins[None], _never(state, costing, answer)
 
 
 def _rows(

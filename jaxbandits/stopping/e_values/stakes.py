@@ -28,7 +28,7 @@ _LARGEST_STAKE, _WINDOW = 0.9, 5
 _UNSTAKED = 0.02  # the weight that is never bet, for an arm that has nothing to show
 # A component of size n spreads its weight over j, around the largest stake over √n.
 _WIDTH = 0.7
-_HALVINGS, _MOST_STEPS, _TOLERANCE = 16, 20, 0.05
+_HALVINGS, _MOST_STEPS, _TOLERANCE = 16, 12, 0.05
 _LOST = 1e6  # stands for no evidence
 
 
@@ -63,6 +63,16 @@ class StakeMartingales(ArmMartingales):
         return StakeSummary(super().summary(state, answer))
 
 
+class _Expansion(NamedTuple):
+    """Each arm's log wealth, and its derivatives in the mean."""
+
+    value: Array
+    slope: Array
+    bend: Array
+    of_stakes: Array  # the logarithm of each stake's part, on a first axis
+    slopes_of_stakes: Array
+
+
 class _Search(NamedTuple):
     at: Array
     best: Array  # the means in the piece with the least log wealth so far
@@ -79,19 +89,18 @@ class Bettors(NamedTuple):
     rows: Array  # the piece holds the means q with Σ rows · q ≤ bound
     bound: Array
 
-    def log_wealth(self, stakes: Array, weights: Array, at: Array) -> tuple[Array, Array, Array]:
-        """With its first two derivatives in the mean. What `weights` leave over is not bet."""
+    def log_wealth(self, stakes: Array, weights: Array, at: Array) -> _Expansion:
         ratios = self.points / at
         gains = stakes[:, None] * (ratios - 1)
-        logs = (self.counts * jnp.log1p(gains)).sum(1)
+        logs = (self.counts * jnp.log1p(gains)).sum(1) + jnp.log(weights)
         top = jax.lax.stop_gradient(jnp.maximum(logs.max(0), 0))
-        parts = weights * jnp.exp(logs - top)
+        parts = jnp.exp(logs - top)
         total = parts.sum(0) + _UNSTAKED * jnp.exp(-top)
         won = stakes[:, None] * ratios / (1 + gains)
         slopes, bends = ((self.counts * x).sum(1) for x in (won, won * (2 - won)))
         slope = (parts * slopes).sum(0) / total
         bend = (parts * (bends + (slopes - slope) ** 2)).sum(0) / total
-        return top + jnp.log(total), -slope / at, bend / at**2
+        return _Expansion(top + jnp.log(total), -slope / at, bend / at**2, logs, -slopes / at)
 
     def guess(self, means: Array, variances: Array) -> tuple[Array, Array]:
         """The means and the stakes at the least, roughly, where all arms move at one price."""
@@ -110,14 +119,26 @@ class Bettors(NamedTuple):
         at = (means - (moves := moves_at(price))).clip(1e-12, 1 - 1e-6)
         return at, at * moves / (variances + moves**2 + 1e-30)
 
-    def floor(self, values: Array, slopes: Array, at: Array) -> Array:
+    def floor(self, wealth: _Expansion, at: Array) -> Array:
         """Below the tangents throughout the piece. Each arm in turn proposes the multiplier."""
         usable = self.rows > 0
-        prices = jnp.where(usable, -slopes / jnp.where(usable, self.rows, 1), 0)[:, None]
-        tilted = slopes + prices * self.rows
-        drops = jnp.where(tilted > 0, -tilted * at, tilted * (1 - at)).sum(1)
-        excess = (self.rows * at).sum(0) - self.bound
-        return values.sum(0) + (drops + prices[:, 0] * excess).max(0)
+        prices = jnp.where(usable, -wealth.slope / jnp.where(usable, self.rows, 1), 0)
+        forces = prices[:, None] * self.rows
+
+        def least(value: Array, slope: Array) -> Array:
+            tilted = slope + forces
+            return value + jnp.where(tilted > 0, -tilted * at, tilted * (1 - at))
+
+        # Many pulls give the wealth kinks, where only a blend of two stakes has the right slope.
+        logs, slopes = wealth.of_stakes[:, None], wealth.slopes_of_stakes[:, None]
+        apart = jnp.maximum(slopes[1:] - slopes[:-1], 1e-30)
+        share = ((slopes[1:] + forces) / apart).clip(0, 1)
+        blends = least(
+            logs[1:] + share * (logs[:-1] - logs[1:]),
+            slopes[1:] + share * (slopes[:-1] - slopes[1:]),
+        )
+        arms = jnp.maximum(least(wealth.value, wealth.slope), blends.max(0))
+        return (arms.sum(1) + prices * ((self.rows * at).sum(0) - self.bound)).max(0)
 
     def toward_bound(self, at: Array, slopes: Array, bends: Array) -> Array:
         """Newton's step to the least on the piece's face, with a slight barrier at 0 and 1."""
@@ -138,13 +159,13 @@ class Bettors(NamedTuple):
 
         def step(search: _Search) -> _Search:
             at = search.at
-            values, slopes, bends = self.log_wealth(stakes, fixed, at)
-            total, floor = values.sum(0), self.floor(values, slopes, at)
+            wealth = self.log_wealth(stakes, fixed, at)
+            total, floor = wealth.value.sum(0), self.floor(wealth, at)
             inside = (self.rows * at).sum(0) <= self.bound + 4 * jnp.finfo(at.dtype).eps * len(at)
             # Where the best stake changes there is nearly a kink, which a full step can overshoot.
             better = total < search.least
             following = jnp.where(
-                better, self.toward_bound(at, slopes, bends), (3 * search.best + at) / 4
+                better, self.toward_bound(at, wealth.slope, wealth.bend), (3 * search.best + at) / 4
             )
             best, least = choose(better & inside, (at, total), (search.best, search.least))
             moved = _Search(following, best, least, jnp.fmax(floor, search.floor), search.steps + 1)
@@ -153,7 +174,7 @@ class Bettors(NamedTuple):
         zero = jnp.zeros_like(self.bound)
         first = _Search(start, start, zero + jnp.inf, zero - _LOST, zero)
         found = loop_until_settled(lambda search: is_open(search).any(), step, first)
-        wealth = self.log_wealth(stakes, weights, found.best)[0].sum(0)
+        wealth = self.log_wealth(stakes, weights, found.best).value.sum(0)
         return _with_slope_of(found.floor, wealth)
 
 

@@ -17,9 +17,10 @@ if TYPE_CHECKING:
     from jaxbandits.rules.state import State
     from jaxbandits.stopping.e_values.e_value import EValue
 
-_SPREADS_SHARE = 0.25  # of δ
+# Of δ. The t-tests serve where spreads are hard to bound: few pulls, odd units or a tiny δ.
+_SPREADS_SHARE, _T_TESTS_SHARE = 0.25, 0.05
 # The prior's scale is a power of this. The scale 1 has the weight below, and the rest fall as 1/k².
-_SCALE_STEP, _UNIT_WEIGHT = 30.0, 0.75
+_SCALE_STEP, _UNIT_WEIGHT = 30.0, 0.8
 # The search for the δ at which a piece is just ruled out starts at 0.05.
 _FIRST_LEVEL, _STEPS = 3.0, 2
 # About how far ln e is below the part of it that shrinks as the spreads grow.
@@ -48,9 +49,13 @@ class StudentMartingales(ArmMartingales):
     def summary(self, state: "State", answer: Array) -> "StudentSummary":
         away = abs(self._power(state))
         weight = jnp.where(away == 0, _UNIT_WEIGHT, (1 - _UNIT_WEIGHT) / 2 / (away * (away + 1)))
-        union = math.log(self.count(state.goal))
+        union, (costing, weights) = math.log(self.count(state.goal)), state.costing()
         return StudentSummary(
-            super().summary(state, answer), jnp.log(weight), state.num_arms, union
+            super().summary(state, answer),
+            costing.costs(answer, weights),
+            jnp.log(weight),
+            state.num_arms,
+            union,
         )
 
 
@@ -62,6 +67,7 @@ class StudentSummary:
     """
 
     arms: ArmSummary  # whose spreads are the sums of squared deviations
+    costs: Array  # the GLR of each piece
     log_weight: Array  # of the scale
     num_arms: int = static()
     union: float = static()  # ln J
@@ -94,8 +100,19 @@ class StudentSummary:
             rate / arms.over_arms(parts)
         )[0]
 
+    def by_t_tests(self) -> Array:
+        """−ln of a bound on the chance that the GLR of a piece's n arms is ever so high."""
+        used = [x.shares > 0 for x in self.arms.groups]
+        regrets = (
+            x * jnp.log(math.pi / 2 * (y.tilts.pulls + 2)) / 2
+            for x, y in zip(used, self.arms.groups, strict=True)
+        )
+        excess = (self.costs - self.arms.over_arms(regrets)).clip(0, 1e30)
+        others = self.arms.over_arms(x.astype(excess.dtype) for x in used) - 1
+        return self.arms.priced(excess - others * jnp.log1p(excess) + math.log(_T_TESTS_SHARE))
+
     def log_e(self, rule: "EValue") -> Array:
-        price = self.union - self.log_weight - math.log(1 - _SPREADS_SHARE)
+        price = self.union - self.log_weight - math.log(1 - _SPREADS_SHARE - _T_TESTS_SHARE)
 
         def newton(level: Array, _: None) -> tuple[Array, Array]:
             log_e, rate = self.at_level(rule, level[None])
@@ -111,4 +128,6 @@ class StudentSummary:
 
         settled = self.arms.settled[0]
         levels = jax.lax.scan(newton, jnp.full_like(settled, _FIRST_LEVEL), length=_STEPS)[1]
-        return jnp.where(jnp.isnan(settled), levels.max(0) + self.union, settled)
+        return jnp.where(
+            jnp.isnan(settled), jnp.maximum(levels.max(0) + self.union, self.by_t_tests()), settled
+        )

@@ -71,9 +71,7 @@ def _moved(memory: Any, slopes: Any, move: Array) -> Any:
 
 class _Model(NamedTuple):
     candidates: Candidates
-    recorded: list[
-        tuple[Snapshots, np.ndarray]
-    ]  # each with whether the answer was right at each look
+    recorded: list[tuple[Snapshots, Any]]  # each with whether the answer was right at each look
     temperature: Numeric
     runs: Numeric
 
@@ -119,7 +117,7 @@ class Looked(NamedTuple):
     key: Array
     runs: int
     temperature: float
-    recorded: list[tuple[Snapshots, np.ndarray]]
+    recorded: list[tuple[Snapshots, Any]]
 
     @classmethod
     def of(
