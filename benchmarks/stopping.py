@@ -137,7 +137,7 @@ def own() -> None:
             jb.Bandit(jb.Gaussian(), np.linspace(0, 2, 10)),
             5000,
         ),
-        "`LeBAI` on `hard()`": (jb.LeBAI(), jb.instances.hard(), 20_000),
+        "`LeBAI` on `hard()`": (jb.LeBAI(), jb.instances.hard(), 200_000),
         "`LeBAI`, K = 100, d = 20": (jb.LeBAI(), wide, 96),
     }.items():
         ours = jb.Strategy(rule, threshold=jb.thresholds.LogLog(), recommend="greedy")

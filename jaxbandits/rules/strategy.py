@@ -255,7 +255,7 @@ class Strategy:
     def running_fit(self, state: State) -> RunningFit | None:
         """What the engine keeps up through a block of steps from this state, if anything."""
         # A user's rule may edit a copy of the counts, and expect the estimate to follow.
-        plain = self.stopping == "glr" and not holds_users_code(self.rule)
+        plain = self.evidence_ignores_level and not holds_users_code(self.rule)
         if plain and self.stopping_rule.penalty is None:
             return state.problem.costing(state.goal).running_fit(state)
         return None

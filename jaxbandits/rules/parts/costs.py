@@ -49,7 +49,10 @@ def piece_costs(state: State, *, answer: Numeric = None, weights: Numeric = None
     if answer is None:
         answer, costs, slopes = costing.furthest_slopes(weights)
     else:
-        costs, slopes = costing.slopes(answer := jnp.asarray(answer), weights)
+        # Apart, so that a stopping rule, which reads no gradients, pays for none.
+        costs = costing.costs(answer := jnp.asarray(answer), weights)
+        costs = jnp.where(costing.is_posed | jnp.isinf(costs), costs, 0)
+        slopes = costing.slopes(answer, weights)[1]
     return PieceCosts(jnp.where(valid, costs, jnp.nan), slopes.dense(), answer)
 
 
