@@ -10,14 +10,14 @@ from jax import Array
 
 from jaxbandits.goals import Goal
 from jaxbandits.numerics.tracing.checks import require_choice, whole_number
-from jaxbandits.numerics.tracing.pytrees import Numeric
+from jaxbandits.numerics.tracing.pytrees import Numeric, floats_of
 from jaxbandits.rules.strategy import Algorithm, Strategy, as_strategy
 from jaxbandits.simulation.task import Task
 from jaxbandits.stopping.proofs import is_proven
 from jaxbandits.stopping.thresholds import as_threshold
 from jaxbandits.tuning.auditing import Audit, audit_of
-from jaxbandits.tuning.bets import learn_bets
-from jaxbandits.tuning.descent.loop import Optimizer, floats_of
+from jaxbandits.tuning.descent.bets import learn_bets
+from jaxbandits.tuning.descent.loop import Optimizer
 from jaxbandits.tuning.fitting import SAMPLE, Settings, fit_level
 from jaxbandits.tuning.proven import fit_proven
 from jaxbandits.tuning.sampling import learn_sampler

@@ -123,7 +123,7 @@ def test_a_plan_on_ratings_is_the_advice_followed_by_hand():
             counts += generator.multinomial(advice.next_pulls, STARS)
         spent.append(counts.sum())
     assert abs(np.mean(spent) - plan.advised.cost) < 4 * plan.advised.cost_error * (200 / 12) ** 0.5
-    assert plan.proven and plan.e_value is None and plan.advised.wrong_calls == 0
+    assert plan.proven and plan.test == "EValue" and plan.advised.wrong_calls == 0
     # The lowest mean is the best, and an even split has a third of its pulls on each.
     assert plan.even.reward_given_up == pytest.approx(plan.even.cost * 0.7 / 3, rel=1e-3)
 

@@ -251,3 +251,12 @@ def test_what_it_cannot_serve_is_refused_and_a_subclass_is_not_proven():
             jb.identify(KEY, rule, bandit, goal, delta=0.05, **options)
     task = Task.checked(Hasty(), SMALL, GOAL, 0.05, 100)
     assert not is_proven(task.strategy, task.bandit, task.goal)
+
+
+@pytest.mark.long
+def test_a_stored_sweep_has_the_runs_of_identify(tmp_path):
+    many, options = jb.stack([SMALL, SMALL]), {"delta": [0.1, 0.01], "runs": 40}
+    data = jb.sweep(KEY, {"bets": jb.BlockBets()}, many, goal=GOAL, store=tmp_path, **options)
+    runs = jax.jit(lambda key: jb.identify(key, jb.BlockBets(), many, GOAL, **options))(KEY)
+    np.testing.assert_array_equal(data.stopping_time[0].transpose(..., "delta"), runs.stopping_time)
+    assert data.proven.all() and jb.sweeps.load(tmp_path).equals(data)

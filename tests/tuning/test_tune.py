@@ -12,7 +12,7 @@ import pytest
 import jaxbandits as jb
 from jaxbandits.simulation.task import Task
 from jaxbandits.thresholds import EValue, LogLog, Mixture
-from jaxbandits.tuning.descent.looks import _WithSlopes
+from jaxbandits.tuning.recorders.memory_slopes import WithSlopes
 from jaxbandits.tuning.recorders.snapshots import Snapshots
 
 KEY, GOAL = jax.random.key(0), jb.Best(0.5)
@@ -56,7 +56,7 @@ def stacked_task(strategy, bandit=MANY):
 @pytest.mark.slow
 def test_snapshots_hold_the_states_and_the_peaks_of_a_replay_and_the_slopes_of_a_memory():
     rule, other = Noisy(1.0, 0.3), Noisy(1.0, 0.301)
-    task = stacked_task(jb.Strategy(jb.Uniform(), stopping=_WithSlopes(rule)))
+    task = stacked_task(jb.Strategy(jb.Uniform(), stopping=WithSlopes(rule)))
     found = Snapshots.of(KEY, task, 4, None)
     trace = jb.replay(KEY, jb.Uniform(), MANY, GOAL, delta=0.01, stopping=rule, instance=1, run=2)
     looks = jax.tree.map(lambda x: np.asarray(x[1, 2]), found.looks)

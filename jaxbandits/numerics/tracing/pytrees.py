@@ -157,3 +157,25 @@ def cast_numbers(tree: T, dtype: DTypeLike) -> T:
         return leaf
 
     return jax.tree_util.tree_map_with_path(cast, tree)
+
+
+def floats_of(tree: T, least: int | None = None) -> T:
+    """What is learned of a tree, with None for other leaves; on a log scale above a `least`."""
+
+    def free(leaf: jax.Array) -> jax.Array | None:
+        if not jnp.issubdtype(jnp.result_type(leaf), jnp.floating):
+            return None
+        return jnp.asarray(leaf) if least is None else jnp.log(leaf - least)
+
+    return jax.tree.map(free, tree)
+
+
+def with_floats(tree: T, floats: T | None, least: int | None = None) -> T:
+    """The tree with what was learned of it, if anything."""
+
+    def leaf(fixed: jax.Array, free: jax.Array | None) -> jax.Array:
+        if free is None:
+            return fixed
+        return free if least is None else least + jnp.exp(free)
+
+    return tree if floats is None else jax.tree.map(leaf, tree, floats)

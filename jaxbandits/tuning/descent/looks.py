@@ -9,18 +9,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.flatten_util import ravel_pytree
 
 from jaxbandits.numerics.tracing.programs import Program
-from jaxbandits.numerics.tracing.pytrees import Numeric, cast_numbers, pytree
+from jaxbandits.numerics.tracing.pytrees import Numeric, cast_numbers
 from jaxbandits.rules.state import State
 from jaxbandits.simulation.stopping import CUT_OFF
 from jaxbandits.simulation.task import Task
-from jaxbandits.stopping.rule import StoppingRule
 from jaxbandits.stopping.users import UsersRule
 from jaxbandits.tuning.calibrated import Calibrated
-from jaxbandits.tuning.descent.loop import floats_of, with_floats
 from jaxbandits.tuning.descent.objectives import Candidates, compiled_at
+from jaxbandits.tuning.recorders.memory_slopes import WithSlopes
 from jaxbandits.tuning.recorders.snapshots import Look, Snapshots
 from jaxbandits.tuning.recording import Steps
 from jaxbandits.tuning.smooth import means_of_runs
@@ -29,44 +27,6 @@ from jaxbandits.tuning.trials.instance_set import InstanceSet, stream
 # A statistic that is being learned gets new runs after so many steps, since its peaks move.
 _STALE = 10
 _MARGIN = 3.0  # by which those runs go past the present height
-
-
-@pytree
-class _WithSlopes(StoppingRule):
-    """Keeps, beside a rule's memory, the slopes of that memory in the rule's numbers."""
-
-    rule: StoppingRule
-
-    def _carried(self, function: Callable[..., Any], memory: Any, slopes: Any) -> Any:
-        point, unravel = ravel_pytree(floats_of(self.rule))
-
-        def moved(move: Array) -> Any:
-            rule = with_floats(self.rule, unravel(point + move))
-            found = cast_numbers(function(rule, _moved(memory, slopes, move)), point.dtype)
-            return floats_of(found), found
-
-        return jax.jacfwd(moved, has_aux=True)(0 * point)[::-1]
-
-    def start(self, state: State) -> Any:
-        return self._carried(lambda rule, _: rule.start(state), None, None)
-
-    def observe(self, state: State, arm: Array, reward: Array) -> Any:
-        return self._carried(
-            lambda rule, x: rule.observe(state.replace(memory=x), arm, reward), *state.memory
-        )
-
-    def evidence(self, state: State, answer: Array) -> Array:
-        return self.rule.evidence(state.replace(memory=state.memory[0]), answer)
-
-    def as_if(self, other: StoppingRule, state: State) -> State:
-        """To first order, the state that `other` would have had."""
-        new, old = (ravel_pytree(floats_of(x))[0] for x in (other, self.rule))
-        memory, slopes = state.memory[0]
-        return state.replace(memory=(_moved(memory, slopes, new - old),))
-
-
-def _moved(memory: Any, slopes: Any, move: Array) -> Any:
-    return jax.tree.map(lambda x, slope: x if slope is None else x + slope @ move, memory, slopes)
 
 
 class _Model(NamedTuple):
@@ -148,7 +108,7 @@ class Looked(NamedTuple):
         )
         high: Calibrated = self.candidates.threshold(parameters, np.full_like(levels, height))
         if "stopping" in parameters:
-            statistic = _WithSlopes(statistic)  # type: ignore[arg-type]
+            statistic = WithSlopes(statistic)  # type: ignore[arg-type]
         tasks = self.instance_set.judged_by(statistic).under(high, levels.max()).tasks
         counts = [x.looks.time.shape[-1] for x, _ in self.recorded] or [0] * len(tasks)
         sizes = self.instance_set.each_of(self.runs), self.instance_set.tile_width

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
@@ -82,25 +81,3 @@ def descend(
         parameters, state, losses[number] = step(number, parameters, state)
         require_no_divergence(parameters, number + 1)
     return _reached(parameters, state), losses
-
-
-def floats_of(tree: T, least: int | None = None) -> T:
-    """What is learned of a tree, with None for other leaves; on a log scale above a `least`."""
-
-    def free(leaf: Array) -> Array | None:
-        if not jnp.issubdtype(jnp.result_type(leaf), jnp.floating):
-            return None
-        return jnp.asarray(leaf) if least is None else jnp.log(leaf - least)
-
-    return jax.tree.map(free, tree)
-
-
-def with_floats(tree: T, floats: T | None, least: int | None = None) -> T:
-    """The tree with what was learned of it, if anything."""
-
-    def leaf(fixed: Array, free: Array | None) -> Array:
-        if free is None:
-            return fixed
-        return free if least is None else least + jnp.exp(free)
-
-    return tree if floats is None else jax.tree.map(leaf, tree, floats)

@@ -17,11 +17,17 @@ from jax.flatten_util import ravel_pytree
 from jaxbandits.goals import Goal
 from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics.tracing.programs import Program
-from jaxbandits.numerics.tracing.pytrees import Numeric, cast_numbers, pytree, static
+from jaxbandits.numerics.tracing.pytrees import (
+    Numeric,
+    cast_numbers,
+    floats_of,
+    pytree,
+    static,
+    with_floats,
+)
 from jaxbandits.simulation.batch import RunRange
 from jaxbandits.stopping.rule import StoppingRule
 from jaxbandits.tuning.calibrated import Calibrated
-from jaxbandits.tuning.descent.loop import floats_of, with_floats
 from jaxbandits.tuning.json_values import THRESHOLDS
 from jaxbandits.tuning.recorders.evidence_records import RecordFilter
 from jaxbandits.tuning.recorders.threshold_table import tabulate

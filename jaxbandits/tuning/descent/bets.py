@@ -14,21 +14,14 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.numerics.tracing.programs import Program
-from jaxbandits.numerics.tracing.pytrees import unstack
+from jaxbandits.numerics.tracing.pytrees import floats_of, unstack, with_floats
 from jaxbandits.rules.strategy import Strategy
 from jaxbandits.simulation.batch import AddedRecorder, RunRange, require_intact, simulation
 from jaxbandits.simulation.play import RunSetup
 from jaxbandits.simulation.stopping import INVALID, RUNNING, Outcome
 from jaxbandits.simulation.task import Task
 from jaxbandits.stopping.wealth import BETS_SHARE, affordable, log_gains, pair_variances
-from jaxbandits.tuning.descent.loop import (
-    Optimizer,
-    checked_optimizer,
-    descend,
-    floats_of,
-    improve,
-    with_floats,
-)
+from jaxbandits.tuning.descent.loop import Optimizer, checked_optimizer, descend, improve
 from jaxbandits.tuning.smooth import smoothed_times
 from jaxbandits.tuning.trials.instance_set import InstanceSet, stream
 
