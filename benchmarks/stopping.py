@@ -2,7 +2,7 @@
 
     python benchmarks/stopping.py [bets] [learned] [e-values] [own] [fits]
 
-It takes one core, and prints the tables of docs/thresholds.md and docs/performance.md.
+It takes one core, and prints the figures of docs/thresholds.md and docs/tuning.md.
 """
 
 import dataclasses
