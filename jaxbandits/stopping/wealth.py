@@ -34,7 +34,7 @@ class Wealth(NamedTuple):
     def deposited(self, deposits: Array) -> Self:
         amounts, left = affordable(deposits, self.left)
         added = jnp.maximum(jnp.log(amounts), _NOTHING)[:, None]
-        # `logaddexp` takes three times as long.
+        # `logaddexp` takes twice as long.
         logs = jnp.maximum(self.logs, added) + jnp.log(1 + jnp.exp(-abs(self.logs - added)))
         return self._replace(logs=logs, left=left)
 

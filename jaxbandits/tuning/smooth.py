@@ -105,12 +105,17 @@ def _of_table(levels: Array, steps: Steps, max_pulls: Array, temperature: Numeri
     return jnp.where(jnp.isnan(levels).any(), jnp.nan, means)
 
 
+def running_peaks(values: Array) -> Array:
+    """The highest so far, along the first axis."""
+    return lax.scan(lambda peak, value: (jnp.maximum(peak, value),) * 2, values[0], values)[1]
+
+
 def smoothed_times(times: Array, evidence: Array, level: Array, temperature: Numeric) -> Array:
     """Each run's mean time of passing a level, from its evidence at some looks, (look, run).
 
     A run that falls short is taken to go on as it has, which gives it a slope.
     """
-    closest = lax.scan(lambda x, y: (jnp.maximum(x, y),) * 2, evidence[0], evidence)[1] - level
+    closest = running_peaks(evidence) - level
     going, times = jax.nn.sigmoid(-closest / temperature), times.astype(evidence.dtype)
     rest = times[-1] * temperature * jax.nn.softplus(-closest[-1] / temperature) / (level + 3)
     return times[0] + (jnp.diff(times, axis=0) * going[:-1]).sum(0) + rest

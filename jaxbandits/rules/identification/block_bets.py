@@ -59,7 +59,7 @@ class BlockBets(SamplingRule):
     """Plans blocks of pulls, and stops when bets on each block's own estimate beat every rival.
 
     It is a whole algorithm for `Best` on a linear bandit, and is proven. Its level has no d in it,
-    so from about d = 4 it needs fewer pulls than any sampler under `EValue`. A run has about 30
+    so in many dimensions it needs far fewer pulls than `LeBAI` under `EValue`. A run has about 30
     blocks, and `identify` draws each block's rewards as sums. [Proofs](proofs.md#block-bets)
     has the rule. A block counts only the pulls that it planned, so `batch=` wastes some. A `replay`
     draws single rewards that have those sums.

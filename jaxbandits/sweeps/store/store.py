@@ -132,6 +132,8 @@ class Store:
         with self._writing():
             current, stale = set(call.layout.cells), []
             for path in (self.folder / _CHUNKS).glob("*/*.nc"):
+                if path.parent.name in current:
+                    continue
                 owners = chunk_files.algorithms_in(path)
                 if (
                     owners

@@ -22,7 +22,7 @@ from jaxbandits.simulation.stopping import INVALID, RUNNING, Outcome
 from jaxbandits.simulation.task import Task
 from jaxbandits.stopping.wealth import BETS_SHARE, affordable, log_gains, pair_variances
 from jaxbandits.tuning.descent.loop import Optimizer, checked_optimizer, descend, improve
-from jaxbandits.tuning.smooth import smoothed_times
+from jaxbandits.tuning.smooth import running_peaks, smoothed_times
 from jaxbandits.tuning.trials.instance_set import InstanceSet, stream
 
 # Blocks grow by a tenth, so this many hold over 100,000 pulls. Later ones are not learned from.
@@ -99,7 +99,7 @@ def _smoothed_pulls(rule: Any, task: Task, blocks: _Blocks) -> Array:
         jax.checkpoint(bet), start, (numbers, *before, blocks.pulls[1:], blocks.sums[1:])
     )[1]
     logs = jnp.where(blocks.pulls[1:].any(1)[:, None], logs + math.log(BETS_SHARE), -30)
-    peaks = jax.lax.scan(lambda x, y: (jnp.maximum(x, y),) * 2, logs[0], logs)[1]
+    peaks = running_peaks(logs)
     weakest = -_TEMPERATURE * jax.nn.logsumexp(-peaks / _TEMPERATURE, 1, where=rivals[None])
     return smoothed_times(times[1:], weakest.clip(-30, level + 30), level, _TEMPERATURE)
 

@@ -220,13 +220,15 @@ class InstanceSet:
 
     def judged_by(self, statistic: StoppingRule | None) -> Self:
         """With other numbers in a user's stopping rule, if there is one."""
+        if statistic is None:
+            return self
 
         def changed(task: Task) -> Task:
             own = cast_numbers(statistic, task.log_inverse_delta.dtype)
             return task.replace(strategy=dataclasses.replace(task.strategy, stopping=own))
 
-        tasks = {name: changed(task) for name, task in self.tasks.items() if statistic is not None}
-        return dataclasses.replace(self, tasks=tasks or self.tasks)
+        tasks = {name: changed(task) for name, task in self.tasks.items()}
+        return dataclasses.replace(self, tasks=tasks)
 
     def each_of(self, runs: int) -> int:
         """The runs on each instance held. Those of a function share them."""
