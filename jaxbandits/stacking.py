@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbandits.allocation.precision import USUAL_PULLS, needs_float64
-from jaxbandits.goals import Best
 from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.models.checks import B, checked_bandit
 from jaxbandits.numerics.tracing.labels import Labels
@@ -20,7 +19,9 @@ def stack(bandits: Iterable[B]) -> B:
     if not given:
         raise ValueError("bandits is empty: there is nothing to stack")
     # Rounding would change some instances. They stay in float64, which only NumPy can always hold.
-    wide = not is_traced(given) and any(needs_float64(x, Best(), USUAL_PULLS) for x in given)
+    wide = not is_traced(given) and any(
+        needs_float64(x, getattr(x, "usual_goal", None), USUAL_PULLS) for x in given
+    )
     dtype = np.float64 if wide else float_dtype(given)
     members, known = [], Labels()
     for index, bandit in enumerate(given):

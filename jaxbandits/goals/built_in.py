@@ -88,7 +88,15 @@ class BuiltIn(Goal):
         if size == 1:
             raise _nothing_to_compare(f"one {noun}", noun)
 
-    def check_margins(self, size: int, dtype: DTypeLike, values: Numeric) -> Valid:
+    def require_shape(self, shape: tuple[int, ...]) -> None:
+        if shape[1:]:
+            raise ValueError(
+                f"{type(self).__name__} compares single numbers, and a VectorBandit's arms have "
+                f"{shape[1]} each; use ParetoSet, BestFeasible or a Goal of your own"
+            )
+        super().require_shape(shape)
+
+    def check_margins(self, shape: tuple[int, ...], dtype: DTypeLike, values: Numeric) -> Valid:
         return self.check_values(values) if self.multiplicative and values is not None else True
 
     def check_values(self, values: Array) -> Valid:

@@ -1,6 +1,7 @@
 """Whether a user's goal has the form that the package relies on."""
 
 import functools
+import math
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -20,18 +21,20 @@ if TYPE_CHECKING:
 _SCALES = (1e-3, 0.3, 3, 100, 1e6)
 
 
-def require_affine(goal: "Goal", size: int, dtype: DTypeLike, values: Any = None) -> Valid:
-    """For a checked goal on `size` values. A concrete goal is refused even under `jit`.
+def require_affine(
+    goal: "Goal", shape: tuple[int, ...], dtype: DTypeLike, values: Any = None
+) -> Valid:
+    """For a checked goal on values of a `shape`. A concrete goal is refused even under `jit`.
 
     The true `values`, if known, may have an answer that random ones never do.
     """
     name = type(goal).__name__
-    draws = np.random.default_rng(0).uniform(-1, 1, (len(_SCALES), 4, 3, size))
+    draws = np.random.default_rng(0).uniform(-1, 1, (len(_SCALES), 4, 3, math.prod(shape)))
     signed = np.concatenate([draws, abs(draws[:, :1]), -abs(draws[:, 1:2])], 1)
-    probes = (signed * np.reshape(_SCALES, (-1, 1, 1, 1))).reshape(-1, 3, size).astype(dtype)
+    probes = (signed * np.reshape(_SCALES, (-1, 1, 1, 1))).reshape(-1, 3, *shape).astype(dtype)
     own = probes
     if values is not None:
-        xp, values = namespace(values), values.reshape(-1, 1, size)
+        xp, values = namespace(values), values.reshape(-1, 1, *shape)
         chosen = np.linspace(0, len(values) - 1, len(probes)).astype(int)
         own = xp.concatenate([xp.asarray(values)[chosen], probes[:, 1:]], 1)
     traced = is_traced(own)

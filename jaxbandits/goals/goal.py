@@ -24,7 +24,7 @@ class Goal:
     """What to identify. Subclass it as a `@jb.pytree`, and write `answer` and `margins`.
 
     Both take the `values` (Z,): the means of independent arms, or <θ, z> for each answer z of a
-    linear bandit. `jb.check_goal` tests the result.
+    linear bandit. Those of a `VectorBandit` are (K, J). `jb.check_goal` tests the result.
 
     Limits of a goal or family of your own:
 
@@ -90,9 +90,10 @@ class Goal:
             _, along = jax.linearize(lambda x: self.table(x, answer), values)
 
             def widened(place: Array, table: Array) -> Array:
-                return table + abs(along(jnp.where(jnp.arange(len(values)) == place, errors, 0)))
+                places = jnp.arange(values.size).reshape(values.shape)
+                return table + abs(along(jnp.where(places == place, errors, 0)))
 
-            table = jax.lax.fori_loop(0, len(values), widened, table)
+            table = jax.lax.fori_loop(0, values.size, widened, table)
         return ~(table < 0).all(-1).any()
 
     def closed_pieces(self, answer: Array) -> Any:
@@ -129,6 +130,13 @@ class Goal:
         as_piece = jnp.where(pair, math.log(max(size * (size - 1), 1)), jnp.inf)
         as_piece = jnp.where(signs & (entries == 1), math.log(2 * size), as_piece)
         return (jnp.minimum(as_piece, as_answer) + math.log(3)).astype(rows.dtype)
+
+    def answer_price(self, answer: Array) -> Any:
+        """With vector values, ln of the answer's share of δ among `union_size` shares, negated.
+
+        None means that the answers are not counted, so that one e-value has to serve them all.
+        """
+        return None
 
     def simple_regret(self, values: Array, answer: Array) -> Array:
         """How far the answer is from right: here, the depth of the values in their worst piece."""
@@ -169,7 +177,8 @@ class Goal:
         return Rows(*self._rows(values, answer))
 
     def _rows(self, values: Array, answer: Array) -> tuple[str, Callable[[Array], Array], Array]:
-        return type(self).__name__, lambda x: self.table(x, answer), values
+        shape = values.shape
+        return type(self).__name__, lambda x: self.table(x.reshape(shape), answer), values.ravel()
 
     def closest_margins(self, values: Numeric) -> tuple[Numeric, Sums] | None:
         """The natural answer's, for a stack too, if they can be had without compiling."""
@@ -202,8 +211,16 @@ class Goal:
         """A number for each piece, the same in any answer that has it, and how many there are."""
         return None
 
+    def keeps_pieces(self, answer: Array) -> Valid:
+        """Whether each place in the answer's list holds the same piece at all values."""
+        return True
+
+    def require_shape(self, shape: tuple[int, ...]) -> None:
+        """Raises an error if the goal cannot be asked of values of this shape."""
+        self.require_size(shape[0])
+
     def require_size(self, size: int) -> None:
-        """Raises an error if the goal cannot be asked of so many values."""
+        """The same for their number."""
 
     def require_comparison(self, size: int, noun: str) -> None:
         """Raises an error if so many values leave nothing to compare."""
@@ -221,9 +238,9 @@ class Goal:
         kept = answer.astype(blank.dtype)
         return kept, (kept == answer).all()
 
-    def check_margins(self, size: int, dtype: DTypeLike, values: Numeric) -> Valid:
-        """For a checked goal, at the true `values` (..., size) if they are known."""
-        return require_affine(self, size, dtype, values)
+    def check_margins(self, shape: tuple[int, ...], dtype: DTypeLike, values: Numeric) -> Valid:
+        """For a checked goal, at the true `values` (..., *shape) if they are known."""
+        return require_affine(self, shape, dtype, values)
 
     def centred(self, answers: Array) -> Array:
         """The features of the answers, less any part that the goal does not depend on."""

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax.typing import DTypeLike
 
-from jaxbandits.goals import Goal
+from jaxbandits.goals import Best, Goal
 from jaxbandits.goals.built_in import rounding_of
 from jaxbandits.goals.pieces import Sums
 from jaxbandits.models.alternatives import ModelAt
@@ -32,6 +32,7 @@ class BaseBandit:
     is_certified: ClassVar[bool] = True  # whether each cost is the global least
     # Solvers may take a unit of reward to its fourth power, which past this leaves float32's range.
     most_unit: ClassVar[float] = np.inf
+    usual_goal: ClassVar[Goal] = Best()  # by which to judge the precision where none is given
 
     @property
     def problem(self) -> BaseProblem:

@@ -19,8 +19,8 @@ def checked_bandit(bandit: B, dtype: DTypeLike | None = None) -> tuple[B, Valid]
     if not isinstance(bandit, BaseBandit):
         hint = "; combine several with jb.stack" if isinstance(bandit, list | tuple) else ""
         raise TypeError(
-            "bandit must be a Bandit or a LinearBandit, LogisticBandit, RatingsBandit or "
-            f"ModelBandit, got {type(bandit).__name__}{hint}"
+            "bandit must be a Bandit or a LinearBandit, LogisticBandit, RatingsBandit, "
+            f"VectorBandit, TableBandit or ModelBandit, got {type(bandit).__name__}{hint}"
         )
     checked: Any = bandit.checked(dtype or float_dtype(bandit))
     return checked
@@ -36,9 +36,9 @@ def checked_with_goal(subject: P, goal: Goal) -> tuple[P, Goal, Valid]:
     )
     goal, goal_valid = goal.checked(dtype)
     problem = checked.problem
-    goal.require_size(problem.num_values)
+    goal.require_shape(problem.value_shape)
     valid = valid & goal_valid & problem.check_goal(goal)
     valid &= goal.check_margins(
-        problem.num_values, dtype, None if checked is problem else checked.values
+        problem.value_shape, dtype, None if checked is problem else checked.values
     )
     return checked, goal, namespace(valid).broadcast_to(valid, checked.batch_shape)

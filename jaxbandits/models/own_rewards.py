@@ -37,6 +37,7 @@ class OwnRewards:
     def reward(self, mean: Array, noise: random.Words) -> Array:
         """NaN, which ends the run as invalid, for a reward that the model cannot count."""
         reward = jnp.asarray(self.function(random.as_key(noise), self.arm, mean), mean.dtype)
-        if reward.shape:
-            raise ValueError(f"rewards must return one number, got shape {reward.shape}")
+        if reward.shape != mean.shape:
+            wanted = f"the shape {mean.shape} of a mean" if mean.shape else "one number"
+            raise ValueError(f"rewards must return {wanted}, got shape {reward.shape}")
         return jnp.where(self.assumed.can_count(reward), reward, jnp.nan)

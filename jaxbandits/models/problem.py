@@ -9,7 +9,7 @@ from jax.typing import DTypeLike
 from jaxbandits.goals import Goal
 from jaxbandits.models.alternatives import ModelAt
 from jaxbandits.models.costing import Costing, SearchedCosting
-from jaxbandits.numerics.tracing.checks import Valid
+from jaxbandits.numerics.tracing.checks import Valid, require_scalar
 from jaxbandits.numerics.tracing.pytrees import Numeric
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ class BaseProblem:
     num_arms: Any
     num_values: Any
     step_size: Any  # about how many numbers one pull works on
+    mean_shape: Any = ()  # of one arm's mean, and of one value
     has_independent_arms = False
     reads_only_sums: Any = False  # of rewards, whose family has them `summed`
 
@@ -33,6 +34,11 @@ class BaseProblem:
         """So that it serves wherever only a bandit's problem is read."""
         return self
 
+    @property
+    def value_shape(self) -> tuple[int, ...]:
+        """Of all that a goal reads. Pieces index the values flattened."""
+        return self.num_values, *self.mean_shape
+
     def checked(self, dtype: DTypeLike) -> tuple[Self, Valid]:
         """With arrays of one floating type, every one of them with the instance axis."""
         raise NotImplementedError
@@ -40,6 +46,9 @@ class BaseProblem:
     def check_goal(self, goal: Goal) -> Valid:
         """Requires that enough pulls could settle the goal."""
         return True
+
+    def require_number_rewards(self, user: str) -> None:
+        """Raises an error unless each pull gives one number, drawn afresh from the arm's law."""
 
     def described(self) -> str:
         """A default that the user overlooked would change every number, so results state it."""
@@ -67,6 +76,11 @@ class BaseProblem:
     def frame(self, goal: Goal | None) -> Any:
         """Whatever is worked out before the first pull."""
         return None
+
+    def check_reward(self, reward: Numeric) -> Valid:
+        """Requires that a pull could give it."""
+        require_scalar("reward", reward)
+        return self.family.check_reward(reward)
 
     def start_tally(self, frame: Any, goal: Goal | None, dtype: DTypeLike) -> Any:
         """What a run keeps up beside each arm's pulls and total, if anything."""

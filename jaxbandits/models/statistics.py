@@ -39,7 +39,7 @@ class Statistics:
         """Counts one reward."""
         pulled = jnp.arange(self.num_arms, dtype=jnp.int32) == arm
         if self.rounding_carry is None:
-            totals, rounding_carry = self.totals + jnp.where(pulled, reward, 0), None
+            totals, rounding_carry = self.totals + jnp.where(self._by_arm(pulled), reward, 0), None
         else:
             totals, rounding_carry = add_at(self.totals, self.rounding_carry, arm, reward)
         pulls = self.pulls + pulled.astype(jnp.int32)
@@ -58,6 +58,10 @@ class Statistics:
         """Least squares from the counts alone, in the form that `add` keeps up."""
         fit = self.replace(running=None).fit()
         return RunningFit.of(self.frame, self.goal, fit.design, fit.parameter)
+
+    def _by_arm(self, numbers: Array) -> Array:
+        """One for each arm, shaped to go with the totals."""
+        return numbers.reshape(-1, *[1] * (self.totals.ndim - 1))
 
     @property
     def num_arms(self) -> int:
@@ -79,8 +83,8 @@ class Statistics:
 
     @property
     def means(self) -> Array:
-        """The empirical mean of each arm, (K,); 0 for an arm not yet pulled."""
-        return self.totals / jnp.maximum(self.counts, 1)
+        """The empirical mean of each arm, shaped like `totals`; 0 for an arm not yet pulled."""
+        return self.totals / self._by_arm(jnp.maximum(self.counts, 1))
 
     @property
     def ranked_means(self) -> Array:
@@ -114,7 +118,7 @@ class Statistics:
         """The largest rounding error of a mean that matters, in its standard errors."""
         errors = jnp.finfo(self.dtype).eps * abs(self.means)
         family = self.problem.family.fitted(self)[0]
-        variances = family.variance(self.means) / self.counts
+        variances = family.variance(self.means) / self._by_arm(self.counts)
         # At an end of the range every reward was the same, and the mean is exact.
         matters = (self.means > family.lowest) & (self.means < family.highest)
         matters &= self.goal.reads_errors(self.problem.near_another(self.means, 1000 * errors))

@@ -102,13 +102,12 @@ class SamplingRule:
     def update(self, state: State, arm: Any, reward: Numeric) -> State:
         """The state after `arm` gave `reward`. The arm need not be the one that was selected."""
         require_scalar("arm", arm)
-        require_scalar("reward", reward)
         known = (arm >= 0) & (arm < state.num_arms) & (arm % 1 == 0)
         known = require(
             known, f"arm must be a whole number from 0 to {state.num_arms - 1}", got=arm
         )
         # Compiled code cannot raise, so there an impossible pull becomes a NaN reward.
-        possible = known & state.problem.family.check_reward(reward)
+        possible = known & state.problem.check_reward(reward)
         reward = jnp.where(possible, jnp.asarray(reward, state.dtype), jnp.nan)
         arm = arm if known is True else jnp.where(known, arm, 0)
         return self.advance(state, jnp.asarray(arm, jnp.int32), reward)
@@ -179,6 +178,8 @@ class SamplingRule:
             kinds = " or a ".join(x.__name__.replace("Problem", "Bandit") for x in self.problems)
             hint = "" if goal is None else f"; {general}"
             raise ValueError(f"{self.name} runs only on a {kinds}{hint}")
+        if goal is None:
+            problem.require_number_rewards("regret")
         if self.needs_one_parameter:
             family.require_fixed_by_mean(self.name, "" if goal is None else f"; {general}")
         if goal is None and self.needs_goal:

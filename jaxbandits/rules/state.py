@@ -25,7 +25,7 @@ class State(Statistics):
         goal: What is asked, or None when minimising regret.
         time: The number of pulls so far.
         pulls: The pulls of each arm, (K,).
-        totals: The summed rewards of each arm, (K,).
+        totals: The summed rewards of each arm, (K,), or (K, J) on a `VectorBandit`.
         memory: Any pytree, as made by the rule's `start`.
         budget: The pulls that `explore` allows, or else None.
     """
@@ -40,7 +40,8 @@ class State(Statistics):
     def empty(
         cls, problem: BaseProblem, goal: Goal, dtype: DTypeLike, confidence: Any, furthest: bool
     ) -> Self:
-        zeros, frame = jnp.zeros(problem.num_arms, dtype), problem.frame(goal)
+        zeros = jnp.zeros((problem.num_arms, *problem.mean_shape), dtype)
+        frame = problem.frame(goal)
         time, pulls = jnp.zeros((), jnp.int32), jnp.zeros(problem.num_arms, jnp.int32)
         state = cls(problem, goal, time, pulls, zeros, zeros, frame, None, confidence)
         state = state.replace(tally=problem.start_tally(frame, goal, dtype))

@@ -107,10 +107,10 @@ def check_goal(goal: Goal, bandit: BaseBandit) -> None:
         bandit, goal, _ = checked_with_goal(bandit, goal)
     except ValueError as error:
         raise AssertionError(str(error)) from None
-    values = np.reshape(bandit.values, (-1, 1, bandit.problem.num_values))
-    factors = np.random.default_rng(0).lognormal(0, 0.3, (16, values.shape[-1]))
+    values = np.reshape(bandit.values, (-1, 1, *(shape := bandit.problem.value_shape)))
+    factors = np.random.default_rng(0).lognormal(0, 0.3, (16, *shape))
     probes = np.concatenate([values, values * factors], 1).astype(values.dtype)
-    probes = probes.reshape(-1, values.shape[-1])
+    probes = probes.reshape(-1, *shape)
     correct = jax.vmap(lambda x: goal.is_correct(x, jnp.asarray(goal.answer(x))))(probes)
     if not correct.all():
         raise AssertionError(

@@ -121,9 +121,10 @@ class Task:
         valid = valid & rule.require_support(problem, goal) & np.ones(bandit.batch_shape, bool)
         # Carrying rounding takes a quarter of a simple rule's time, and sums of 0 and 1 have none.
         exact = problem.family.is_binary and bandit.rewards is None and times[-1] <= 2**24
+        shape = problem.num_arms, *problem.mean_shape
         task = cls(recorder, Strategy(rule), bandit, goal, valid, times=times).replace(
             phase_ends=rule.checked_budget(problem, budget),
-            rounding_carry=None if exact else np.zeros(problem.num_arms, dtype),
+            rounding_carry=None if exact else np.zeros(shape, dtype),
         )
         return task._completed(given, times[-1], batch)
 

@@ -58,7 +58,8 @@ class Elimination(StoppingRule):
         applies, surpluses = evidence != jnp.inf, memory.surpluses
         labels, _, lasting = _labels(state, answer)
         if not lasting:
-            surpluses = jnp.where((answer == memory.assessment.answer).all(), surpluses, -jnp.inf)
+            same = (answer == memory.assessment.answer).all() & state.goal.keeps_pieces(answer)
+            surpluses = jnp.where(same, surpluses, -jnp.inf)
         surpluses = surpluses.at[labels].max(jnp.where(applies, evidence - level, -jnp.inf))
         least = jnp.where(applies, surpluses[labels], jnp.inf).min()
         return _Memory(surpluses, Assessment(answer, jnp.maximum(least, now - level)))
@@ -69,5 +70,5 @@ def _labels(state: "State", answer: Array) -> tuple[Array, int, bool]:
     goal, size = state.goal, state.problem.num_values
     if (labelled := goal.piece_labels(size, answer)) is not None:
         return labelled[0], labelled[1], True
-    count = len(goal.table(jnp.zeros(size, state.dtype), answer))
+    count = len(goal.table(jnp.zeros(state.problem.value_shape, state.dtype), answer))
     return jnp.arange(count, dtype=jnp.int32), count, False

@@ -13,4 +13,6 @@ def add_at(sums: Array, rounding_carry: Array, index: Array, term: Array) -> tup
     kept, change = jax.lax.optimization_barrier((kept, (increment - kept) - carried))
     # Adding zeros is several times as fast as overwriting one entry, on AMD processors.
     chosen = jnp.arange(len(sums), dtype=jnp.int32) == index
+    if sums.ndim > 1:
+        chosen, kept, change = chosen[:, None], kept[None], change[None]
     return sums + jnp.where(chosen, kept, 0), rounding_carry + jnp.where(chosen, change, 0)
