@@ -132,3 +132,11 @@ def test_own_rule(example):
     ((answer, pulls),) = numbers("answer#after#pulls", printed)
     values = jb.instances.hard().values
     assert values[int(answer)] >= values.max() - 0.1 and pulls > 0
+
+
+def test_live_evaluation(example):
+    printed = example()
+    scores, racing = numbers("#scores,#models in the race", printed).T
+    ((spent, cells),) = numbers("model-00 wins after#of#scores", printed)
+    assert "the best is model-00" in printed and scores[-1] < spent < cells / 5
+    assert racing[0] == 30 and racing[-1] < 5

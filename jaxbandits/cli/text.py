@@ -1,5 +1,6 @@
 """Tables for people to read."""
 
+import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -33,6 +34,16 @@ def table(rows: Sequence[Mapping[str, Any]], formats: Mapping[str, str] | None =
         align = str.ljust if isinstance(rows[0][key], str) else str.rjust
         columns.append([align(text, max(map(len, cells))) for text in cells])
     return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
+
+
+def inert(cell: Any) -> Any:
+    """A spreadsheet would run text that looks like a formula."""
+    return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell
+
+
+def revived(name: str) -> str:
+    """Without the mark of `inert`."""
+    return re.sub(r"^'+(?=[=+\-@])", "", name) if name.startswith("'") else name
 
 
 def printable(text: str) -> str:

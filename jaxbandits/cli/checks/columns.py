@@ -82,6 +82,7 @@ class Context:
         self.files, self.lines = Side("the files", "time", []), Side("the rows", "unit", [])
         self.size = 0
         self.chosen: Any = slice(None)  # the rows that stand for their units
+        self.periods: Any = None  # each row's, if the arms are compared only within them
 
     def add(
         self, sheet: Sheet, used: Sequence[str], files: Any, paired: bool = False
@@ -179,7 +180,7 @@ def _moments(texts: list[str]) -> np.ndarray:
 def add_column_options(parser: argparse.ArgumentParser) -> Any:
     """The options that `Context` reads. It returns their group."""
     group = parser.add_argument_group("checking the results")
-    group.add_argument("--period-column", metavar="NAME", help="of times, if it is not found")
+    group.add_argument("--period-column", metavar="NAME", help="days or batches to compare within")
     group.add_argument(
         "--ignore-column",
         action="append",

@@ -13,8 +13,10 @@ _FEW_PERIODS, _MOST_PERIODS, _MOST_CELLS = 16, 400, 2_000_000
 # In standard errors: a bias too slight to doubt a file for, and one too large to excuse its spread.
 _SLIGHT_BIAS, _LARGE_BIAS = 0.2, 1.0
 _LEAST_OVERLAP = 0.25
+_PARTS = 4  # of a period
 _REMEDY = (
-    "Decide on periods with one split, chosen with --where, or start again and keep the split "
+    "With 0/1 rewards or --bounds, --period-column compares the arms within each period. Or else "
+    "decide on periods with one split, chosen with --where, or start again and keep the split "
     "steady. If an outcome can change these times, give --ignore-column."
 )
 
@@ -66,6 +68,39 @@ def about_drift(title: str, moments: np.ndarray, residuals: Residuals, *, dated:
             notes = [Doubt(note, plain=False)] if drifts else found.doubts
             found = Drift(notes, periods if grid.is_alike(residuals) else None)
     return found
+
+
+def about_split_within(
+    title: str, moments: np.ndarray, periods: np.ndarray, residuals: Residuals
+) -> list[Doubt]:
+    """Pairs from one period allow any drift within it, but only under one split."""
+    import pandas as pd
+
+    known = ~np.isnan(moments) & (residuals.trials > 0)
+    by_period = pd.Series(moments[known]).groupby(periods[known])
+    parts = ((by_period.rank("min") - 1) * _PARTS // by_period.transform("size")).to_numpy(int)
+    shape = periods.max(initial=0) + 1, _PARTS, len(residuals.means)
+    if np.prod(shape) > _PARTS * _MOST_CELLS:
+        return []
+    cells = np.ravel_multi_index((periods[known], parts, residuals.arms[known]), shape)
+    trials = np.bincount(cells, residuals.trials[known], np.prod(shape)).reshape(shape)
+    by_part, by_arm = trials.sum(2, keepdims=True), trials.sum(1, keepdims=True)
+    expected = by_part * by_arm / by_arm.sum(2, keepdims=True).clip(1)
+    inverse = 1 / np.where(expected > 0, expected, np.inf)
+    statistics = ((trials - expected) ** 2 * inverse).sum((1, 2))
+    freedom = np.prod([((x > 0).sum((1, 2)) - 1).clip(0) for x in (by_part, by_arm)], 0)
+    if not (used := freedom > 0).any():
+        return []
+    own = np.array([statistics, freedom, 2 * freedom + inverse.sum((1, 2))])[:, used]
+    # One period among many is judged far out, where the scaled law is too thin.
+    if tail(*own.sum(1)) >= LEVEL and tail(*own).min() >= LEVEL**2 / used.sum():
+        return []
+    note = (
+        f"By {title}, the split changes within a period, so drift there could flatter an arm. "
+        "Start a new period whenever the split changes. If an outcome can change these times, "
+        "give --ignore-column."
+    )
+    return [Doubt(note)]
 
 
 class _Grid(NamedTuple):

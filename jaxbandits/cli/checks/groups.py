@@ -137,6 +137,8 @@ def by_unit(source: Source, context: Context, title: str, rewards: Rewards) -> R
     if blanks := np.count_nonzero((keys == 0) & (rewards.counts > 0)):
         source.refuse(f"{blanks:,} of its rows name no unit in the column {title!r}")
     rows = np.flatnonzero(rewards.counts > 0)
+    if context.periods is not None:  # a unit had its arm by the split of its first period
+        rows = rows[context.periods[rows].argsort(kind="stable")]
     arms, values, counts = (x[rows] for x in rewards[:3])
     units, pairs = pd.factorize(pd.factorize(keys[rows])[0] * rewards.num_arms + arms)
     pulls, totals, _ = Rewards(units, values, counts, len(pairs)).centred()

@@ -9,7 +9,7 @@ from scipy.special import betainc
 from jaxbandits.advice.model_checks import LEVEL, Doubt, about_rewards
 from jaxbandits.cli.checks import groups, rows, sums
 from jaxbandits.cli.checks.columns import Context, Side
-from jaxbandits.cli.checks.drift import Drift, about_drift
+from jaxbandits.cli.checks.drift import Drift, about_drift, about_split_within
 from jaxbandits.cli.checks.residuals import Residuals
 from jaxbandits.cli.reading.cells import Sheet
 from jaxbandits.cli.reading.counts import CountColumns, Counts
@@ -22,10 +22,16 @@ _MOST_LISTED = 10
 
 
 def review_table(
-    arguments: argparse.Namespace, sheet: Sheet, files: np.ndarray, counts: Counts, noise: Any
+    arguments: argparse.Namespace,
+    sheet: Sheet,
+    files: np.ndarray,
+    counts: Counts,
+    noise: Any,
+    periods: np.ndarray | None = None,
 ) -> tuple[list[Doubt], Context]:
     """`noise` is the family, or else what each arm's variance is at most."""
     columns, context = CountColumns.of(arguments), Context(arguments)
+    context.periods = periods
     outcome, (arms, trials, _) = columns.outcomes(sheet), counts.rows
     if not arguments.no_sums:
         refuse_table_sums(sheet, columns, counts, files)
@@ -74,8 +80,8 @@ def review_chunk(arguments: argparse.Namespace, context: Context, chunk: LogChun
 
 def review_log(
     arguments: argparse.Namespace, log: Log, context: Context, family: Family
-) -> tuple[list[Doubt], Rewards]:
-    """With `--unit-column`, the rewards that it returns are those of the units."""
+) -> tuple[list[Doubt], Rewards, Rewards]:
+    """It returns the rewards merged, and by row. With `--unit-column`, they are the units'."""
     rewards, merged = log.rewards, _merged(log.rewards)
     residuals = Residuals.of_rewards(rewards, merged)
     groups.refuse_metrics(log.source, context, residuals, arguments.reward_column or "")
@@ -90,8 +96,8 @@ def review_log(
     doubts, periods = _drift(context, residuals)
     found += doubts + groups.about_units(context, residuals, single=True)
     if periods is None:
-        return found + about_rewards(log.names, merged, family, rows.OPTIONS), merged
-    return found + about_rewards(log.names, rewards, family, rows.OPTIONS, periods), merged
+        return found + about_rewards(log.names, merged, family, rows.OPTIONS), merged, rewards
+    return found + about_rewards(log.names, rewards, family, rows.OPTIONS, periods), merged, rewards
 
 
 def _merged(rewards: Rewards) -> Rewards:
@@ -112,6 +118,14 @@ def _drift(context: Context, residuals: Residuals) -> Drift:
             side.title, context.keys(side), residuals, dated=side is not context.files
         )
 
+    if context.periods is not None:
+        periods, finer = context.periods[context.chosen], context.having("time")
+        checks = (
+            about_split_within(side.title, context.keys(side), periods, residuals)
+            for side in finer
+            if side is not context.times()[0]
+        )
+        return Drift(next(filter(None, checks), []), periods)
     several = any(len(keys) > 1 for _, keys, _ in context.files.parts)
     found = list(map(over, context.times() + [context.files] * several))
     failed = [drift for drift in found if any(doubt.plain for doubt in drift.doubts)]

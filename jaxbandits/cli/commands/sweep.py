@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ import jax
 
 from jaxbandits.cli.output.sweep_figures import draw, most_drawn
 from jaxbandits.cli.studies.study import read_study, sweep_arguments
-from jaxbandits.cli.text import printable, table
+from jaxbandits.cli.text import inert, printable, table
 from jaxbandits.sweeps.driver import sweep
 from jaxbandits.sweeps.planning.grid import nearest
 from jaxbandits.sweeps.reports.summary import compare, summarize
@@ -71,7 +70,7 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
         tables["comparison"] = compare(data, arguments.baseline, over=over, measure=measure)
     files = [out / f"{name}.csv" for name in tables]
     for frame, path in zip(tables.values(), files, strict=True):
-        frame.map(_inert).to_csv(path, index=False)
+        frame.map(inert).to_csv(path, index=False)
     files += draw(data, out, over, measure)
     for name, frame in tables.items():
         files.append(out / f"{name}.tex")
@@ -110,11 +109,6 @@ def _results(arguments: argparse.Namespace, store: Path) -> Any:
         print(message, file=sys.stderr, flush=True)
         # An ordinary exit would wait for the chunks in hand, and the store needs no closing.
         os._exit(130)
-
-
-def _inert(cell: Any) -> Any:
-    """A spreadsheet would run text that looks like a formula."""
-    return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell
 
 
 def _shown(rows: list[dict[str, Any]]) -> str:

@@ -2,7 +2,7 @@
 
 import argparse
 import dataclasses
-import functools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxbandits.advice.arguments import Bounded
 from jaxbandits.advice.model_checks import Doubt, about_skew
+from jaxbandits.advice.paired.periods import Periods
 from jaxbandits.cli.checks.columns import Context
 from jaxbandits.cli.checks.review import about_split, review_chunk, review_log, review_table
 from jaxbandits.cli.checks.rows import OPTIONS
@@ -27,8 +28,10 @@ from jaxbandits.cli.options.model_variants import add_variant_options, read_rati
 from jaxbandits.cli.reading import summaries
 from jaxbandits.cli.reading.cells import Sheet
 from jaxbandits.cli.reading.counts import OTHER_REWARDS, CountColumns, Counts, Rows, counts_in
-from jaxbandits.cli.reading.logs import Log, add_log_options, read_logs
+from jaxbandits.cli.reading.labels import RowLabels
+from jaxbandits.cli.reading.logs import Log, LogChunk, add_log_options, read_logs
 from jaxbandits.cli.reading.matrices import Matrix
+from jaxbandits.cli.reading.periods import Calendar, calendar_of_log, calendar_of_table
 from jaxbandits.cli.reading.selection import read_table
 from jaxbandits.families import Family, Gaussian, Poisson
 from jaxbandits.families.bounded import InRange
@@ -62,6 +65,7 @@ class Experiment(NamedTuple):
     features: list[str] | None
     doubts: list[Doubt]
     pending: Any = 0  # each arm's trials with no outcome yet
+    periods: Periods | None = None  # if its rewards are to be paired within them
 
     @property
     def summary(self) -> Summary:
@@ -105,8 +109,9 @@ def bounds_from(arguments: argparse.Namespace) -> InRange | None:
 
 
 def experiment_from(
-    arguments: argparse.Namespace, paths: Sequence[str] | None = None
+    arguments: argparse.Namespace, paths: Sequence[str] | None = None, *, paired: bool = False
 ) -> Experiment:
+    """If `paired`, it has `periods` wherever single rewards in a known range can be had."""
     paths = arguments.counts if paths is None else paths
     if bool(paths) == (arguments.ratings is not None):
         raise ValueError("give either files of results, or --ratings FILE")
@@ -120,7 +125,7 @@ def experiment_from(
         if arguments.family not in (None, "gaussian"):
             raise ValueError(f"--unknown-variance does not go with --family {arguments.family}")
     read = _from_ratings if not paths else _from_logs if is_log(arguments) else _from_tables
-    experiment = read(arguments, paths)
+    experiment = read(arguments, paths, paired)
     if arguments.planned_split is not None:
         names, assigned = experiment.counts.names, experiment.counts.trials + experiment.pending
         experiment.doubts.extend(about_split(names, assigned, planned_split_from(arguments, names)))
@@ -155,7 +160,7 @@ def _of_rewards(
     return _independent(family, Counts(names, pulls.astype(np.int64), totals, rows), tally, found)
 
 
-def _from_ratings(arguments: argparse.Namespace, paths: Sequence[str]) -> Experiment:
+def _from_ratings(arguments: argparse.Namespace, paths: Sequence[str], paired: bool) -> Experiment:
     names, scale, counts = read_ratings(arguments, shares=False)
     if len(set(names)) < len(names):
         raise ValueError(f"{arguments.ratings}: names an arm twice; give each arm one row")
@@ -165,7 +170,7 @@ def _from_ratings(arguments: argparse.Namespace, paths: Sequence[str]) -> Experi
     return _of_rewards(family, names, Rewards.of_histogram(scale, counts), [])
 
 
-def _from_logs(arguments: argparse.Namespace, paths: Sequence[str]) -> Experiment:
+def _from_logs(arguments: argparse.Namespace, paths: Sequence[str], paired: bool) -> Experiment:
     refuse(arguments, "--reward-column", "rows", "successes_column")
     std = checked_std(arguments)
     if std is None and arguments.arms is not None:
@@ -173,13 +178,25 @@ def _from_logs(arguments: argparse.Namespace, paths: Sequence[str]) -> Experimen
     family = bounds_from(arguments) or family_from(arguments, std)
     if std is None and (arguments.unknown_variance or arguments.family == "gaussian"):
         family = UnknownVariance()
-    context = Context(arguments)
-    log = read_logs(arguments, paths, family, functools.partial(review_chunk, arguments, context))
-    return _of_log(arguments, log, context, family)
+    context, labels = Context(arguments), RowLabels(arguments.period_column)
+    paired = paired and math.isfinite(family.highest - family.lowest)
+
+    def watch(chunk: LogChunk) -> None:
+        review_chunk(arguments, context, chunk)
+        if paired:
+            labels.watch(chunk)
+
+    log = read_logs(arguments, paths, family, watch)
+    calendar = calendar_of_log(arguments, log.source, labels) if paired else None
+    return _of_log(arguments, log, context, family, calendar)
 
 
 def _of_log(
-    arguments: argparse.Namespace, log: Log, context: Context, family: Family
+    arguments: argparse.Namespace,
+    log: Log,
+    context: Context,
+    family: Family,
+    calendar: Calendar | None,
 ) -> Experiment:
     if arguments.unit_column is not None and family.is_binary:
         family = Bounded(0, 1).family()
@@ -188,25 +205,46 @@ def _of_log(
             f"a unit's mean is not {arguments.family}; give --bounds, or --family gaussian"
         )
     family.checked(np.float64, log.pending.shape, 0)
-    found, rewards = review_log(arguments, log, context, family)
+    context.periods = calendar and calendar.places
+    found, merged, by_row = review_log(arguments, log, context, family)
     pending = log.pending if arguments.unit_column is None else 0
-    return _of_rewards(family, log.names, rewards, found)._replace(pending=pending)
+    experiment = _of_rewards(family, log.names, merged, found)._replace(pending=pending)
+    return _within(experiment, calendar, by_row, context.chosen)
 
 
-def _from_tables(arguments: argparse.Namespace, paths: Sequence[str]) -> Experiment:
+def _within(
+    experiment: Experiment, calendar: Calendar | None, rewards: Rewards, rows: Any
+) -> Experiment:
+    """Each entry of the `rewards` is from one of the calendar's `rows`."""
+    if calendar is None:
+        return experiment
+    periods = Periods(calendar.names, rewards, calendar.places[rows], calendar.whole)
+    return experiment._replace(periods=periods, doubts=experiment.doubts + calendar.notes)
+
+
+def _from_tables(arguments: argparse.Namespace, paths: Sequence[str], paired: bool) -> Experiment:
     table, files = read_table(arguments, paths, CountColumns.of(arguments).find)
     experiment, noise = _of_table(arguments, table)
-    found, context = review_table(arguments, table, files, experiment.counts, noise)
+    names, (arms, trials, totals) = experiment.counts.names, experiment.counts.rows
+    family = experiment.problem.family
+    # Totals tell the single rewards only if those are 0 or 1.
+    paired = paired and family.highest == 1 and not family.in_support(0.5) and not arguments.bounds
+    calendar = calendar_of_table(arguments, table, experiment.counts.rows) if paired else None
+    periods = calendar and calendar.places
+    found, context = review_table(arguments, table, files, experiment.counts, noise, periods)
     if arguments.unit_column is None:
-        return experiment._replace(doubts=found + experiment.doubts)
+        rows, ones = np.divmod(np.arange(2 * len(arms) * paired), 2)
+        counts = np.where(ones, totals[rows], (trials - totals)[rows])
+        rewards = Rewards(arms[rows], 1.0 * ones, counts, len(names))
+        experiment = experiment._replace(doubts=found + experiment.doubts)
+        return _within(experiment, calendar, rewards, rows)
     if arguments.rows == "running":
         raise ValueError("--unit-column does not go with --rows running")
-    names, (arms, trials, totals) = experiment.counts.names, experiment.counts.rows
     if totals[trials == 0].any():
         table.source.refuse("has a total with no trials, which --unit-column cannot place")
     rewards = Rewards(arms, totals / trials.clip(1), trials, len(names))
     log = Log(table.source, names, rewards, np.zeros(len(names)))
-    of_units = _of_log(arguments, log, context, experiment.problem.family)
+    of_units = _of_log(arguments, log, context, family, calendar)
     return of_units._replace(doubts=found + of_units.doubts)
 
 

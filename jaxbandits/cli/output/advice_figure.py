@@ -25,8 +25,12 @@ def save(
 
     figure = Figure((9, 2.2 + 0.26 * max(len(arms), len(answers))), dpi=150, layout="constrained")
     left, right = figure.subplots(1, 2, width_ratios=(3, 2))
-    _draw_intervals(left, advice, answers)
-    left.set_xlabel(f"mean, with always-valid intervals (δ = {delta:g})")
+    drawn, what = advice, "mean"
+    if experiment.periods:  # no mean is steady
+        gaps, lower, upper = advice.differences, advice.difference_lower, advice.difference_upper
+        drawn, what = advice._replace(means=gaps, lower=lower, upper=upper), "difference"
+    _draw_intervals(left, drawn, answers)
+    left.set_xlabel(f"{what}, with always-valid intervals (δ = {delta:g})")
     _label_rows(left, experiment.answer_names, answers)
 
     trials, rows = experiment.counts.trials.astype(float), np.arange(len(arms))

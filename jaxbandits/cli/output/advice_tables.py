@@ -40,7 +40,8 @@ def tables(
 
     def estimated(answer: int) -> dict[str, Any]:
         mean = None if np.isnan(advice.means[answer]) else advice.means[answer]
-        return {"mean": mean, "lower": advice.lower[answer], "upper": advice.upper[answer]}
+        ends = {"lower": advice.lower[answer], "upper": advice.upper[answer]}
+        return {"mean": mean} | ({} if experiment.periods else ends)
 
     def compared(answer: int) -> dict[str, Any]:
         gap = None if np.isnan(advice.differences[answer]) else advice.differences[answer]
@@ -56,7 +57,11 @@ def tables(
         return {} if advice.stop else {"next_share": advice.weights[arm], **whole}
 
     # Enough decimals to show two digits of the narrowest interval.
-    narrowest = np.clip((advice.upper - advice.lower)[answers].min(), 1e-12, 10)
+    widths = advice.upper - advice.lower
+    if experiment.periods:
+        widths = advice.difference_upper - advice.difference_lower
+        widths[advice.reference] = np.inf
+    narrowest = np.clip(widths[answers].min(), 1e-12, 10)
     number = f",.{max(2 - math.ceil(math.log10(narrowest)), 0) + 1}f"
     formats = {"mean": number, "lower": number, "upper": number, "next_share": ".2%"}
     if arms is answers:

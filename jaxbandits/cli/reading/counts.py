@@ -2,6 +2,7 @@
 
 import argparse
 import unicodedata
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -99,18 +100,26 @@ class Counts(NamedTuple):
 
 
 class Arms:
-    """Names in order of first appearance, over any number of chunks."""
+    """Names in order of first appearance, over any number of chunks; or only the `declared`."""
 
-    def __init__(self) -> None:
+    def __init__(
+        self, declared: list[str] | None = None, spelled: Callable[[str], str] = str
+    ) -> None:
         self.names: list[str] = []
         self._places: dict[str, int] = {}
+        self._spelled = lambda text: spelled(unicodedata.normalize("NFC", text.strip()))
+        self._declared = len(declared or ())
+        for place, name in enumerate(declared or ()):
+            if self._place(self._spelled(name)) != place or not name.strip():
+                raise ValueError(f"--arm-names has {name!r}, which is empty or repeats a name")
 
     def places(self, column: Column) -> np.ndarray:
         column.require(column.map(bool), "is missing")
         column.require_no_total()
         column.require(column.map(column.title.__ne__), "repeats the header; delete the row")
-        column = column.rewritten(lambda text: unicodedata.normalize("NFC", text))
+        column = column.rewritten(self._spelled)
         places = column.map(self._place, np.intp)
+        column.require(places < (self._declared or np.inf), "is not among --arm-names")
         problem = "is nearly the name of an earlier arm; spell them the same, or tell them apart"
         column.require(places >= 0, problem)
         return places

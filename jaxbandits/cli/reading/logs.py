@@ -3,7 +3,7 @@
 import argparse
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from jaxbandits.cli.reading.cells import TRUTHS, Column, Sheet, folded
 from jaxbandits.cli.reading.counts import OTHER_LAYOUTS, OTHER_REWARDS, Arms
 from jaxbandits.cli.reading.reader import Start, Tops, header_with
 from jaxbandits.cli.reading.selection import selected
-from jaxbandits.cli.reading.source import Source
+from jaxbandits.cli.reading.source import Source, source_from
 from jaxbandits.families import Family
 from jaxbandits.families.shared.rewards import Rewards
 
@@ -36,6 +36,11 @@ class LogChunk(NamedTuple):
     arms: Column
     values: np.ndarray
     counts: np.ndarray
+    # All rows, the arm of each, and whether it is among those above, or has no outcome yet.
+    whole: Sheet
+    places: np.ndarray
+    kept: np.ndarray
+    unknown: np.ndarray
 
 
 def add_log_options(parser: argparse.ArgumentParser) -> None:
@@ -55,12 +60,18 @@ def read_logs(
     paths: Sequence[str],
     family: Family,
     watch: Callable[[LogChunk], None],
+    arms: Arms | None = None,
+    *,
+    may_be_empty: bool = False,
 ) -> Log:
     """Every reward is one that the family allows. Only `watch` sees the other columns."""
     titles = arguments.column_per_arm or [arguments.reward_column]
     used = [arguments.arm_column, *titles, arguments.count_column or ""]
-    arms, words, parts, pending = Arms(), _Words(arguments), [], np.zeros(_MOST_ARMS)
-    for file, sheet in selected(arguments, paths, functools.partial(_header, arguments, titles)):
+    arms, words, pending = arms or Arms(), _Words(arguments), np.zeros(_MOST_ARMS)
+    parts: list[Any] = [(np.zeros(0, np.uint8), np.zeros(0), np.zeros(0, np.uint8))]
+    find, source = functools.partial(_header, arguments, titles), source_from(arguments, paths[0])
+    for file, sheet in selected(arguments, paths, find, may_be_empty=may_be_empty):
+        source = sheet.source
         counts = np.ones(len(sheet.cells), np.uint8)
         if arguments.count_column is not None:
             counts = sheet.column(arguments.count_column).numbers(counts=True)
@@ -79,13 +90,14 @@ def read_logs(
             parts.append(
                 (places[kept].astype(np.min_scalar_type(len(arms.names))), values, counts[kept])
             )
-            watch(LogChunk(file, sheet.take(kept), used, named.take(kept), values, counts[kept]))
-    words.require_successes(sheet.source)
+            scored = sheet.take(kept), used, named.take(kept), values, counts[kept]
+            watch(LogChunk(file, *scored, sheet, places, kept, unknown & (counts > 0)))
+    words.require_successes(source)
     places, values, counts = map(np.concatenate, zip(*parts, strict=True))
     if counts.sum(dtype=float) >= 2**53:
-        sheet.source.refuse("its counts add up to a number that is too large")
+        source.refuse("its counts add up to a number that is too large")
     size = len(arms.names)
-    return Log(sheet.source, arms.names, Rewards(places, values, counts, size), pending[:size])
+    return Log(source, arms.names, Rewards(places, values, counts, size), pending[:size])
 
 
 def _header(arguments: argparse.Namespace, titles: list[str], source: Source, tops: Tops) -> Start:

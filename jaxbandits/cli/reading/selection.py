@@ -27,7 +27,12 @@ def conditions_from(arguments: argparse.Namespace) -> dict[str, set[str]]:
 
 
 def selected(
-    arguments: argparse.Namespace, paths: Sequence[str], find: Finder, *, table: bool = False
+    arguments: argparse.Namespace,
+    paths: Sequence[str],
+    find: Finder,
+    *,
+    table: bool = False,
+    may_be_empty: bool = False,
 ) -> Iterator[tuple[int, Sheet]]:
     """The rows that meet `--where`, in chunks, each with the place of its file."""
     conditions, found = conditions_from(arguments), False
@@ -58,6 +63,8 @@ def selected(
                 found = True
                 yield place, sheet.take(kept)
     if not found and not any(seen.values()):
+        if may_be_empty:
+            return
         source.refuse("has no rows below its header")
     for title, allowed in conditions.items():
         for value in sorted(allowed - set(seen[title])):
