@@ -242,6 +242,10 @@ class Goal:
         """For a checked goal, at the true `values` (..., *shape) if they are known."""
         return require_affine(self, shape, dtype, values)
 
+    def outlines(self, values: Any, shown: tuple[int, int], box: np.ndarray) -> dict[str, Any]:
+        """Named lines (n, 2) to draw with two objectives, between the two corners of a `box`."""
+        return {}
+
     def centred(self, answers: Array) -> Array:
         """The features of the answers, less any part that the goal does not depend on."""
         return answers

@@ -9,6 +9,16 @@ from jaxbandits.plots.arms import confidence_intervals, pulls
 from jaxbandits.plots.boxes import stopping_times
 from jaxbandits.plots.curves import errors, regret
 from jaxbandits.plots.error_rates import audits
+from jaxbandits.plots.fronts import front
 from jaxbandits.plots.trends import means
 
-__all__ = ["audits", "confidence_intervals", "errors", "means", "pulls", "regret", "stopping_times"]
+__all__ = [
+    "audits",
+    "confidence_intervals",
+    "errors",
+    "front",
+    "means",
+    "pulls",
+    "regret",
+    "stopping_times",
+]

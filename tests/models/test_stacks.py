@@ -71,3 +71,12 @@ def test_noise_that_could_be_by_instance_or_by_arm_is_refused():
     joined = jb.stack(jb.LinearBandit(np.eye(2), [1, 0], noise_std=std) for std in (1, 3))
     assert joined[1].noise_std == 3
     assert jax.eval_shape(jb.characteristic_time, joined, jb.Best()).shape == (2,)
+
+
+def test_a_stack_of_parameters_shares_features():
+    arms, thetas = np.array([[1.0, 0], [0, 1], [1, 1]]), np.arange(6.0).reshape(3, 2)
+    kinds = {jb.LinearBandit: {"noise_std": [1.0, 2, 3]}, jb.LogisticBandit: {}}
+    for kind, options in kinds.items():
+        shared = kind(arms, thetas, arms[:2], costs=[1, 2, 3], **options)
+        each = [kind(arms, theta, arms[:2], costs=[1, 2, 3], **options) for theta in thetas]
+        jax.tree.map(np.testing.assert_array_equal, jb.stack(list(shared)), jb.stack(each))

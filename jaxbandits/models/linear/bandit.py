@@ -211,13 +211,23 @@ class LinearProblem(ExactModel):
         )
 
 
+def share_features(bandit: Any) -> bool:
+    """For a bandit being made: gives each θ of a stack the features, if those are not stacked."""
+    if shared := np.ndim(bandit.theta) == np.ndim(bandit.arms) == 2:
+        for name in FEATURE_AXES:
+            if np.ndim(own := getattr(bandit, name)) == 2:
+                spread = namespace(own).broadcast_to(own, (len(bandit.theta), *own.shape))
+                object.__setattr__(bandit, name, spread)
+    return shared
+
+
 @pytree
 class LinearBandit(BaseBandit):
     """Pulling arm a gives <θ, a> plus Gaussian noise, and answer z is worth <θ, z>.
 
     Attributes:
         arms: The features of what can be pulled, (K, d).
-        theta: The true parameter, (d,).
+        theta: The true parameter, (d,), or (instances, d) for a stack, which may share features.
         answers: The features of what can be recommended, (Z, d). None means the arms.
         noise_std: The standard deviation of the noise, known to the algorithms: one number, or one
             for each arm. For a stack, (instances, 1), (1, K) or (instances, K); or
@@ -241,6 +251,8 @@ class LinearBandit(BaseBandit):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if share_features(self) and np.shape(self.noise_std) == np.shape(self.arms)[1:2]:
+            object.__setattr__(self, "noise_std", self.noise_std[None])
         shape, noise = np.shape(self.arms)[:-1], self.noise_std
         require_one_reading("noise_std", noise, shape)
         if len(shape) == 2 and np.shape(noise) == (shape[0], 1) != shape:

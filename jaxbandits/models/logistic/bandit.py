@@ -16,7 +16,12 @@ from jaxbandits.goals.pieces import Sums
 from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.models.general.exact import ExactModel
 from jaxbandits.models.linear.alternatives import LinearPoint
-from jaxbandits.models.linear.bandit import FEATURE_AXES, LinearBandit, LinearProblem
+from jaxbandits.models.linear.bandit import (
+    FEATURE_AXES,
+    LinearBandit,
+    LinearProblem,
+    share_features,
+)
 from jaxbandits.models.linear.frame import Frame
 from jaxbandits.models.logistic.alternatives import LogisticPoint
 from jaxbandits.numerics.solvers.linalg import dot
@@ -121,7 +126,7 @@ class LogisticBandit(BaseBandit):
 
     Attributes:
         arms: The features of what can be pulled, (K, d).
-        theta: The true parameter, (d,).
+        theta: The true parameter, (d,), or (instances, d) for a stack, which may share features.
         answers: The features of what can be recommended, (Z, d). None means the arms.
         costs, rewards: As in `Bandit`.
 
@@ -138,6 +143,10 @@ class LogisticBandit(BaseBandit):
     rewards: Any = option(None)
 
     _axes: ClassVar = FEATURE_AXES | {"theta": ("instance", "feature")}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        share_features(self)
 
     @property
     def _linear(self) -> LinearBandit:

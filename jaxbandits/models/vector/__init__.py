@@ -1,0 +1,1 @@
+"""Arms whose rewards are normal vectors."""
