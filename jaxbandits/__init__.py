@@ -4,6 +4,7 @@ from jaxbandits import bounds, designs, instances, parts, plots, sweeps, thresho
 from jaxbandits.advice.arguments import Bounded
 from jaxbandits.advice.decision import advise
 from jaxbandits.advice.forecast import plan
+from jaxbandits.allocation.sharing import shared_allocation
 from jaxbandits.allocation.times import (
     allocation_time,
     characteristic_time,
@@ -143,6 +144,7 @@ __all__ = [
     "plots",
     "pytree",
     "replay",
+    "shared_allocation",
     "stack",
     "static",
     "sweep",

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.allocation.arguments import each_instance, for_each_instance, unless_invalid
+from jaxbandits.allocation.constraints import Feasible, whole_bounds
 from jaxbandits.allocation.minimax_designs import (
     Design,
     designs_at_once,
@@ -20,6 +21,8 @@ from jaxbandits.goals import Best
 from jaxbandits.models.checks import checked_with_goal
 from jaxbandits.models.linear.bandit import LinearProblem
 from jaxbandits.models.linear.frame import Frame
+from jaxbandits.models.parameter_sets import Polytope
+from jaxbandits.numerics.maximin.solve import Method
 from jaxbandits.numerics.solvers.apportionment import apportion, spanning_first, support
 from jaxbandits.numerics.solvers.linalg import dot, row_span
 from jaxbandits.numerics.tracing.checks import (
@@ -42,40 +45,77 @@ from jaxbandits.numerics.tracing.pytrees import (
 __all__ = ["g_optimal", "round_to_pulls", "xy_optimal"]
 
 
-def g_optimal(arms: Numeric) -> Design:
+def g_optimal(
+    arms: Numeric, *, floor: Numeric = None, cap: Numeric = None, within: Polytope | None = None
+) -> Design:
     """The weights that minimise the largest |a|² under V⁻¹ over the arms (K, d).
 
-    By Kiefer and Wolfowitz's theorem that variance is the rank of the arms. The result has
-    `.weights`, `.variance`, `.gap` and `.converged`. A leading axis of instances is allowed.
+    By Kiefer and Wolfowitz's theorem that variance is the rank of the arms, unless a constraint
+    binds. The constraints are those of `optimal_allocation`. The result has `.weights`,
+    `.variance`, `.gap` and `.converged`. A leading axis of instances is allowed.
     """
-    return _solve(LinearProblem(arms), "g_optimal", pairs=False)
+    return _solve(LinearProblem(arms), "g_optimal", floor, cap, within, pairs=False)
 
 
-def xy_optimal(arms: Numeric, answers: Numeric = None, *, active: Numeric = None) -> Design:
+def xy_optimal(
+    arms: Numeric,
+    answers: Numeric = None,
+    *,
+    active: Numeric = None,
+    floor: Numeric = None,
+    cap: Numeric = None,
+    within: Polytope | None = None,
+) -> Design:
     """The weights that minimise the largest |x − y|² under V⁻¹ over pairs of answers.
 
     Args:
         arms: (K, d), or (instances, K, d).
         answers: (Z, d). None means the arms. Time and memory grow as Z².
         active: (Z,) booleans, which may be traced: the answers to compare. None means all.
+        floor, cap, within: As for `optimal_allocation`.
     """
-    return _solve(LinearProblem(arms, answers), "xy_optimal", pairs=True, active=active)
+    return _solve(
+        LinearProblem(arms, answers), "xy_optimal", floor, cap, within, pairs=True, active=active
+    )
 
 
 @widening
-def _solve(problem: LinearProblem, name: str, *, pairs: bool, active: Any = None) -> Design:
+def _solve(
+    problem: LinearProblem,
+    name: str,
+    floor: Numeric,
+    cap: Numeric,
+    within: Polytope | None,
+    *,
+    pairs: bool,
+    active: Any = None,
+) -> Design:
     checked, _, valid = checked_with_goal(problem, Best())
-    require_design_fits(name, checked, pairs=pairs)
+    feasible, allowed = Feasible.checked(checked.num_arms, checked.arms.dtype, floor, cap, within)
+    require_design_fits(name, checked, pairs=pairs, method=_method(feasible))
+    valid = valid & allowed
     if pairs:
         count = checked.answers.shape[-2]
         active = real_array("active", np.ones(count, bool) if active is None else active)
         if active.dtype != bool:
             raise ValueError(f"active must be booleans, one an answer; got {active.dtype} values")
         active = for_each_instance("active", active, checked, (count,))
-    return _design(checked, active, valid & warn_unless_precise(problem, None))
+    return _design(checked, feasible, active, valid & warn_unless_precise(problem, None))
 
 
-def round_to_pulls(weights: Numeric, total: Numeric, *, arms: Numeric = None) -> Array:
+def _method(feasible: Feasible) -> Method:
+    """The one whose memory to allow for. Under uneven constraints no arm is left out."""
+    return None if feasible.is_even else "newton"
+
+
+def round_to_pulls(
+    weights: Numeric,
+    total: Numeric,
+    *,
+    arms: Numeric = None,
+    floor: Numeric = None,
+    cap: Numeric = None,
+) -> Array:
     """Whole pulls that sum to `total`, in proportion to `weights` (..., K).
 
     Weights below 1e-6 of the largest (1e-4 in float32) are a solver's zeros, and get no pulls.
@@ -89,6 +129,10 @@ def round_to_pulls(weights: Numeric, total: Numeric, *, arms: Numeric = None) ->
     They are then one pull each of arms that span, chosen greedily for the determinant of V, and of
     the heaviest others. The rank is found in the precision of the arms, so under `jit` centre
     features such as years first.
+
+    With a `floor` or a `cap` on the shares, one number or one an arm, each arm gets from
+    ⌈floor total⌉ to ⌊cap total⌋ pulls. That comes before the shares, and a total that cannot be
+    split so is invalid.
     """
     (known := Labels()).ordered("weights", weights, ("arm",))
     weights, arms = real_array("weights", weights), known.ordered("arms", arms, ("arm", "feature"))
@@ -103,45 +147,69 @@ def round_to_pulls(weights: Numeric, total: Numeric, *, arms: Numeric = None) ->
         valid &= (total >= 0) & (total.astype(jnp.int32) == total)
     else:
         total = np.int32(whole_number("total", total, least=0))
+    ends, used = None, support(weights)
+    if floor is not None or cap is not None:
+        box = (known.ordered(*given, ("arm",)) for given in (("floor", floor), ("cap", cap)))
+        ends, fits = whole_bounds(weights.shape[-1], total, *box)
+        valid, used = valid & fits, used & (ends[1] > 0)
     if arms is None:
-        return _round(weights, total, valid)
+        return _round(weights, total, valid, ends)
     arms = real_array("arms", arms)
     if arms.shape[:-1] not in (weights.shape, weights.shape[-1:]) or not arms.shape[-1]:
         raise ValueError(f"arms must have a row for each weight {weights.shape}; got {arms.shape}")
     valid &= require_finite("arms", arms, batch_ndim=arms.ndim - 2)
-    xp = namespace(weights, arms)
+    xp = namespace(used, arms)
     # Concrete arms keep their own precision, which says what is rounding and what is a direction.
     exact = arms.dtype.kind in "biu" or arms.dtype.itemsize == 8
-    rows = xp.where(support(weights)[..., None], arms, 0).astype(float if exact else np.float32)
+    rows = xp.where(used[..., None], arms, 0).astype(float if exact else np.float32)
     span = row_span(rows)
     rank = span.spanned.sum(-1)
     message = f"total must be at least {rank.max(initial=0)} to keep the rank of the weighted arms"
     valid &= require(total >= rank, message, got=total, batch_ndim=axes)
     whitened = dot(rows, span.basis * span.spanned[..., None, :]).astype(weights.dtype)
-    return _round_within_rank(weights, total, valid, whitened, rank)
+    if ends is None:
+        return _round_within_rank(weights, total, valid, whitened, rank)
+    least = _spanning_bounds(weights, ends[0], whitened, rank)
+    message = "total is too small to keep both the floors and the rank of the weighted arms"
+    valid &= require(least.sum(-1) <= total, message, batch_ndim=axes)
+    return _round(weights, total, valid, (least, ends[1]))
 
 
 @Program
-def _design(problem: LinearProblem, active: Array | None, valid: Array) -> Design:
+def _design(
+    problem: LinearProblem, feasible: Feasible, active: Array | None, valid: Array
+) -> Design:
     def design(problem: LinearProblem, active: Any, valid: Array) -> Design:
         frame = Frame.of(problem, Best())
-        found = g_design(frame) if active is None else xy_design(frame, active)
+        found = (
+            g_design(frame, feasible)
+            if active is None
+            else xy_design(frame, active, None, feasible)
+        )
         numbers = found.weights, found.variance, found.gap
         weights, variance, gap = (unless_invalid(valid, number) for number in numbers)
         return Design(weights, variance, gap, found.converged & valid)
 
-    at_once = designs_at_once(problem, pairs=active is not None)
+    at_once = designs_at_once(problem, pairs=active is not None, method=_method(feasible))
     return each_instance(design, problem, active, valid, at_once=at_once)
 
 
 @jax.jit
-def _round(weights: Array, total: Array, valid: Array) -> Array:
-    def rounded(weights: Array, valid: Array) -> Array:
-        counts = apportion(jnp.where(valid, weights, 0), total.astype(jnp.int32))
+def _round(weights: Array, total: Array, valid: Array, ends: Any = None) -> Array:
+    def rounded(weights: Array, valid: Array, *ends: Array) -> Array:
+        counts = apportion(jnp.where(valid, weights, 0), total.astype(jnp.int32), *ends)
         return jnp.where(valid, counts, -1)
 
-    valid = jnp.broadcast_to(valid, weights.shape[:-1])
-    return jnp.vectorize(rounded, signature="(k),()->(k)")(weights, valid)
+    valid, ends = jnp.broadcast_to(valid, weights.shape[:-1]), ends or ()
+    signature = f"(k),(){',(k)' * len(ends)}->(k)"
+    return jnp.vectorize(rounded, signature=signature)(weights, valid, *ends)
+
+
+@jax.jit
+def _spanning_bounds(weights: Array, least: Array, rows: Array, rank: Array) -> Array:
+    """With a pull for each of some arms that span. Those that have a floor go first."""
+    few = jnp.vectorize(spanning_first, signature="(k),(),(k,d),()->(k)")
+    return jnp.maximum(least, few(jnp.where(least > 0, 1e6 * weights, weights), rank, rows, rank))
 
 
 @jax.jit

@@ -8,7 +8,8 @@ import numpy as np
 from jaxbandits.advice.arm_procedure import ArmProcedure
 from jaxbandits.advice.linear_procedure import LinearProcedure
 from jaxbandits.advice.procedure import MOST_COUNT, Procedure
-from jaxbandits.allocation.arguments import checked_floor
+from jaxbandits.advice.split import Allowed
+from jaxbandits.allocation.constraints import Constraints, checked_shares
 from jaxbandits.families import Family
 from jaxbandits.families.bounded import InRange
 from jaxbandits.families.ratings import Ratings
@@ -25,7 +26,7 @@ from jaxbandits.numerics.tracing.checks import (
     require_positive,
     require_scalar,
 )
-from jaxbandits.numerics.tracing.labels import Labels, has_labels
+from jaxbandits.numerics.tracing.labels import Labels, has_labels, labelled_fields
 from jaxbandits.numerics.tracing.pytrees import Numeric, cast_numbers, real_array
 from jaxbandits.rules.identification.fixed import Uniform
 from jaxbandits.rules.strategy import Strategy
@@ -79,29 +80,33 @@ def problem_of(model: Any, num_arms: int, costs: Numeric = None) -> BaseProblem:
 
 
 def checked_procedure(
-    problem: BaseProblem, goal: Any, delta: Numeric, threshold: AnyThreshold | None, floor: Numeric
+    problem: BaseProblem,
+    goal: Any,
+    delta: Numeric,
+    threshold: AnyThreshold | None,
+    constraints: Constraints | None,
 ) -> Procedure:
     problem, goal, _ = checked_with_goal(cast_numbers(problem, np.float64), goal)
     if problem.batch_shape:
         raise ValueError("the model is a stack, but advice is for one experiment")
     kind, strategy = _PROCEDURES[type(problem)], Strategy(Uniform(), threshold=threshold)
     require_scalar("delta", delta)
-    floor = _floors(floor, problem.num_arms)
+    allowed = _allowed(constraints or Constraints(), problem.num_arms)
     strategy, _ = strategy.checked(problem, goal, np.float64)
-    procedure = kind(strategy, problem, goal, log_inverse(delta, np.float64)[0], floor)
+    procedure = kind(strategy, problem, goal, log_inverse(delta, np.float64)[0], allowed)
     procedure.comparisons()
     return procedure
 
 
-def _floors(floor: Numeric, num_arms: int) -> np.ndarray:
-    if np.ndim(floor) == 0:
-        floor, _ = checked_floor(0 if floor is None else floor, num_arms, np.float64)
-        return np.full(num_arms, floor)
-    floors = _for_each_arm("floor", floor, num_arms)
-    require_positive("floor", floors, or_zero=True)
-    message = "the floors must add up to at most 1, and leave something for an arm that has none"
-    require(floors.sum() <= 1 + (1e-12 if floors.all() else -1e-12), message, got=floors.sum())
-    return floors
+def _allowed(constraints: Constraints, num_arms: int) -> Allowed:
+    floor, cap = (
+        checked_shares(x, getattr(constraints, x), num_arms, float) for x in ("floor", "cap")
+    )
+    allowed = Allowed.checked(Constraints(floor, cap, constraints.within), num_arms)
+    floors = allowed.feasible.floors
+    message = "the floors must leave something for an arm that has none"
+    require(floors.all() or cap is not None or floors.sum() < 1 - 1e-12, message)
+    return allowed
 
 
 def require_rival(procedure: Procedure) -> None:
@@ -113,7 +118,9 @@ def require_one_order(model: Any, **by_arm: Any) -> None:
     """Advice lists the arms by place, so labelled results must agree on their order."""
     known = Labels.of(model)
     for name, given in by_arm.items():
-        if has_labels(given):
+        if (rows := labelled_fields(given).get("A")) is not None:
+            known.require_order(name, rows.T, ("arm", "constraint"))
+        elif has_labels(given):
             known.require_order(name, given, ("arm", "rating")[: given.ndim])
 
 

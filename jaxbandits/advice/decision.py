@@ -12,9 +12,11 @@ from jaxbandits.advice.arguments import MOST_BATCH, Bounded
 from jaxbandits.advice.extrapolation import Outlook, compiled
 from jaxbandits.advice.model_checks import Doubt, Spelling
 from jaxbandits.advice.procedure import Intervals, Procedure, require_intact
+from jaxbandits.allocation.constraints import Constraints
 from jaxbandits.families import Family
 from jaxbandits.families.shared.rewards import Summary
 from jaxbandits.goals import Goal
+from jaxbandits.models.parameter_sets import Polytope
 from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics.tracing.checks import whole_number
 from jaxbandits.numerics.tracing.pytrees import Numeric, is_traced
@@ -31,7 +33,7 @@ class Advice(NamedTuple):
             mask. Until `stop` it is a guess.
         evidence: Against the answer being wrong: the generalised likelihood ratio, or ln e.
         threshold: What the evidence must exceed.
-        weights: Each arm's share of the next batch, (K,). All are positive.
+        weights: Each arm's share of the next batch, (K,). Positive if the constraints allow.
         next_pulls: Those shares as whole pulls that add up to `batch`. None without a `batch`.
         means: The estimate for each arm, or each answer of a linear model. NaN if there is none.
         lower, upper: With probability 1 − δ, every true mean is between them at every look.
@@ -78,6 +80,8 @@ def advise(
     delta: float,
     batch: int | None = None,
     floor: Numeric = None,
+    cap: Numeric = None,
+    within: Polytope | None = None,
     threshold: AnyThreshold | None = None,
     costs: Numeric = None,
     deviations: Numeric = None,
@@ -102,8 +106,8 @@ def advise(
     furthest behind it. To be cautious, margins are widened until each race is won by one standard
     error, rates get half an event added, an arm with no pulls is served first, and after t pulls
     each of K arms has a share of at least 1/(2√(Kt)). Under `EValue`, arms far behind get more, as
-    their e-values lag the GLR most. Whole pulls keep the floor whenever the batch is large enough
-    to allow it.
+    their e-values lag the GLR most. The allocation is the optimal one under any constraints.
+    Whole pulls keep floors and caps whenever the batch is large enough to allow it.
 
     Args:
         model: The family of the rewards, such as `Bernoulli()` or `Gaussian(known=False)`, or
@@ -115,6 +119,8 @@ def advise(
         batch: The size of the next batch. None assumes `remaining_pulls`, kept between a tenth
             of the pulls so far and all of them.
         floor: The least share of the batch: one for all arms, at most 1/K, or one for each.
+        cap: The largest share of the batch, likewise.
+        within: A `Polytope(A, b)` that asks for A @ weights ≤ b.
         threshold: None means `EValue()` wherever it serves, and else a proven one. Choose it before
             the trial.
         costs: What a pull of each arm costs, (K,). The split then spends the least.
@@ -127,7 +133,8 @@ def advise(
         advice = jb.advise(jb.Bernoulli(), [4000, 4000], [400, 560], jb.Best(), delta=0.05)
         assert advice.stop and advice.answer == 1
     """
-    by_arm = {"pulls": pulls, "totals": totals, "deviations": deviations, "floor": floor}
+    by_arm = {"pulls": pulls, "totals": totals, "deviations": deviations}
+    by_arm |= (constraints := Constraints(floor, cap, within))._asdict()
     if is_traced(model, list(by_arm.values()), goal, delta, batch, threshold, costs, histogram):
         raise TypeError("advise takes concrete counts, so call it outside jit, vmap and grad")
     count = arguments.count_arms(pulls, totals, rewards, histogram)
@@ -135,7 +142,7 @@ def advise(
     arguments.require_one_order(model, **by_arm, costs=costs, rewards=rewards, histogram=counted)
     with jax.enable_x64(True):
         problem = arguments.problem_of(model, count, costs)
-        procedure = arguments.checked_procedure(problem, goal, delta, threshold, floor)
+        procedure = arguments.checked_procedure(problem, goal, delta, threshold, constraints)
         problem, names, words = procedure.problem, list(range(problem.num_arms)), Spelling()
         if pulls is not None:
             summary, doubts = arguments.checked_totals(problem, pulls, totals, deviations), []
@@ -168,7 +175,9 @@ def advice_on(procedure: Procedure, summary: Summary, batch: Any, doubts: list[D
         stop = bool(decision.stop) and not refuted
         require_intact(decision.evidence, decision.threshold, target, outlook.target)
         remaining = math.nan if refuted else 0.0 if stop else outlook.remaining_pulls()
-        weights, whole = _share(summary.pulls, np.asarray(target), procedure.floor, size, remaining)
+        weights, whole = _share(
+            summary.pulls, np.asarray(target), procedure.allowed, size, remaining
+        )
         gaps = jax.device_get(_differences(procedure, outlook.state, np.int64(reference)))
         return Advice(
             stop,
@@ -207,11 +216,15 @@ def _differences(procedure: Procedure, state: State, reference: Array) -> Interv
 
 
 def _share(
-    pulls: np.ndarray, target: np.ndarray, floor: Numeric, batch: int | None, remaining: float
+    pulls: np.ndarray,
+    target: np.ndarray,
+    allowed: split.Allowed,
+    batch: int | None,
+    remaining: float,
 ) -> tuple[np.ndarray, np.ndarray | None]:
     if batch is None:
         so_far = max(pulls.sum(), len(pulls))
         size = np.clip(remaining, so_far / 10, so_far) if remaining > 0 else so_far
-        return split.batch_weights(pulls, target, size, floor), None
-    weights = split.batch_weights(pulls, target, batch, split.floor_in_pulls(floor, batch))
+        return split.batch_weights(pulls, target, size, allowed.feasible), None
+    weights = split.batch_weights(pulls, target, batch, allowed.in_whole_pulls(batch).feasible)
     return weights, split.whole_pulls(weights, batch, pulls)

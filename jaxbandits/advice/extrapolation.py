@@ -42,8 +42,8 @@ class Outlook(NamedTuple):
         procedure, pulls = self.procedure, np.asarray(self.state.pulls)
         added = np.zeros_like(pulls)
         if more_pulls:
-            floor = np.asarray(procedure.floor)
-            added = more_pulls * catch_up(pulls, np.asarray(self.target), more_pulls, floor)
+            feasible, target = procedure.allowed.feasible, np.asarray(self.target)
+            added = more_pulls * catch_up(pulls, target, more_pulls, feasible.floors, feasible)
         return _decide(procedure, self.state, added, np.float64(more_epsilon))
 
     def remaining_pulls(self) -> float:

@@ -7,13 +7,21 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxbandits.advice.arguments import MOST_BATCH, checked_procedure, problem_of, require_rival
+from jaxbandits.advice.arguments import (
+    MOST_BATCH,
+    checked_procedure,
+    problem_of,
+    require_one_order,
+    require_rival,
+)
 from jaxbandits.advice.draws import Truth, truth_of
 from jaxbandits.advice.planning import simulate
 from jaxbandits.advice.procedure import MOST_COUNT, Procedure
+from jaxbandits.allocation.constraints import Constraints
 from jaxbandits.goals import Goal
 from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.models.checks import checked_bandit, checked_with_goal
+from jaxbandits.models.parameter_sets import Polytope
 from jaxbandits.numerics.tracing.checks import whole_number
 from jaxbandits.numerics.tracing.pytrees import Numeric, is_traced
 from jaxbandits.stopping.thresholds import AnyThreshold
@@ -47,7 +55,7 @@ class Plan(NamedTuple):
 
     Attributes:
         advised: The forecast for following `advise` after every batch.
-        even: That for an even split, which stops by the same rule.
+        even: That for an even split, which stops by the same rule and keeps to no constraint.
         e_value: `advised` if the test is `EValue`, and else None.
         proven: Whether a theorem bounds the chance of a wrong call by δ.
         test: The name of the threshold.
@@ -68,6 +76,8 @@ def plan(
     batch: int,
     deadline: int,
     floor: Numeric = None,
+    cap: Numeric = None,
+    within: Polytope | None = None,
     threshold: AnyThreshold | None = None,
     max_batches: int | None = None,
     runs: int = 1000,
@@ -77,7 +87,7 @@ def plan(
 
     Args:
         bandit: The guess: a `Bandit`, `RatingsBandit` or `LinearBandit`, with any costs.
-        goal, delta, floor, threshold: As for `advise`.
+        goal, delta, floor, cap, within, threshold: As for `advise`.
         batch: The pulls between two looks. Its size does not change the time that this takes.
         deadline: The number of batches that you can afford.
         max_batches: Where runs are cut off. None means 10 deadlines.
@@ -89,14 +99,16 @@ def plan(
         found = jb.plan(guess, jb.Best(), delta=0.05, batch=1000, deadline=10, runs=100)
         assert found.test == "EValue" and found.advised.median_batches < 10
     """
-    if is_traced(bandit, goal, delta, floor, threshold):
+    constraints = Constraints(floor, cap, within)
+    if is_traced(bandit, goal, delta, constraints, threshold):
         raise TypeError("plan takes concrete numbers, so call it outside jit, vmap and grad")
+    require_one_order(bandit, **constraints._asdict())
     with jax.enable_x64(True):
         bandit, _, _ = checked_with_goal(checked_bandit(bandit, np.float64)[0], goal)
         if bandit.batch_shape:
             raise ValueError("the bandit is a stack, but a plan is for one experiment")
         problem = problem_of(bandit.problem, bandit.problem.num_arms)
-        procedure = checked_procedure(problem, goal, delta, threshold, floor)
+        procedure = checked_procedure(problem, goal, delta, threshold, constraints)
         sizes = checked_sizes(procedure, batch, deadline, max_batches, runs)
         seed = whole_number("seed", seed, least=0, most=MOST_COUNT)
         return plan_for(procedure, truth_of(bandit), sizes, seed)

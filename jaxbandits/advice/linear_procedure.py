@@ -64,11 +64,13 @@ class LinearProcedure(Procedure):
             return super().glr_weights(state, cautious)
         costing, _ = self.cautiously(state, cautious).costing()
         listed = costing.candidates()
-        start = RunningAllocation.start(costing, listed.greedy)
+        start = RunningAllocation.start(costing, listed.greedy, feasible := self.feasible)
+        options: Any = {"steps": self.steps // 10, "feasible": feasible}
         found = jax.lax.fori_loop(
-            0, _ROUNDS, lambda _, x: x.advance(costing, listed, steps=3), start
+            0, _ROUNDS, lambda _, x: x.advance(costing, listed, **options), start
         )
-        return jnp.where(self.closest_race(state).measured, found.weights, 1 / state.num_arms)
+        weights = found.pull_shares(feasible)
+        return jnp.where(self.closest_race(state).measured, weights, 1 / state.num_arms)
 
     def intervals(self, state: State) -> Intervals:
         return self._shadows(state, state.problem.answers, SelfNormalized)

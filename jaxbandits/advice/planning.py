@@ -46,7 +46,7 @@ def simulate(
     """Runs experiments that look at their results after each batch. The input has been checked."""
     generator, count = np.random.default_rng(seed), procedure.problem.num_arms
     width = int(np.clip(_TILE_NUMBERS // procedure.comparisons(), 1, _WIDEST_TILE))
-    floor = split.floor_in_pulls(procedure.floor, batch)
+    feasible = procedure.allowed.in_whole_pulls(batch).feasible
     trials = Trials(np.full(runs, np.inf), np.zeros(runs, bool), np.zeros((runs, count)))
     going, summary = np.arange(runs), truth.start(runs)
     for number in range(1, max_batches + 1):
@@ -54,7 +54,7 @@ def simulate(
         if not even:
             target = _in_tiles(_target, width, summary, procedure)
             require_intact(target)
-            weights = split.batch_weights(summary.pulls, target, batch, floor)
+            weights = split.batch_weights(summary.pulls, target, batch, feasible)
         summary = truth.add(generator, summary, split.whole_pulls(weights, batch, summary.pulls))
         if number <= deadline:
             trials.pulls[going] = summary.pulls

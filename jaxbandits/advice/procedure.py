@@ -14,6 +14,8 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.advice.model_checks import Doubt, Spelling
+from jaxbandits.advice.split import Allowed
+from jaxbandits.allocation.constraints import Feasible
 from jaxbandits.allocation.solving.running import RunningAllocation
 from jaxbandits.families.shared.rewards import Rewards, Summary
 from jaxbandits.goals import Goal
@@ -21,7 +23,6 @@ from jaxbandits.goals.built_in import ranks_of
 from jaxbandits.goals.pieces import Rows
 from jaxbandits.models.alternatives import ModelAt
 from jaxbandits.models.costing import Costing
-from jaxbandits.models.costs import pull_shares
 from jaxbandits.numerics.tracing.checks import Valid
 from jaxbandits.numerics.tracing.pytrees import Numeric, pytree
 from jaxbandits.rules.state import State
@@ -77,7 +78,7 @@ class Procedure(abc.ABC):
     problem: Any
     goal: Any
     log_inverse_delta: Array
-    floor: Array  # (K,)
+    allowed: Allowed
 
     answer_word: ClassVar[str]
 
@@ -208,10 +209,19 @@ class Procedure(abc.ABC):
             (cautious & measured & (lacking > 0))[:, None] & widest, lacking[:, None], 0
         )
         costing = Costing(point, _Widened(goal, extra))
-        running = RunningAllocation.start(costing).advance(
-            costing, costing.listed(answer[None]), costs, steps=_SOLVER_STEPS
+        running = RunningAllocation.start(costing, feasible=self.feasible).advance(
+            costing, costing.listed(answer[None]), costs, steps=self.steps, feasible=self.feasible
         )
-        return jnp.where(measured, pull_shares(running.weights, costs), 1 / state.num_arms)
+        return jnp.where(measured, running.pull_shares(self.feasible), 1 / state.num_arms)
+
+    @property
+    def feasible(self) -> Feasible:
+        return self.allowed.feasible.at(self.problem.costs)
+
+    @property
+    def steps(self) -> int:
+        """Of the solver, whose steps are shorter under constraints."""
+        return _SOLVER_STEPS * (1 if all(x is None for x in self.allowed.given) else 10)
 
 
 def require_intact(*results: Any) -> None:

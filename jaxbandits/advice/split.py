@@ -3,32 +3,70 @@
 This is a few passes over the arms, which NumPy finishes long before XLA would have compiled them.
 """
 
-import numpy as np
+from typing import NamedTuple, Self
 
+import numpy as np
+from scipy.optimize import nnls
+
+from jaxbandits.allocation.constraints import Constraints, Feasible
+from jaxbandits.numerics.maximin.limits import Limits
 from jaxbandits.numerics.tracing.pytrees import Numeric
 
 # A product of a share and a batch that is this close to a whole number is that number.
 _ROUNDING = 1e-14
+# An aim further than so many batches away gives the same split, with fewer digits.
+_FURTHEST = 100
+
+
+class Allowed(NamedTuple):
+    """The shares that a batch may have."""
+
+    given: Constraints
+    feasible: Feasible
+
+    @classmethod
+    def checked(cls, given: Constraints, size: int) -> Self:
+        return cls(given, Feasible.checked(size, np.float64, *given)[0])
+
+    def in_whole_pulls(self, batch: int) -> "Allowed":
+        """With floors and caps at whole pulls, where there is room, so that rounding keeps them."""
+        floor, cap, within = self.given
+        least = np.ceil(self.feasible.floors.astype(float) * batch * (1 - _ROUNDING))
+        if least.sum() + (cap is None and not least.all()) > batch:
+            return self
+        floor = floor if floor is None else np.maximum(floor, least / batch)
+        if cap is not None:
+            cap = np.floor(np.asarray(cap, float) * batch * (1 + _ROUNDING)) / batch
+        try:
+            return self.checked(Constraints(floor, cap, within), self.feasible.size)
+        except ValueError:
+            return self
 
 
 def batch_weights(
-    pulls: np.ndarray, target: np.ndarray, batch: float, floor: Numeric
+    pulls: np.ndarray, target: np.ndarray, batch: float, feasible: Feasible
 ) -> np.ndarray:
     """Shares of a batch that bring the pulls as near as they can get to the `target` shares.
 
-    After t pulls each arm gets at least 1/(2√(Kt)) of the batch, and so has about √(t/K) pulls.
+    After t pulls each arm gets at least 1/(2√(Kt)) of the batch, and so has about √(t/K) pulls,
+    unless caps or a polytope leave it less.
     """
     count = pulls.shape[-1]
     explored = 0.5 / np.sqrt(count * np.maximum(_total(pulls), count))
-    floor = np.broadcast_to(floor, pulls.shape)
+    floor = np.broadcast_to(feasible.floors.astype(float), pulls.shape)
     # High floors for some arms can leave less than that for the others.
     extra, spare = np.maximum(explored - floor, 0), np.maximum(1 - _total(floor), 0)
     extra *= np.minimum(spare / np.maximum(_total(extra), 1e-300), 1)
+    least = floor + extra
+    if feasible.limits is not None:
+        least = np.minimum(least, feasible.centre(np.float64))
     # Rounding can deny an arm its share of a small batch. In the target it stays owed.
-    return catch_up(pulls, np.maximum(target, explored), batch, floor + extra)
+    return catch_up(pulls, np.maximum(target, explored), batch, least, feasible)
 
 
-def catch_up(pulls: np.ndarray, target: np.ndarray, batch: float, floor: Numeric) -> np.ndarray:
+def catch_up(
+    pulls: np.ndarray, target: np.ndarray, batch: float, floor: Numeric, feasible: Feasible
+) -> np.ndarray:
     """Shares of a batch: the floor for all, and the rest to the arms furthest behind the target."""
     floor = np.broadcast_to(floor, pulls.shape)
     held, spare = pulls + floor * batch, np.maximum(1 - _total(floor), 0)
@@ -39,14 +77,30 @@ def catch_up(pulls: np.ndarray, target: np.ndarray, batch: float, floor: Numeric
         owed = np.where(behind, np.maximum(level * target - held, 0), 0)
         owed = np.where(_total(owed) > 0, owed, target * behind)
         behind, before = owed > 0, behind
-    return floor + spare * owed / _total(owed)
+    shares = floor + spare * owed / _total(owed)
+    if (limits := feasible.limits) is None:
+        return shares
+    # That was the nearest point to this aim, in the metric of the target, but for the limits.
+    base, aims = feasible.floors, (level * target - pulls) / batch
+    for run in map(tuple, np.argwhere(((shares - base) @ limits.rows.T).max(-1) > _ROUNDING)):
+        free = _nearest(aims[run] - base, target[run], floor[run] - base, 1 - base.sum(), limits)
+        shares[run] = feasible.lift(free / free.sum())
+    return shares
 
 
-def floor_in_pulls(floor: Numeric, batch: int) -> np.ndarray:
-    """The floors raised to whole pulls where the batch has room, so that rounding keeps them."""
-    whole = np.ceil(floor * batch * (1 - _ROUNDING))
-    fits = whole.sum() + (not whole.all()) <= batch
-    return np.maximum(floor, whole / batch) if fits else floor
+def _nearest(
+    aim: np.ndarray, target: np.ndarray, least: np.ndarray, total: float, limits: Limits
+) -> np.ndarray:
+    """Allowed amounts of that `total`, by Lawson and Hanson's least distance programming."""
+    centre, scales, ones = total * limits.centre, np.sqrt(target.clip(1e-6)), np.ones(len(aim))
+    aim = centre + (aim - centre) / max(abs((aim - centre) / scales).max() / _FURTHEST, 1)
+    rows = np.vstack([-limits.rows, np.eye(len(aim)), ones, -ones])
+    bounds = np.concatenate([0 * limits.rows[:, 0], least, [total, -total]]) - 1e-11
+    system = np.vstack([(rows * scales).T, (bounds - rows @ aim) / _FURTHEST])
+    last = np.arange(len(system)) == len(aim)
+    residual = system @ nnls(system, last, maxiter=50 * len(rows))[0] - last
+    found = aim - _FURTHEST * scales * residual[:-1] / residual[-1]
+    return limits.repaired(np.maximum(found, least))
 
 
 def whole_pulls(weights: np.ndarray, batch: int, pulls: np.ndarray) -> np.ndarray:

@@ -13,20 +13,19 @@ from jaxbandits.goals import Goal
 from jaxbandits.goals.conformance import trace_goal
 from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.models.problem import BaseProblem
+from jaxbandits.numerics.maximin.solve import default_tolerance
 from jaxbandits.numerics.tracing.checks import Valid, require, require_positive, require_scalar
 from jaxbandits.numerics.tracing.ownership import holds_users_code
 from jaxbandits.numerics.tracing.platforms import for_each_platform, on_cpu
 from jaxbandits.numerics.tracing.pytrees import Numeric, float_dtype, namespace, real_array
 
 
-def checked_floor(floor: Numeric, num_arms: int, dtype: DTypeLike) -> tuple[Array | None, Valid]:
-    if floor is None:
-        return None, True
-    require_scalar("floor", floor)
-    floor = real_array("floor", floor, dtype)
-    fits = (floor >= 0) & (floor * num_arms <= 1 + 2 * np.finfo(dtype).eps)
-    message = f"floor must be between 0 and 1/{num_arms}, as the shares of the arms sum to 1"
-    return floor, require(fits, message, got=floor)
+def checked_tolerance(tolerance: Numeric, dtype: DTypeLike, *, polish: bool) -> tuple[Array, Valid]:
+    tolerance = default_tolerance(dtype, polish=polish) if tolerance is None else tolerance
+    require_scalar("tolerance", tolerance)
+    tolerance = real_array("tolerance", tolerance, dtype)
+    in_range = (tolerance > 0) & (tolerance < 1)
+    return tolerance, require(in_range, "tolerance must be in (0, 1)", got=tolerance)
 
 
 def checked_weights(
@@ -98,16 +97,27 @@ def each_instance(
     """Over a stack if there is one, with all its instances together or so many `at_once`."""
     if not bandit.batch_shape:
         return function(bandit, *others)
+    factors = not bandit.problem.has_independent_arms
+    return over_stack(function, (bandit, *others), factors=factors, at_once=at_once)
 
-    def over_stack(*stack: Any) -> Any:
+
+def over_stack(
+    function: Callable[..., Any],
+    stack: tuple[Any, ...],
+    *,
+    factors: bool,
+    at_once: int | None = None,
+) -> Any:
+    """`vmap`, for a function that perhaps `factors` matrices."""
+
+    def mapped(*stack: Any) -> Any:
         # Batches of LAPACK share one pool of threads, and several at once wait for it for ever.
         size = 1 if factors and on_cpu() else at_once
-        if size is None or size > bandit.batch_shape[0]:
+        if size is None or size > len(jax.tree.leaves(stack)[0]):
             return jax.vmap(function)(*stack)
         return jax.lax.map(lambda own: function(*own), stack, batch_size=size if size > 1 else None)
 
-    factors = not bandit.problem.has_independent_arms
-    return (for_each_platform(over_stack) if factors else over_stack)(bandit, *others)
+    return (for_each_platform(mapped) if factors else mapped)(*stack)
 
 
 def trace_users_code(bandit: BaseBandit, goal: Goal, *_: object) -> Any:

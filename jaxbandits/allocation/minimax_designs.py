@@ -10,11 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxbandits.allocation.constraints import Feasible
+from jaxbandits.allocation.solving.search import is_possible
+from jaxbandits.goals import Pieces
+from jaxbandits.models.linear.alternatives import LinearAlternatives
 from jaxbandits.models.linear.bandit import LinearProblem
 from jaxbandits.models.linear.frame import Frame
 from jaxbandits.models.linear.halfspace_costs import HalfspaceCosts
 from jaxbandits.numerics.lanes import one_at_a_time
-from jaxbandits.numerics.maximin.functions import Bracket, Concave
+from jaxbandits.numerics.maximin.functions import Bracket
+from jaxbandits.numerics.maximin.limited import Limited
 from jaxbandits.numerics.maximin.solve import (
     Method,
     aim_within,
@@ -38,7 +43,8 @@ class Design:
     Attributes:
         weights: Each arm's share, (K,). Even if there is nothing to measure.
         variance: The largest |y|² under V⁻¹ that the weights achieve. After n pulls, that over n
-            is the largest variance of an estimate of <θ, y>.
+            is the largest variance of an estimate of <θ, y>. It is infinite if the constraints
+            leave some y unmeasured.
         gap: The least possible variance is at least (1 − gap) times that.
         converged: Whether the input was valid and the gap is within 1e-6 (1e-3 in float32).
     """
@@ -59,9 +65,9 @@ def require_design_fits(
     require_room(what, count, problem.arms.dtype, "Use fewer arms or answers, or a smaller stack")
 
 
-def designs_at_once(problem: LinearProblem, *, pairs: bool) -> int:
+def designs_at_once(problem: LinearProblem, *, pairs: bool, method: Method = None) -> int:
     """How many of a stack fit in memory together, on whichever device solves them."""
-    size = _footprint(problem, pairs, None)[1] * problem.arms.dtype.itemsize
+    size = _footprint(problem, pairs, method)[1] * problem.arms.dtype.itemsize
     return max(_BYTES_AT_ONCE // size, 1)
 
 
@@ -76,30 +82,41 @@ def _footprint(problem: LinearProblem, pairs: bool, method: Method) -> tuple[int
     return directions, (6 * directions + 2 * arms) * arms
 
 
-def g_design(frame: Frame) -> Design:
+def g_design(frame: Frame, feasible: Feasible | None = None) -> Design:
     """For the arms themselves."""
-    return _design(frame, frame.arms, jnp.ones(len(frame.arms), bool))
+    return _design(frame, frame.arms, jnp.ones(len(frame.arms), bool), None, feasible)
 
 
-def xy_design(frame: Frame, active: Array, method: Method = None) -> Design:
+def xy_design(
+    frame: Frame, active: Array, method: Method = None, feasible: Feasible | None = None
+) -> Design:
     """For the differences between active answers. The variance includes the noise's."""
     count = len(frame.answers)
     first, second = np.triu_indices(count, 1 if count > 1 else 0)
     counted = active[first] & active[second] & frame.rivals[first, second]
-    return _design(frame, frame.answers[first] - frame.answers[second], counted, method)
+    return _design(frame, frame.answers[first] - frame.answers[second], counted, method, feasible)
 
 
-def _design(frame: Frame, directions: Array, counted: Array, method: Method = None) -> Design:
+def _design(
+    frame: Frame, directions: Array, counted: Array, method: Method, feasible: Feasible | None
+) -> Design:
     size, dtype = len(frame.arms), frame.arms.dtype
+    feasible, tolerance = feasible or Feasible(size), default_tolerance(dtype)
     functions, unit = HalfspaceCosts.scaled(frame.arms, directions, counted, frame.spanned)
-    trivial, tolerance = ~functions.counted.any(), default_tolerance(dtype)
+    pieces = Pieces(
+        functions.directions[:, None], jnp.ones((len(counted), 1), dtype), functions.counted
+    )
+    possible = is_possible(LinearAlternatives(frame, None, pieces, False), feasible)
+    settled = ~(functions.counted.any() & possible)
+    problem, unit = feasible.over(functions, unit)
 
-    def search(functions: Concave, cutoff: Array) -> Bracket:
+    def search(problem: Limited, cutoff: Array) -> Bracket:
         even = jnp.full(size, 1 / size, dtype)
-        return maximize(functions, even, aim_within(tolerance, dtype), cutoff, method=method)
+        return maximize(problem, even, aim_within(tolerance, dtype), cutoff, method=method)
 
-    found = one_at_a_time(search)(functions, jnp.where(trivial, jnp.inf, 0 * unit))
-    value, weights = differentiable(unless_settled(trivial, functions), found, method)
-    gap = jnp.where(trivial, 0, jnp.maximum(found.gap, 0))
-    variance = jnp.where(trivial, 0, unit**-2 / value)
-    return Design(jnp.where(trivial, 1 / size, weights), variance, gap, gap <= tolerance)
+    found = one_at_a_time(search)(problem, jnp.where(settled, jnp.inf, 0 * unit))
+    value, weights = differentiable(unless_settled(settled, problem), found, method)
+    gap = jnp.where(settled, 0, jnp.maximum(found.gap, 0))
+    variance = jnp.where(settled, jnp.where(possible, 0, jnp.inf), unit**-2 / value)
+    weights = jnp.where(settled, feasible.centre(dtype), feasible.lift(weights))
+    return Design(weights, variance, gap, gap <= tolerance)

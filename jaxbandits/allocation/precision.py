@@ -18,6 +18,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from jaxbandits.allocation.arguments import trace_users_code
+from jaxbandits.allocation.constraints import by_arm
 from jaxbandits.goals import Best, Goal, TopM
 from jaxbandits.goals.pieces import Sums
 from jaxbandits.models.bandit import BaseBandit
@@ -163,7 +164,7 @@ def widening(function: F) -> F:
     Results come back in the type asked for. Only host code may change JAX's precision.
     """
     signature = inspect.signature(function)
-    name = "bandit" if "bandit" in signature.parameters else "problem"
+    name = next(x for x in ("bandit", "stack", "problem") if x in signature.parameters)
 
     @functools.wraps(function)
     def call(*arguments: Any, **named: Any) -> Any:
@@ -193,8 +194,10 @@ def _match_labels(given: dict[str, Any], subject: str) -> None:
     """Puts what else is given by arm in the order of the bandit, whose labels casting drops."""
     known = Labels.of(given[subject])
     for name, value in given.items():
-        if name in ("weights", "start"):
+        if name in ("weights", "start", "floor", "cap"):
             given[name] = known.ordered(name, value, ("instance", "arm"))
+        elif name == "within":
+            given[name] = by_arm(value, known)
         elif name in ("answer", "active") and getattr(value, "dtype", None) == np.bool_:
             given[name] = known.ordered(
                 name, value, ("answer" if "answer" in known.orders else "arm",)

@@ -12,13 +12,14 @@ from jax import Array
 from jaxbandits.allocation.arguments import (
     answer_unless_invalid,
     checked_answer,
-    checked_floor,
     checked_start,
+    checked_tolerance,
     checked_weights,
     each_instance,
     trace_users_code,
     unless_invalid,
 )
+from jaxbandits.allocation.constraints import Feasible
 from jaxbandits.allocation.precision import (
     narrowed,
     relative_rounding,
@@ -27,19 +28,19 @@ from jaxbandits.allocation.precision import (
     widening,
 )
 from jaxbandits.allocation.solving import pairs, search, singles
-from jaxbandits.allocation.solving.search import Request
+from jaxbandits.allocation.solving.search import Request, Solution
 from jaxbandits.allocation.stacks import in_pieces, piece_size
 from jaxbandits.families.conformance import require_sound
 from jaxbandits.goals import Goal
 from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.models.checks import checked_with_goal
+from jaxbandits.models.costing import Costing
 from jaxbandits.models.independent.costings import ArmSingles, ArmSwaps
-from jaxbandits.numerics.maximin.solve import METHODS, Method, aim_within, default_tolerance
+from jaxbandits.models.parameter_sets import Polytope
+from jaxbandits.numerics.maximin.solve import METHODS, Method, aim_within
 from jaxbandits.numerics.tracing.checks import (
     Valid,
-    require,
     require_choice,
-    require_scalar,
 )
 from jaxbandits.numerics.tracing.ownership import holds_users_code
 from jaxbandits.numerics.tracing.programs import Program
@@ -99,6 +100,8 @@ def optimal_allocation(
     method: Method = None,
     polish: bool = True,
     floor: Numeric = None,
+    cap: Numeric = None,
+    within: Polytope | None = None,
     tolerance: Numeric = None,
     answer: Numeric = None,
     start: Numeric = None,
@@ -106,7 +109,8 @@ def optimal_allocation(
     """Solves 1/T = max over correct answers and weights of the closest alternative's divergence.
 
     It works under `jit` and `vmap`, and the time and weights have derivatives in every number of
-    the bandit and the goal. Invalid input raises, or if traced gives NaN and `converged=False`.
+    the bandit, the goal and the constraints. Invalid input raises, or if traced gives NaN and
+    `converged=False`.
 
     Answers are tried from the most valuable down, and one is dropped once its certificate shows
     that it cannot win. `Best` and `TopM` on independent arms have an interior-point method of their
@@ -129,11 +133,14 @@ def optimal_allocation(
             and certifies on all. "newton" works on all at once. None chooses by size.
         polish: Whether Newton steps finish the projected gradient. `Best` and `TopM` on
             independent arms ignore it unless that method is named.
-        floor: The least share of each arm, at most 1/K.
+        floor: The least share of the pulls: one number for all arms, or one for each.
+        cap: The largest share, likewise. A cap of 0 rules an arm out.
+        within: A `Polytope(A, b)` with a column for each arm, which asks for A @ weights ≤ b.
         tolerance: The largest gap that counts as converged. The default is 1e-6, or 1e-3 in
             float32 or without `polish`.
         answer: The answer to confirm, in place of the furthest. If it is wrong, T is infinite.
         start: Weights (K,) for the solver to start from, such as those of a nearby instance.
+            It has no effect under `cap` or `within`.
 
     Jourdan and Degenne, "Choosing Answers in ε-Best-Answer Identification for Linear Bandits",
     ICML 2022.
@@ -146,22 +153,25 @@ def optimal_allocation(
     require_choice("method", method, (None, *METHODS))
     if method == "newton" and not polish:
         raise ValueError("polish=False leaves out the Newton steps, so method cannot be 'newton'")
+    if (cap is not None or within is not None) and (method == "projected_gradient" or not polish):
+        raise ValueError(
+            "cap and within need Newton steps on all arms; leave out method and polish"
+        )
     rounding = functools.partial(relative_rounding, bandit, goal)
-    bandit, goal, valid = _valid(bandit, goal)
+    bandit, goal, valid = checked_pair(bandit, goal)
     dtype = float_dtype(bandit)
-    floor, floor_valid = checked_floor(floor, bandit.problem.num_arms, dtype)
-    tolerance = default_tolerance(dtype, polish=polish) if tolerance is None else tolerance
-    require_scalar("tolerance", tolerance)
-    tolerance = real_array("tolerance", tolerance, dtype)
-    in_range = (tolerance > 0) & (tolerance < 1)
-    valid = valid & floor_valid & require(in_range, "tolerance must be in (0, 1)", got=tolerance)
+    feasible, allowed = Feasible.checked(bandit.problem.num_arms, dtype, floor, cap, within)
+    tolerance, in_range = checked_tolerance(tolerance, dtype, polish=polish)
+    valid = valid & allowed & in_range
     (answer, answer_valid), (start, start_valid) = (
         checked_answer(answer, bandit, goal),
         checked_start(start, bandit),
     )
     valid = valid & answer_valid & start_valid
-    stack, shared = (bandit, (answer, start, valid)), (goal, floor, tolerance)
+    stack, shared = (bandit, (answer, start, valid)), (goal, feasible, tolerance)
     side_by_side = (problem := bandit.problem).costing(goal).shares_cores(problem, method)
+    # Uneven constraints send independent arms to the dense solver.
+    side_by_side &= feasible.is_even or not problem.has_independent_arms
     size = piece_size(bandit, stack, shared) if side_by_side else None
     if size is None:
         precise_enough = warn_of_rounding(rounding(), dtype, stacklevel=4)
@@ -178,11 +188,14 @@ def characteristic_time(
     method: Method = None,
     polish: bool = True,
     floor: Numeric = None,
+    cap: Numeric = None,
+    within: Polytope | None = None,
     tolerance: Numeric = None,
 ) -> Array:
     """The time of `optimal_allocation`, or NaN where that did not converge."""
+    constraints = {"floor": floor, "cap": cap, "within": within}
     best = optimal_allocation(
-        bandit, goal, method=method, polish=polish, floor=floor, tolerance=tolerance
+        bandit, goal, method=method, polish=polish, tolerance=tolerance, **constraints
     )
     return unless_invalid(best.converged, best.time)
 
@@ -239,7 +252,7 @@ def allocation_time(
     )
 
 
-def _valid(bandit: BaseBandit, goal: Goal) -> tuple[Any, Any, Valid]:
+def checked_pair(bandit: BaseBandit, goal: Goal) -> tuple[Any, Any, Valid]:
     bandit, goal, valid = checked_with_goal(bandit, goal)
     if holds_users_code(family := bandit.problem.family):
         valid = valid & require_sound(family, bandit.means, draws=False)
@@ -248,7 +261,7 @@ def _valid(bandit: BaseBandit, goal: Goal) -> tuple[Any, Any, Valid]:
 
 def _checked(bandit: BaseBandit, goal: Goal) -> tuple[Any, Any, Valid, Valid]:
     """The last flag is whether the precision is enough."""
-    return *_valid(bandit, goal), warn_unless_precise(bandit, goal)
+    return *checked_pair(bandit, goal), warn_unless_precise(bandit, goal)
 
 
 _compiled = functools.partial(Program, trace_users_code=trace_users_code)
@@ -261,7 +274,7 @@ def _allocate(
     bandit: BaseBandit,
     own: Any,
     goal: Goal,
-    floor: Numeric,
+    feasible: Feasible,
     tolerance: Array,
     precise_enough: Array,
     *,
@@ -270,9 +283,8 @@ def _allocate(
 ) -> Allocation:
     def allocate(bandit: BaseBandit, answer: Any, start: Numeric, valid: Array) -> Allocation:
         aim = aim_within(tolerance, tolerance.dtype, polish=polish)
-        request = Request(aim, floor, answer, start, polish, method, bandit.costs)
-        costing = bandit.costing(goal)
-        time, weights, answer, gap = _SOLVERS.get(type(costing), search.solve)(costing, request)
+        request = Request(aim, feasible.at(bandit.costs), answer, start, polish, method)
+        time, weights, answer, gap = solved(bandit.costing(goal), request)
         time, weights, gap = (unless_invalid(valid, value) for value in (time, weights, gap))
         converged = (gap <= tolerance) & ~jnp.isnan(time)
         answer, certified = answer_unless_invalid(valid, answer), converged & bandit.is_certified
@@ -280,6 +292,10 @@ def _allocate(
 
     best = each_instance(allocate, bandit, *own)
     return _only_if(precise_enough, best)
+
+
+def solved(costing: Costing, request: Request) -> Solution:
+    return _SOLVERS.get(type(costing), search.solve)(costing, request)
 
 
 def _only_if(precise_enough: Any, best: Allocation) -> Allocation:
@@ -304,14 +320,18 @@ def _achieved(
     bandit: BaseBandit, goal: Goal, answer: Array | None, weights: Array, valid: Array
 ) -> Array:
     def achieved(bandit: BaseBandit, answer: Array | None, weights: Array, valid: Array) -> Array:
-        costing, shares = bandit.costing(goal), weights / jnp.where(weights.any(), weights.sum(), 1)
-        if answer is None:
-            answer, _ = jax.lax.stop_gradient(costing).furthest_under(jax.lax.stop_gradient(shares))
-        _, divergence = costing.closest(answer, shares)
-        if bandit.costs is not None:
-            divergence /= jnp.where(weights.any(), (shares * bandit.costs).sum(), 1)
-        finite = (divergence != 0) & ~jnp.isinf(divergence)
-        limit = jnp.where(divergence == 0, jnp.inf, 0)
-        return unless_invalid(valid, jnp.where(finite, 1 / jnp.where(finite, divergence, 1), limit))
+        return unless_invalid(valid, achieved_time(bandit, goal, answer, weights))
 
     return each_instance(achieved, bandit, answer, weights, valid)
+
+
+def achieved_time(bandit: BaseBandit, goal: Goal, answer: Array | None, weights: Array) -> Array:
+    costing, shares = bandit.costing(goal), weights / jnp.where(weights.any(), weights.sum(), 1)
+    if answer is None:
+        answer, _ = jax.lax.stop_gradient(costing).furthest_under(jax.lax.stop_gradient(shares))
+    _, divergence = costing.closest(answer, shares)
+    if bandit.costs is not None:
+        divergence /= jnp.where(weights.any(), (shares * bandit.costs).sum(), 1)
+    finite = (divergence != 0) & ~jnp.isinf(divergence)
+    limit = jnp.where(divergence == 0, jnp.inf, 0)
+    return jnp.where(finite, 1 / jnp.where(finite, divergence, 1), limit)

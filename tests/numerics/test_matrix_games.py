@@ -2,7 +2,7 @@ import jax
 import numpy as np
 from scipy.optimize import linprog
 
-from jaxbandits.numerics.solvers.matrix_games import safest_mix
+from jaxbandits.numerics.maximin.matrix_games import safest_mix
 
 
 def test_the_mix_nearly_secures_the_value_of_the_allowed_rows():

@@ -65,14 +65,16 @@ def others(answer: Array, num_arms: int) -> Array:
 
 
 def solve(costing: ArmSwaps, request: Request) -> Solution:
-    if not costing.has_own_solver(request.costs, request.method):
+    feasible = request.feasible
+    if not (feasible.is_even and costing.has_own_solver(feasible.costs, request.method)):
         count, dtype = costing.point.num_arms, request.aim.dtype
         what, size = (
-            f"Projected gradient on {count:,} independent arms",
+            f"The dense solver on {count:,} independent arms",
             costing.goal.size * count**2,
         )
-        if request.costs is None:
-            require_room(what, 16 * size, dtype, "Leave method at its default")
+        if feasible.costs is None:
+            remedy = "Leave method at its default, and give no constraint but one floor for all"
+            require_room(what, 16 * size, dtype, remedy)
         return search.solve(costing, request)
     found = vouched(_solve(costing, request), costing, request, _closest_points, by_trades=False)
     return found._replace(answer=found.answer.reshape(costing.goal.answer_shape))
@@ -80,7 +82,7 @@ def solve(costing: ArmSwaps, request: Request) -> Solution:
 
 def _solve(costing: ArmSwaps, request: Request) -> Solution:
     """The answer is (m,). The weights are even if the time is infinite (a tie) or 0."""
-    point, goal, floor = jax.tree.map(jnp.asarray, costing.point), costing.goal, request.floor
+    point, goal = jax.tree.map(jnp.asarray, costing.point), costing.goal
     family, means, count = point.family, point.values, point.num_arms
     even, free = jnp.full_like(means, 1 / count), request.answer is None
     answer = top_arms(means, goal.size) if free else jnp.sort(jnp.ravel(request.answer))  # type: ignore[arg-type]
@@ -93,7 +95,7 @@ def _solve(costing: ArmSwaps, request: Request) -> Solution:
     stand_in = jnp.full_like(means, family.typical(0.25)).at[answer].set(family.typical(0.75))
     point = ArmPoint(family, jnp.where(trivial, stand_in, means))
     epsilon = jnp.where(trivial, 0, goal.epsilon)
-    floors = jnp.full_like(means, 0 if floor is None else floor)
+    floors = jnp.asarray(request.feasible.floors, means.dtype)
 
     fixed = jax.lax.stop_gradient((point, epsilon, floors, request.start))
     if free and len(answer) == 1 and jax.tree.leaves(family):

@@ -6,14 +6,16 @@ or the goal has no meaning at the estimate, it gives the greedy answer and even 
 
 import dataclasses
 import functools
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandits.allocation.constraints import Feasible
 from jaxbandits.allocation.solving.search import maximin_of
 from jaxbandits.models.costing import CandidateAnswers, Costing
+from jaxbandits.models.costs import pull_shares
 from jaxbandits.numerics.maximin.functions import Bracket
 from jaxbandits.numerics.solvers.linalg import dot
 from jaxbandits.numerics.tracing.pytrees import Numeric, choose, pytree
@@ -30,6 +32,7 @@ class _Runner(NamedTuple):
     answer: Array
     weights: Array  # (K,)
     prior: Array  # over its pieces
+    tolls: Array | None = None  # the multipliers of any limits
 
 
 @pytree
@@ -55,10 +58,20 @@ class RunningAllocation:
         return self.leader.weights
 
     @classmethod
-    def start(cls, costing: Costing, answer: Numeric = 0) -> Self:
+    def start(cls, costing: Costing, answer: Numeric = 0, feasible: Feasible | None = None) -> Self:
         sizes, dtype = (costing.point.num_arms, costing.num_functions), costing.point.values.dtype
         runner = _Runner(jnp.int32(answer), *(jnp.full(size, 1 / size, dtype) for size in sizes))
+        if feasible is not None and feasible.num_rows:
+            runner = runner._replace(tolls=jnp.zeros(feasible.num_rows, dtype))
         return cls(runner, runner._replace(answer=jnp.int32(0)), jnp.int32(_PATIENCE))
+
+    def pull_shares(self, feasible: Feasible) -> Array:
+        """Allowed ones. The weights themselves only come near to any limits."""
+        free = pull_shares(self.weights, feasible.prices)
+        if feasible.limits is not None:
+            free = feasible.limits.repaired(free)
+            free /= free.sum()
+        return feasible.lift(free)
 
     def advance(
         self,
@@ -67,21 +80,23 @@ class RunningAllocation:
         costs: Array | None = None,
         *,
         steps: int = 2,
+        feasible: Feasible | None = None,
     ) -> Self:
         """Moves toward the solution, with `steps` updates of each of two answers.
 
-        With `costs`, the weights are shares of spending.
+        With `costs`, the weights are shares of spending. Under constraints, see `pull_shares`.
         """
-        refine = functools.partial(_refine, costing, listed, costs, steps)
+        feasible = (feasible or Feasible(costing.point.num_arms)).at(costs)
+        refine = functools.partial(_refine, costing, listed, feasible, steps)
         if len(listed.answers) == 1:
             return dataclasses.replace(self, leader=refine(self.leader)[0])
-        even, prior = (jnp.full_like(x, 1 / len(x)) for x in self.leader[1:])
+        even, prior = (jnp.full_like(x, 1 / len(x)) for x in self.leader[1:3])
         index, correct = jnp.arange(len(listed.answers), dtype=jnp.int32), listed.correct
 
         def is_correct(runner: _Runner) -> Array:
             return (correct & (index == runner.answer)).any()
 
-        fresh = _Runner(listed.greedy, (self.weights + even) / 2, prior)
+        fresh = _Runner(listed.greedy, (self.weights + even) / 2, prior, self.leader.tolls)
         leader = choose(is_correct(self.leader), self.leader, fresh)
         turns = (index - self.challenger.answer - 1) % len(index)
         following = jnp.where(correct & (index != leader.answer), turns, len(index)).argmin()
@@ -101,15 +116,15 @@ class RunningAllocation:
 
 
 def _refine(
-    costing: Costing, listed: CandidateAnswers, costs: Array | None, steps: int, runner: _Runner
+    costing: Costing, listed: CandidateAnswers, feasible: Feasible, steps: int, runner: _Runner
 ) -> tuple[_Runner, Array, Array]:
     """The runner after some updates, and bounds on its speed 1/√time from the last of them."""
     alternatives = costing.against(listed.answer(runner.answer))
-    functions, unit, hopeless, certain = maximin_of(alternatives, len(runner.weights), None, costs)
-    counted = functions.counted
+    problem, unit, hopeless, certain = maximin_of(alternatives, feasible)
+    functions, limits, counted = problem.functions, problem.limits, problem.functions.counted
 
     def update(_: int, carry: tuple[_Runner, Array]) -> tuple[_Runner, Array]:
-        (answer, weights, prior), _bounds = carry
+        (answer, weights, prior, tolls), _bounds = carry
         local = functions.expand(weights)
         values = jnp.where(counted, local.values, jnp.inf)
         tightness = values.min() / values
@@ -117,9 +132,19 @@ def _refine(
         prior /= prior.sum()
         # The weights answer a mixture some steps ahead of the prior, which damps oscillation.
         bracket = Bracket.at(functions, weights, prior * tightness**3, local)
-        grown = weights * jnp.sqrt(dot(bracket.mixture, local.slopes))
-        grown = (1 - _EVEN_WEIGHT) * grown / grown.sum() + _EVEN_WEIGHT / len(weights)
-        return _Runner(answer, grown, prior), jnp.stack([bracket.lower, bracket.upper])
+        prices = dot(bracket.mixture, local.slopes)
+        grown = weights * jnp.sqrt(prices)
+        if limits is not None:
+            # The same step if no limit binds, in a form that is linear in the prices.
+            prices /= dot(prices, weights)
+            grown, tolls = limits.stepped(
+                weights, prices - 1, weights / (1 + jnp.sqrt(prices)), tolls
+            )
+        kept: Any = _EVEN_WEIGHT / len(weights)
+        if limits is not None:
+            kept = jnp.where(limits.usable, _EVEN_WEIGHT * limits.centre, kept)
+        grown = (1 - _EVEN_WEIGHT) * grown / grown.sum() + kept
+        return _Runner(answer, grown, prior, tolls), jnp.stack([bracket.lower, bracket.upper])
 
     refined, bounds = jax.lax.fori_loop(0, steps, update, (runner, jnp.zeros(2, unit.dtype)))
     usable = ~(hopeless | certain) & jnp.isfinite(refined.weights.sum())

@@ -6,17 +6,19 @@ that it cannot beat the best so far, which is usually long before it is solved.
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.models.alternatives import Alternatives
+from jaxbandits.allocation.constraints import Feasible
+from jaxbandits.models.alternatives import Alternatives, ModelAt
 from jaxbandits.models.costing import CandidateAnswers, Costing
-from jaxbandits.models.costs import pull_shares, spending_shares
+from jaxbandits.models.costs import spending_shares
 from jaxbandits.numerics.lanes import one_at_a_time
-from jaxbandits.numerics.maximin.functions import Bracket, Concave, Floored, Priced
+from jaxbandits.numerics.maximin.functions import Bracket, Concave
+from jaxbandits.numerics.maximin.limited import Limited
 from jaxbandits.numerics.maximin.solve import (
     Method,
     differentiable,
@@ -34,15 +36,20 @@ _JUST_PAST = 1.001
 
 @pytree
 class Request:
-    """To solve to a relative gap of `aim`, with each arm's share at least `floor`."""
+    """To solve to a relative gap of `aim`."""
 
     aim: Array
-    floor: Array | None = None
+    feasible: Feasible
     answer: Array | None = None  # the only one to try
     start: Array | None = None  # positive shares
     polish: bool = static(default=True)
     method: Method = static(default=None)
-    costs: Array | None = None  # of a pull of each arm
+    alone: bool = static(default=True)  # whether the weights serve no other instance
+
+    def alike(self, costing: Costing) -> Any:
+        """Whether two arms could trade their weights, as they differ only in their means."""
+        even = self.alone and self.feasible.is_even and self.feasible.costs is None
+        return costing.point.arms_are_alike & even
 
 
 class Solution(NamedTuple):
@@ -55,10 +62,27 @@ class Solution(NamedTuple):
 class Maximin(NamedTuple):
     """One answer's maximin problem. Its divergences are `unit`² times the functions."""
 
-    functions: Concave
+    problem: Limited
     unit: Array
     hopeless: Array  # a piece is reached already, so the time is infinite
     certain: Array  # no parameter makes the answer wrong, so the time is 0
+
+    def bracketed(
+        self, point: ModelAt, start: Array, aim: Array, to_beat: Array, **options: Any
+    ) -> tuple[Bracket, Array]:
+        """With its two bounds as speeds. It gives up once it cannot exceed the speed `to_beat`."""
+        problem, unit, hopeless, certain = self
+        cutoff = jnp.where(hopeless | certain, jnp.inf, (to_beat / unit) ** 2)
+        bracket = maximize(problem, start, aim, cutoff, **options)
+        bracket = point.tightened(cast(Concave, problem), bracket, aim, cutoff)
+        speeds = unit * jnp.sqrt(jnp.stack([bracket.lower, bracket.upper]))
+        return bracket, jnp.select([hopeless, certain], [0, jnp.inf], speeds)
+
+    def outcome(self, value: Array, weights: Array, feasible: Feasible) -> tuple[Array, Array]:
+        """The time, and the shares of pulls. If the time is 0 or infinite, they are the centre."""
+        time = jnp.select([self.hopeless, self.certain], [jnp.inf, 0], self.unit**-2 / value)
+        settled, centre = self.hopeless | self.certain, feasible.centre(weights.dtype)
+        return time, jnp.where(settled, centre, feasible.pull_shares(weights))
 
 
 class _Progress(NamedTuple):
@@ -72,7 +96,7 @@ class _Progress(NamedTuple):
 
 
 @pytree
-class _Entries:
+class Entries:
     """The answers to try. Those from `first_bound` on stand for all the masks that are not listed.
 
     Each of them fixes the most doubtful flags and has the others `ignored`, so that a furthest
@@ -85,12 +109,12 @@ class _Entries:
     ignored: Array | None = None
 
     @classmethod
-    def of(cls, costing: Costing, answer: Array | None) -> Self:
-        if answer is not None:
+    def of(cls, costing: Costing, request: Request) -> Self:
+        if (answer := request.answer) is not None:
             return cls(costing, costing.listed(answer[None]), 1)
         fixed, listed = jax.lax.stop_gradient(costing), costing.candidates()
         point, count = fixed.point, len(listed.answers)
-        found = fixed.goal.unlisted_answers(point.values, point.is_symmetric, point.arms_are_alike)
+        found = fixed.goal.unlisted_answers(point.values, point.is_symmetric, request.alike(fixed))
         if found is None:
             return cls(costing, listed, count)
         furthest, _ = fixed.furthest_under(jnp.ones(point.num_arms, point.values.dtype))
@@ -106,27 +130,20 @@ class _Entries:
             ignored = jnp.repeat(self.ignored, len(found.counted) // len(self.ignored))
             counted = found.counted & ~(ignored & (index >= self.first_bound))
             found = dataclasses.replace(found, pieces=found.pieces._replace(counted=counted))
-        return maximin_of(found, self.costing.point.num_arms, request.floor, request.costs)
+        return maximin_of(found, request.feasible, is_possible(found, request.feasible))
 
 
 def solve(costing: Costing, request: Request) -> Solution:
-    """The time and the weights are differentiable. If the time is 0 or infinite, they are even."""
-    entries = _Entries.of(costing, request.answer)
+    """The time and the weights are differentiable."""
+    entries = Entries.of(costing, request)
     _, index, bracket, speed, speed_limit = one_at_a_time(_search)(entries, request)
     maximin = entries.maximin(index, request)
-    value, weights = differentiable(maximin.functions, bracket, request.method)
-    settled = maximin.hopeless | maximin.certain
-    weights = jnp.where(settled, 1 / len(weights), weights)
-    if isinstance(functions := maximin.functions, Priced):
-        weights = jnp.where(settled, weights, pull_shares(weights, functions.prices))
-        functions = functions.functions
-    if isinstance(functions, Floored):
-        weights = functions.lift(weights)
-    time = jnp.select([maximin.hopeless, maximin.certain], [jnp.inf, 0], maximin.unit**-2 / value)
+    value, weights = differentiable(maximin.problem, bracket, request.method)
+    time, weights = maximin.outcome(value, weights, request.feasible)
     # Bounds that cross show that one is false, as where a local search missed a minimum.
     gap = jnp.where(speed == speed_limit, 0, abs(1 - (speed / speed_limit) ** 2))
     found = Solution(time, weights, entries.listed.answer(index), gap)
-    return vouched(found, costing, request, _closest_points, by_trades=True)
+    return vouched(found, costing, request, closest_points, by_trades=True)
 
 
 def vouched(
@@ -143,9 +160,8 @@ def vouched(
     """
     fixed, costing = jax.lax.stop_gradient((found, costing))
     point, goal = costing.point, costing.goal
-    alike = point.arms_are_alike & (request.costs is None)
     covered = request.answer is not None or goal.finds_furthest(
-        point.values, by_trades=by_trades, alike=alike
+        point.values, by_trades=by_trades, alike=request.alike(costing)
     )
     if goal.overstates:
         costs, wrong = closest_points(costing, fixed)
@@ -155,45 +171,43 @@ def vouched(
     return found._replace(gap=jnp.where(covered, found.gap, 1))
 
 
-def _closest_points(costing: Costing, found: Solution) -> tuple[Array, Array]:
+def closest_points(costing: Costing, found: Solution) -> tuple[Array, Array]:
     costs, _, moves = costing.against(found.answer).project(found.weights)
     values = jax.vmap(costing.point.values_after)(_JUST_PAST * moves)
     return costs, ~jax.vmap(costing.goal.is_correct, (0, None))(values, found.answer)
 
 
-def maximin_of(
-    alternatives: Alternatives, num_arms: int, floor: Array | None, costs: Array | None
-) -> Maximin:
-    """With `costs`, its weights are shares of spending."""
+def is_possible(alternatives: Alternatives, feasible: Feasible) -> Any:
+    """Whether allowed weights can confirm the answer. If any can, so can the centre."""
+    if feasible.limits is None:
+        return True
+    fixed, centre = jax.lax.stop_gradient(
+        (alternatives, feasible.centre(feasible.limits.rows.dtype))
+    )
+    return jax.lax.cond(centre.all(), lambda: True, lambda: fixed.closest(centre)[0] != 0)
+
+
+def maximin_of(alternatives: Alternatives, feasible: Feasible, possible: Any = True) -> Maximin:
     hopeless, certain = alternatives.pieces.reached.any(), ~alternatives.pieces.counted.any()
-    functions, unit = alternatives.functions()
-    if floor is not None:
-        functions = Floored.evenly(functions, floor, num_arms)
-    if costs is not None:
-        # Raising one weight raises every floor, and pays for those too.
-        prices = costs if floor is None else floor * costs.sum() + (1 - len(costs) * floor) * costs
-        scale = jax.lax.stop_gradient(prices.mean())
-        functions, unit = Priced(functions, prices / scale), unit / jnp.sqrt(scale)
-    return Maximin(unless_settled(hopeless | certain, functions), unit, hopeless, certain)
+    hopeless |= ~jnp.asarray(possible)
+    problem, unit = feasible.over(*alternatives.functions())
+    return Maximin(unless_settled(hopeless | certain, problem), unit, hopeless, certain)
 
 
-def _search(entries: _Entries, request: Request) -> _Progress:
+def _search(entries: Entries, request: Request) -> _Progress:
     aim, start, costing = request.aim, request.start, entries.costing
-    nothing = Bracket.unknown(costing.point.num_arms, costing.num_functions, aim.dtype)
-    start = nothing.weights if start is None else spending_shares(start, request.costs)
+    count = costing.num_functions + request.feasible.num_rows
+    nothing = Bracket.unknown(costing.point.num_arms, count, aim.dtype)
+    start = nothing.weights if start is None else spending_shares(start, request.feasible.costs)
 
     def try_next(progress: _Progress) -> _Progress:
         answer = progress.waiting.argmax().astype(jnp.int32)
-        functions, unit, hopeless, certain = entries.maximin(answer, request)
+        maximin = entries.maximin(answer, request)
         # An answer must win by more than the error of the solve, so that ties go to the first.
         to_beat = jnp.maximum(progress.speed, 0) * (1 + aim / 2)
-        cutoff = jnp.where(hopeless | certain, jnp.inf, (to_beat / unit) ** 2)
-        bracket = maximize(
-            functions, start, aim, cutoff, method=request.method, polish=request.polish
+        bracket, (speed, speed_limit) = maximin.bracketed(
+            costing.point, start, aim, to_beat, method=request.method, polish=request.polish
         )
-        bracket = costing.point.tightened(functions, bracket, aim, cutoff)
-        speeds = unit * jnp.sqrt(jnp.stack([bracket.lower, bracket.upper]))
-        speed, speed_limit = jnp.select([hopeless, certain], [0, jnp.inf], speeds)
         kept = progress.answer, progress.bracket, progress.speed
         wins = ((speed > to_beat) & (answer < entries.first_bound)) | (progress.speed < 0)
         return _Progress(

@@ -7,7 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxbandits.allocation.constraints import Constraints
 from jaxbandits.allocation.times import optimal_allocation
+from jaxbandits.cli.options.by_arm import add_floor_option, floor_from
 from jaxbandits.cli.options.goal import add_goal_options, goal_from, model_facts
 from jaxbandits.cli.options.model import NamedBandit, add_bandit_options
 from jaxbandits.cli.options.model_variants import add_variant_options, any_bandit_from
@@ -32,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--logistic", action="store_true", help="--arms give logits of a 0/1 reward"
     )
-    parser.add_argument("--floor", type=float, help="the least share of the pulls for each arm")
+    add_floor_option(parser)
     parser.add_argument(
         "--method", choices=METHODS, help="the solver (default: whichever suits the size)"
     )
@@ -40,9 +42,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> tuple[Any, str]:
     named = any_bandit_from(arguments)
-    goal = _goal(arguments, named)
     with jax.enable_x64(True):
-        options = {"method": arguments.method, "floor": arguments.floor}
+        constraints = floor_from(arguments, named.arm_names)
+        goal = _goal(
+            arguments, named, even=constraints.cap is None and not np.ndim(constraints.floor)
+        )
+        options = {"method": arguments.method, **constraints._asdict()}
         best = jax.device_get(optimal_allocation(named.bandit, goal, **options))
     # Where a quicker answer may have been missed, the weights still serve.
     if not (best.converged or (best.gap > default_tolerance(np.float64) and best.time >= 0)):
@@ -66,23 +71,24 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
         "weights": best.weights,
         "notes": [
             *named.notes,
-            *_notes(float(best.time), goal, costs is not None, bool(best.converged)),
+            *_notes(float(best.time), goal, costs is not None, bool(best.converged), constraints),
         ],
     }
     return result, _describe(result, chosen)
 
 
-def _goal(arguments: argparse.Namespace, named: NamedBandit) -> Goal:
+def _goal(arguments: argparse.Namespace, named: NamedBandit, *, even: bool) -> Goal:
     count = len(named.arm_names)
     if arguments.arms is not None:
         _require_linear_fits(named, arguments.method)
     goal, top = goal_from(arguments, named.answer_names), arguments.top
     problem = named.bandit.problem
-    if problem.costs is not None or problem.costing(goal) not in (ArmSwaps, Rivals):
+    if not even or problem.costs is not None or problem.costing(goal) not in (ArmSwaps, Rivals):
         rows = max(count, len(named.answer_names))
         if rows > _MOST_ROWS_AT_ONCE or (top or 1) * rows > 10 * _MOST_ROWS_AT_ONCE:
             raise ValueError(
-                f"{rows:,} arms or answers are over the limit for this goal and model, which is "
+                f"{rows:,} arms or answers are over the limit for this goal and model"
+                f"{'' if even else ' under these floors and caps'}, which is "
                 f"{min(_MOST_ROWS_AT_ONCE, 10 * _MOST_ROWS_AT_ONCE // (top or 1)):,}"
             )
     if top is not None and top * (count - top) > _MOST_PAIRS:
@@ -111,7 +117,11 @@ def _require_linear_fits(named: NamedBandit, method: str | None) -> None:
         raise ValueError(f"{rows:,} arms or answers are over the limit of {most:,}{reason}")
 
 
-def _notes(time: float, goal: Any, has_costs: bool, exact: bool) -> list[str]:
+def _notes(
+    time: float, goal: Any, has_costs: bool, exact: bool, constraints: Constraints
+) -> list[str]:
+    if math.isinf(time) and constraints.cap is not None and not np.all(constraints.cap):
+        return ["The arms that may be pulled cannot settle this, or else there is a tie."]
     if math.isinf(time):
         return [f"{goal.ties[0]}, so no number of pulls will do. Give --{goal.tolerance_name}."]
     if time == 0:

@@ -6,17 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from jaxbandits.allocation.constraints import Constraints, Feasible
 from jaxbandits.cli.options.model import typed_numbers
 from jaxbandits.sweeps.planning.grid import nearest
 
 
 def add_floor_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--floor",
-        action="append",
-        metavar="[NAME=]SHARE",
-        help="the least share of the pulls for each arm, or for the one named; it can be repeated",
-    )
+    for option, end in ("--floor", "least"), ("--cap", "largest"):
+        parser.add_argument(
+            option,
+            action="append",
+            metavar="[NAME=]SHARE",
+            help=f"the {end} share of the pulls for each arm, or the one named; it can be repeated",
+        )
 
 
 def place_of(option: str, name: str, names: list[str]) -> int:
@@ -32,12 +34,19 @@ def numbers_from(arguments: argparse.Namespace, name: str) -> np.ndarray:
     return numbers
 
 
-def floor_from(arguments: argparse.Namespace, names: list[str]) -> float | np.ndarray:
-    """An arm's own floor replaces the one for all."""
-    words = arguments.floor or []
-    common = [_number("--floor", word, arguments) for word in words if "=" not in word] or [0.0]
-    own = _named("--floor", [word for word in words if "=" in word], names, arguments)
-    return np.array([own.get(arm, common[-1]) for arm in range(len(names))]) if own else common[-1]
+def floor_from(arguments: argparse.Namespace, names: list[str]) -> Constraints:
+    """An arm's own floor or cap replaces the one for all."""
+
+    def shares(option: str, words: list[str] | None, default: float) -> Any:
+        if not words:
+            return None
+        common = [default, *(_number(option, x, arguments) for x in words if "=" not in x)][-1]
+        own = _named(option, [word for word in words if "=" in word], names, arguments)
+        return np.array([own.get(arm, common) for arm in range(len(names))]) if own else common
+
+    found = Constraints(shares("--floor", arguments.floor, 0), shares("--cap", arguments.cap, 1))
+    Feasible.checked(len(names), np.float64, *found, names)
+    return found
 
 
 def each_from(arguments: argparse.Namespace, name: str, names: list[str]) -> np.ndarray | None:
@@ -73,7 +82,11 @@ def _named(
 
 
 def _number(option: str, word: str, arguments: argparse.Namespace) -> float:
-    numbers = None if option == "--floor" else typed_numbers("--costs", [word], arguments.decimal)
+    numbers = (
+        None
+        if option in ("--floor", "--cap")
+        else typed_numbers("--costs", [word], arguments.decimal)
+    )
     try:
         return float(word) if numbers is None else numbers.item()
     except ValueError:

@@ -106,10 +106,7 @@ class Floored:
     functions: Concave
     floors: Array
     free: Array  # the share that the floors leave
-
-    @classmethod
-    def evenly(cls, functions: Concave, floor: Array, size: int) -> "Floored":
-        return cls(functions, jnp.full(size, floor), 1 - size * floor)
+    even: bool = static()  # whether all floors are one, which pooling needs
 
     @property
     def counted(self) -> Array:
@@ -117,7 +114,8 @@ class Floored:
 
     @property
     def traits(self) -> tuple[Array | None, Array]:
-        return self.functions.traits
+        rows, pieces = self.functions.traits
+        return rows if self.even else None, pieces
 
     def lift(self, weights: Array) -> Array:
         return self.floors * weights.sum() + self.free * weights
@@ -135,12 +133,12 @@ class Floored:
         )
 
     def only(self, kept: Array) -> "Floored":
-        return Floored(self.functions.only(kept), self.floors, self.free)
+        return Floored(self.functions.only(kept), self.floors, self.free, self.even)
 
     def pooled(self, kept: Array, pool: Array) -> "Floored":
         """Even floors are all one floor on the even shares."""
         floors = jnp.pad(self.floors.sum(keepdims=True), (len(kept) + 1, 0))
-        return Floored(cast(OfRows, self.functions).pooled(kept, pool), floors, self.free)
+        return Floored(cast(OfRows, self.functions).pooled(kept, pool), floors, self.free, True)
 
 
 @pytree

@@ -1,15 +1,16 @@
 """Solving a maximin problem, and differentiating its solution without the iterations."""
 
 import functools
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from jaxbandits.numerics.maximin.dense import newton_ascent
+from jaxbandits.numerics.maximin.dense import newton_ascent, newton_system, stiffness_of_equalities
 from jaxbandits.numerics.maximin.functions import Bracket, Concave, envelope
+from jaxbandits.numerics.maximin.limited import Limited
 from jaxbandits.numerics.maximin.projected_gradient import gradient_ascent
 from jaxbandits.numerics.maximin.working_set import (
     WorkingSet,
@@ -20,6 +21,8 @@ from jaxbandits.numerics.maximin.working_set import (
 )
 from jaxbandits.numerics.solvers.linalg import dot
 from jaxbandits.numerics.tracing.pytrees import choose
+
+T = TypeVar("T")
 
 # None chooses by size.
 Method = Literal["projected_gradient", "newton"] | None
@@ -58,7 +61,7 @@ def _in_parts(functions: Concave, size: int, method: Method) -> bool:
 
 
 def maximize(
-    functions: Concave,
+    problem: Limited,
     start: Array,
     aim: Array,
     cutoff: Array,
@@ -67,8 +70,10 @@ def maximize(
     polish: bool = True,
 ) -> Bracket:
     """Brackets the maximum to a relative `aim`, or shows it below `cutoff`, from some weights."""
-    size = len(start)
-    bracket = Bracket.unknown(size, len(functions.counted), aim.dtype)._replace(weights=start)
+    size, functions = len(start), problem.functions
+    bracket = Bracket.unknown(size, len(problem.counted), aim.dtype)._replace(weights=start)
+    if not problem.is_plain:
+        return newton_ascent(problem, bracket, aim, cutoff)
     if not polish:
         return gradient_ascent(functions, bracket, aim, cutoff, _MOST_GRADIENT_STEPS)
     if _in_parts(functions, size, method):
@@ -80,19 +85,21 @@ def maximize(
     return newton_ascent(functions, bracket, aim, cutoff)
 
 
-def unless_settled(settled: Array, functions: Concave) -> Concave:
+def unless_settled(settled: Array, functions: T) -> T:
     """Cuts off the derivatives of a problem that needed no solving, which would be NaN."""
     return choose(settled, jax.lax.stop_gradient(functions), functions)
 
 
-def differentiable(
-    functions: Concave, found: Bracket, method: Method = None
-) -> tuple[Array, Array]:
-    """The maximum and the weights in `found`, with derivatives of any order in `functions`.
+def differentiable(problem: Limited, found: Bracket, method: Method = None) -> tuple[Array, Array]:
+    """The maximum and the weights in `found`, with derivatives of any order in the problem.
 
     With the level fixed at the maximum, the weights n minimise Σ n subject to h(n) ≥ level, and
     the mixture holds the multipliers. Their optimality conditions give the derivatives.
     """
+    if not problem.is_plain:
+        (weights, _), optimum = _on_the_path(problem, found)
+        return found.lower + envelope(_lagrangian, problem, (*optimum, found)), weights
+    functions = problem.functions
     in_parts = _in_parts(functions, len(found.weights), method)
     (weights, _), (optimum, mixture) = _stationary(in_parts, functions, found)
     total = 1 - envelope(_priced, functions, (optimum, mixture / found.lower))
@@ -148,4 +155,48 @@ def _stationary_jvp(in_parts: bool, primals: Any, tangents: Any) -> Any:
     in_doubt = jnp.minimum(both, slacks) > _CLEAR * jnp.maximum(both, slacks)
     moves = members.scatter(move[:size], move[size:])
     trust = jnp.where(in_doubt.any(), jnp.nan, 1).astype(move.dtype)
+    return points, (moves, tuple(trust * part for part in moves))
+
+
+def _lagrangian(problem: Limited, optimum: tuple[Array, Array, Bracket]) -> Array:
+    weights, mixture, found = optimum
+    closing = jax.lax.stop_gradient(problem).with_closing_prices(found) - found.mixture
+    return dot(mixture + closing, problem.expand(weights).values)
+
+
+@jax.custom_jvp
+def _on_the_path(problem: Limited, found: Bracket) -> tuple[Any, Any]:
+    """`_stationary` for any problem, by Newton's own system: linear in the number of functions."""
+    return ((found.weights, found.mixture),) * 2
+
+
+@_on_the_path.defjvp
+def _on_the_path_jvp(primals: Any, tangents: Any) -> Any:
+    problem, found = primals
+    points = _on_the_path(problem, found)
+    weights, mixture = points[0]
+
+    def conditions(problem: Limited) -> Any:
+        local = problem.expand(weights)
+        parts = local.slopes / found.lower, local.curvature(mixture / found.lower)
+        return (dot(mixture, parts[0]), local.values / found.lower), parts
+
+    (prices, values), (force, rise), parts = jax.jvp(
+        conditions, (problem,), tangents[:1], has_aux=True
+    )
+    sizes = jnp.where(problem.demands(mixture) > 0, problem.demands(mixture), 1 / found.lower)
+    shares = jnp.concatenate([weights, mixture * sizes])
+    slacks = jnp.concatenate([1 - prices, (values - problem.demands(mixture)) / sizes]).clip(0)
+    equal, eps = jnp.pad(problem.equal, (len(weights), 0)), float(jnp.finfo(weights.dtype).eps)
+    holds = jnp.where(problem.counted, mixture / sizes / (slacks[len(weights) :] + eps**0.5), 0)
+    holds = jnp.concatenate([(slacks[: len(weights)] + eps**0.75) / (weights + eps), holds])
+    holds = jnp.where(equal, stiffness_of_equalities(weights.dtype) * found.lower**2, holds)
+    holds = jax.lax.stop_gradient(holds)
+    stiffness, rise = holds[len(weights) :], jnp.where(problem.counted, rise, 0)
+    solve = newton_system(problem, *parts, mixture, holds, 2)
+    move, eased = solve(force - dot(stiffness * rise, parts[0]), -stiffness * rise)
+    change = -stiffness * (rise + eased)
+    _, moves = jax.jvp(lambda n, p: (n / n.sum(), p / problem.mass(p)), points[0], (move, change))
+    in_doubt = jnp.minimum(shares, slacks) > _CLEAR * jnp.maximum(shares, slacks)
+    trust = jnp.where((in_doubt & ~equal).any(), jnp.nan, 1).astype(move.dtype)
     return points, (moves, tuple(trust * part for part in moves))

@@ -1,5 +1,7 @@
 """Rounding shares to whole numbers with a given total."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -13,15 +15,27 @@ def support(weights: Array) -> Array:
     return weights > trace * weights.max(-1)[..., None]
 
 
-def apportion(weights: Array, total: Array) -> Array:
+def apportion(weights: Array, total: Array, least: Any = 0, most: Any = None) -> Array:
     """Pukelsheim and Rieder's efficient rounding of `weights` (K,) to int32 counts.
 
     With s weights in the `support`, each of them gets at least (total − s) times its share, and at
-    least 1 if total ≥ s. The total may be traced.
+    least 1 if total ≥ s. The total may be traced. Bounds (K,) on the counts come before that, and
+    must allow the total.
     """
     used = support(weights)
     shares = jnp.where(used, weights, 0) / jnp.where(used, weights, 0).sum()
     start = jnp.maximum(total.astype(shares.dtype) - used.sum(dtype=shares.dtype) / 2, 0)
+    if most is not None:
+        # What the others cannot take goes to the arms with no share, evenly.
+        shares = jnp.where(used, shares, 1e-20)
+        low, high = jnp.zeros_like(start) - 3, jnp.log(start + 1) + 47
+
+        def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+            middle = (ends[0] + ends[1]) / 2
+            over = jnp.clip(jnp.exp(middle) * shares, least, most).sum() > total
+            return jnp.where(over, ends[0], middle), jnp.where(over, middle, ends[1])
+
+        start = jnp.exp(jax.lax.fori_loop(0, 60, halve, (low, high))[0])
 
     def surplus(counts: Array) -> Array:
         return counts.sum(dtype=jnp.int32) - total
@@ -31,12 +45,14 @@ def apportion(weights: Array, total: Array) -> Array:
         # When there are too few to go round, the largest shares are served first.
         need = jnp.where(counts == 0, -shares, held / shares)
         spare = jnp.where(counts == 1, -shares, (held - 1) / shares)
-        gains = jnp.where(used, need, jnp.inf).argmin()
-        loses = jnp.where(counts > 0, spare, -jnp.inf).argmax()
+        need = jnp.where(used, need, 1e15 * (held + 1))
+        gains = jnp.where(used if most is None else counts < most, need, jnp.inf).argmin()
+        loses = jnp.where(counts > least, spare, -jnp.inf).argmax()
         over = surplus(counts) > 0
         return counts.at[jnp.where(over, loses, gains)].add(jnp.where(over, -1, 1))
 
-    counts = jnp.where(used, jnp.ceil(start * shares), 0).astype(jnp.int32)
+    counts = jnp.where(used, jnp.ceil(start * shares), jnp.floor(start * shares))
+    counts = jnp.clip(counts.astype(jnp.int32), least, most)
     return jax.lax.while_loop(lambda counts: (surplus(counts) != 0) & used.any(), adjust, counts)
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandits.allocation.constraints import Feasible
 from jaxbandits.allocation.solving.running import RunningAllocation
 from jaxbandits.allocation.solving.running_pairs import RunningPairAllocation
 from jaxbandits.goals import Goal
@@ -14,18 +15,26 @@ from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics import random
 from jaxbandits.numerics.tracing.checks import Valid, require_choice
 from jaxbandits.numerics.tracing.pytrees import pytree, static
-from jaxbandits.rules.parts.tracking import Tracker, behind, force_exploration
-from jaxbandits.rules.rule import SamplingRule, transition
+from jaxbandits.rules.parts.tracking import (
+    Constrained,
+    Tracker,
+    behind,
+    force_exploration,
+    has_tried_all,
+    next_allowed,
+)
+from jaxbandits.rules.rule import transition
 from jaxbandits.rules.state import State
 
 
 class _Memory(NamedTuple):
     running: Any  # of the empirical best's allocation, unless the state follows the furthest's
     tracker: Tracker | None
+    feasible: Feasible | None = None
 
 
 @pytree
-class TrackAndStop(SamplingRule):
+class TrackAndStop(Constrained):
     """Tracks the optimal allocation w of the estimate, with forced exploration.
 
     It pulls the least-pulled arm while some N_a ≤ max(0, √t − K/2). The allocation is that of the
@@ -37,8 +46,12 @@ class TrackAndStop(SamplingRule):
     For m > 1 those steps come within 1% of the optimal time. With ε > 0 and unequal variances or m
     > 1, the empirical best may not be the furthest answer.
 
+    Under constraints w is the constrained optimum, and it C-tracks (1 − q) w + q w₀, with
+    q = 1/(2√t) and w₀ well inside them. So the pulls keep to them at all times, but for a few.
+
     Attributes:
         tracking: "D" pulls the arm furthest behind t w, and "C" behind the sum of all past w.
+        floor, cap, within: Constraints on the shares of pulls, as for `optimal_allocation`.
 
     Example:
         runs = jb.identify(key, jb.TrackAndStop(), bandit, jb.Best(), delta=0.1, runs=1000)
@@ -49,15 +62,21 @@ class TrackAndStop(SamplingRule):
     needs_goal = True
 
     def follows_furthest(self, problem: BaseProblem, goal: Goal) -> bool:
-        return problem.costing(goal) is not ArmSwaps
+        return problem.costing(goal) is not ArmSwaps and not self.is_constrained
 
     def check(self, problem: Any, goal: Goal) -> Valid:
         require_choice("tracking", self.tracking, ("C", "D"))
-        return True
+        return super().check(problem, goal)
 
     def start(self, state: State) -> _Memory:
         tracker = Tracker.start(state.num_arms, state.dtype) if self.tracking == "C" else None
         costing, _ = state.costing()
+        if self.is_constrained:
+            feasible, tracker = (
+                self.feasible(state.problem)[0],
+                Tracker.start(state.num_arms, state.dtype),
+            )
+            return _Memory(RunningAllocation.start(costing, feasible=feasible), tracker, feasible)
         if self.follows_furthest(state.problem, state.goal):
             return _Memory(None, tracker)
         if state.problem.costs is not None:
@@ -67,7 +86,9 @@ class TrackAndStop(SamplingRule):
 
     @transition
     def select(self, state: State, key: Array) -> tuple[Array, State]:
-        running, tracker = state.memory
+        if self.is_constrained:
+            return _select_within(state, key)
+        running, tracker, _ = state.memory
         weights, running = _optimal_weights(state, running, key)
         weights = jnp.where((state.pulls > 0).all(), weights, 1 / state.num_arms)
         tracker = tracker and tracker.add(weights)
@@ -76,8 +97,24 @@ class TrackAndStop(SamplingRule):
         return arm, state.replace(memory=_Memory(running, tracker))
 
     def observe(self, state: State, arm: Array, reward: Array) -> _Memory:
-        running, tracker = state.memory
-        return _Memory(running, tracker and tracker.pulled(arm))
+        tracker = state.memory.tracker
+        return state.memory._replace(tracker=tracker and tracker.pulled(arm))
+
+
+def _select_within(state: State, key: Array) -> tuple[Array, State]:
+    running, tracker, feasible = state.memory
+    costing, costs, centre = state.costing()[0], state.problem.costs, feasible.centre(state.dtype)
+    if state.problem.costing(state.goal) is ArmSwaps:
+        listed = costing.listed(costing.greedy(state, key)[None])
+    else:
+        listed = costing.candidates()
+    running = running.advance(costing, listed, costs, feasible=feasible)
+    explored = jnp.where(has_tried_all(state, centre), 0.5 / jnp.sqrt(state.round), 1)
+    tracker = tracker.add(
+        (1 - explored) * running.pull_shares(feasible.at(costs)) + explored * centre
+    )
+    memory = _Memory(running, tracker, feasible)
+    return next_allowed(tracker, centre, key), state.replace(memory=memory)
 
 
 def _optimal_weights(state: State, running: Any, key: Array) -> tuple[Array, Any]:

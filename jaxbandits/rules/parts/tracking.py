@@ -1,12 +1,25 @@
 """Turning weights into pulls."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
+from jaxbandits.allocation.constraints import Feasible
+from jaxbandits.goals import Goal
+from jaxbandits.models.parameter_sets import Polytope
 from jaxbandits.numerics import random
+from jaxbandits.numerics.tracing.checks import Valid
+from jaxbandits.numerics.tracing.labels import Labels
+from jaxbandits.numerics.tracing.pytrees import (
+    Numeric,
+    float_dtype,
+    lists_to_arrays,
+    option,
+    pytree,
+)
+from jaxbandits.rules.rule import SamplingRule
 from jaxbandits.rules.state import State
 
 
@@ -41,6 +54,33 @@ class Tracker(NamedTuple):
         return type(self)(self.owed.at[arm].add(-1))
 
 
+@pytree
+class Constrained(SamplingRule):
+    """A rule whose pulls keep to any constraints on their shares.
+
+    It C-tracks allowed weights, so no arm is ever over 1 pull ahead of their sum, or ln K behind.
+    """
+
+    floor: Numeric = option(None)
+    cap: Numeric = option(None)
+    within: Polytope | None = option(None)
+
+    def __post_init__(self) -> None:
+        Labels().settle(self)
+        lists_to_arrays(self, "floor", "cap")
+
+    @property
+    def is_constrained(self) -> bool:
+        return any(x is not None for x in (self.floor, self.cap, self.within))
+
+    def feasible(self, problem: Any) -> tuple[Feasible, Valid]:
+        given = self.floor, self.cap, self.within
+        return Feasible.checked(problem.num_arms, float_dtype(problem), *given)
+
+    def check(self, problem: Any, goal: Goal) -> Valid:
+        return self.feasible(problem)[1]
+
+
 def behind(state: State, weights: Array) -> Array:
     """D-tracking: the pulls by which each arm lags its share `weights` of those so far, (K,)."""
     return state.time.astype(state.dtype) * weights - state.counts
@@ -50,3 +90,12 @@ def force_exploration(state: State, scores: Array) -> Array:
     """The `scores` (K,), or minus the pulls while some arm has at most max(0, √t − K/2)."""
     least = jnp.maximum(jnp.sqrt(state.round - 1) - state.num_arms / 2, 0)
     return jnp.where(state.counts.min() <= least, -state.counts, scores)
+
+
+def next_allowed(tracker: Tracker, centre: Array, key: Array) -> Array:
+    """The arm that is owed most, of those that may be pulled."""
+    return random.argmax(jnp.where(centre > 0, tracker.owed, -jnp.inf), key)
+
+
+def has_tried_all(state: State, centre: Array) -> Array:
+    return ((state.pulls > 0) | (centre == 0)).all()
