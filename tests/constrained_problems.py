@@ -17,7 +17,10 @@ def _cases():
         goal = _GOALS[fields.pop("type")](**fields)
         bandits = [_bandit(x, case.get("costs")) for x in case.get("models") or [case["model"]]]
         numbers = {name: np.array(x) for name, x in given.items()}
-        yield case["name"], (jb.stack(bandits) if "models" in case else bandits[0], goal, numbers, case)
+        yield (
+            case["name"],
+            (jb.stack(bandits) if "models" in case else bandits[0], goal, numbers, case),
+        )
 
 
 REFERENCE = dict(_cases())

@@ -6,7 +6,7 @@ This is a few passes over the arms, which NumPy finishes long before XLA would h
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.optimize import nnls
+import scipy
 
 from jaxbandits.allocation.constraints import Constraints, Feasible
 from jaxbandits.numerics.maximin.limits import Limits
@@ -98,7 +98,7 @@ def _nearest(
     bounds = np.concatenate([0 * limits.rows[:, 0], least, [total, -total]]) - 1e-11
     system = np.vstack([(rows * scales).T, (bounds - rows @ aim) / _FURTHEST])
     last = np.arange(len(system)) == len(aim)
-    residual = system @ nnls(system, last, maxiter=50 * len(rows))[0] - last
+    residual = system @ scipy.optimize.nnls(system, last, maxiter=50 * len(rows))[0] - last
     found = aim - _FURTHEST * scales * residual[:-1] / residual[-1]
     return limits.repaired(np.maximum(found, least))
 

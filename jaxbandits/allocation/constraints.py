@@ -6,14 +6,14 @@ of what the floors leave.
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array
 from jax.typing import DTypeLike
-from scipy.optimize import linprog
 
 from jaxbandits.models.costs import pull_shares
 from jaxbandits.models.parameter_sets import Polytope
@@ -22,7 +22,7 @@ from jaxbandits.numerics.maximin.limited import Limited
 from jaxbandits.numerics.maximin.limits import Inside, Limits, inside_of, tolerance_of
 from jaxbandits.numerics.solvers.linalg import dot
 from jaxbandits.numerics.tracing.checks import Valid, require, require_finite
-from jaxbandits.numerics.tracing.labels import Labels, labelled_fields
+from jaxbandits.numerics.tracing.labels import labelled_fields
 from jaxbandits.numerics.tracing.pytrees import (
     Numeric,
     given_dtype,
@@ -144,11 +144,16 @@ class Feasible:
         return self.lift(pull_shares(weights, self.prices))
 
 
-def by_arm(within: Any, known: Labels) -> Any:
-    """A polytope whose labelled columns are arms, in their `known` order."""
-    if (rows := labelled_fields(within).get("A")) is None:
-        return within
-    return Polytope(np.asarray(known.ordered("within.A", rows, ("constraint", "arm"))), within.b)
+@pytree
+class PolytopeOfArms(Polytope):
+    """One whose columns are labelled as arms, where those of a parameter set are features."""
+
+    _axes: ClassVar = {"A": ("constraint", "arm"), "b": ("constraint",)}
+
+
+def by_arm(within: Any) -> Any:
+    rows = labelled_fields(within).get("A")
+    return within if rows is None else PolytopeOfArms(rows, within.b)
 
 
 def checked_shares(name: str, value: Numeric, size: int, dtype: DTypeLike) -> Any:
@@ -269,7 +274,7 @@ def _conflict(floors: np.ndarray, cap: Any, table: tuple[Any, Any], names: Seque
     places = np.flatnonzero(np.pad(floors > 0, (0, len(rows) - size), constant_values=True))
     broken = np.column_stack([rows[places], -np.ones(len(places))])
     total = np.append(np.ones(size), 0)
-    least = linprog(1 - total, broken, np.zeros(len(places)), total[None], [1])
+    least = scipy.optimize.linprog(1 - total, broken, np.zeros(len(places)), total[None], [1])
     found = [words[x] for x in places[least.ineqlin.marginals < -1e-9]]
     if not found:
         return "the constraints leave too thin a set of shares to work in; loosen them a little"

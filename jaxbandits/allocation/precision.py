@@ -197,7 +197,7 @@ def _match_labels(given: dict[str, Any], subject: str) -> None:
         if name in ("weights", "start", "floor", "cap"):
             given[name] = known.ordered(name, value, ("instance", "arm"))
         elif name == "within":
-            given[name] = by_arm(value, known)
+            given[name] = known.matched(by_arm(value))
         elif name in ("answer", "active") and getattr(value, "dtype", None) == np.bool_:
             given[name] = known.ordered(
                 name, value, ("answer" if "answer" in known.orders else "arm",)

@@ -13,7 +13,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import cho_solve
-from jax.typing import DTypeLike
 
 from jaxbandits.numerics.maximin.functions import Bracket, Concave, Expansion
 from jaxbandits.numerics.maximin.limited import Limited
@@ -98,9 +97,14 @@ def _centred(problem: Limited, weights: Array, local: Expansion) -> _Iterate:
     return _Iterate(jnp.concatenate([weights, excess]), dual, level)
 
 
-def stiffness_of_equalities(dtype: DTypeLike) -> float:
-    """A step leaves one off by the change of its multiplier over this."""
-    return float(jnp.finfo(dtype).eps) ** -0.6
+def stiffness_of_equalities(problem: Limited, unit: Array) -> Array:
+    """(K + Z + R,), for rows in that `unit`. A step leaves one off by the change of its multiplier
+    over this."""
+    if problem.limits is None:
+        return unit
+    sizes = jnp.maximum((problem.limits.rows**2).sum(1), 1)
+    sizes = jnp.pad(sizes, (problem.limits.rows.shape[1] + problem.count, 0), constant_values=1)
+    return float(jnp.finfo(unit.dtype).eps) ** -0.6 * unit**2 / sizes
 
 
 def newton_system(
@@ -147,7 +151,7 @@ def _advance(
     live = jnp.concatenate([jnp.ones(size, bool), counted]) & ~equal
     excess = jnp.where(problem.equal, 0, primal[size:])
     shortfall = jnp.where(counted, values - problem.demands(mixture) - excess, 0)
-    ratios = jnp.where(equal, stiffness_of_equalities(level.dtype) * level**2, dual / primal)
+    ratios = jnp.where(equal, stiffness_of_equalities(problem, level), dual / primal)
     solve = newton_system(problem, slopes, local.curvature(mixture / level), mixture, ratios, ridge)
 
     def direction(products: Array) -> tuple[Array, Array, Array]:

@@ -41,14 +41,17 @@ def safest_within(
     The columns take projected steps in proportion to their size, against the same regret matching.
     """
     payoffs = jnp.where(allowed[:, None] & limits.usable[None], payoffs, 0)
-    payoffs /= row_sizes(payoffs.ravel())
+    # Not by the largest: an arm with little weight can have a huge slope.
+    payoffs /= row_sizes(dot(abs(payoffs), start))
     rows = allowed.astype(payoffs.dtype)
 
     def take_turns(number: Array, carry: tuple) -> tuple:
         mix, tolls, theirs, total = carry
         theirs = _play(theirs, -dot(payoffs, mix), rows)
         gains = dot(theirs[1], payoffs)
-        mix, tolls = limits.stepped(mix, gains - dot(mix, gains), mix, tolls)
+        gains -= dot(mix, gains)
+        rates = mix / jnp.maximum(abs(gains - dot(tolls, limits.rows)), 1)
+        mix, tolls = limits.stepped(mix, gains, rates, tolls)
         mix /= mix.sum()
         return mix, tolls, theirs, total + (number + 1).astype(total.dtype) ** 2 * mix
 

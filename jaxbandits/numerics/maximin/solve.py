@@ -190,7 +190,7 @@ def _on_the_path_jvp(primals: Any, tangents: Any) -> Any:
     equal, eps = jnp.pad(problem.equal, (len(weights), 0)), float(jnp.finfo(weights.dtype).eps)
     holds = jnp.where(problem.counted, mixture / sizes / (slacks[len(weights) :] + eps**0.5), 0)
     holds = jnp.concatenate([(slacks[: len(weights)] + eps**0.75) / (weights + eps), holds])
-    holds = jnp.where(equal, stiffness_of_equalities(weights.dtype) * found.lower**2, holds)
+    holds = jnp.where(equal, stiffness_of_equalities(problem, found.lower), holds)
     holds = jax.lax.stop_gradient(holds)
     stiffness, rise = holds[len(weights) :], jnp.where(problem.counted, rise, 0)
     solve = newton_system(problem, *parts, mixture, holds, 2)

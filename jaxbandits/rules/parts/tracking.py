@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from jaxbandits.allocation.constraints import Feasible
+from jaxbandits.allocation.constraints import Feasible, by_arm
 from jaxbandits.goals import Goal
 from jaxbandits.models.parameter_sets import Polytope
 from jaxbandits.numerics import random
@@ -66,6 +66,7 @@ class Constrained(SamplingRule):
     within: Polytope | None = option(None)
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "within", by_arm(self.within))
         Labels().settle(self)
         lists_to_arrays(self, "floor", "cap")
 
