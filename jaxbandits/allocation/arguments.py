@@ -48,7 +48,7 @@ def checked_start(start: Numeric, bandit: BaseBandit) -> tuple[Array | None, Val
 
 def blank_answer(bandit: BaseBandit | BaseProblem, goal: Goal) -> np.ndarray:
     """Zeros in the shape and the type of an answer."""
-    values = np.zeros(bandit.problem.num_values, float_dtype(bandit))
+    values = np.zeros(bandit.problem.value_shape, float_dtype(bandit))
     form = jax.eval_shape(_natural_answer, goal, values)
     return np.zeros(form.shape, bool if form.dtype == bool else np.int32)
 
@@ -124,7 +124,7 @@ def trace_users_code(bandit: BaseBandit, goal: Goal, *_: object) -> Any:
     """Calls whatever may be a user's code."""
     family, means = bandit.problem.family, jnp.asarray(bandit.means)
     found: Any = trace_goal(
-        goal, jnp.asarray(bandit.values).reshape(-1, bandit.problem.num_values)[0]
+        goal, jnp.asarray(bandit.values).reshape(-1, *bandit.problem.value_shape)[0]
     )
     found += (bandit.trace_model(),)
     if holds_users_code(family):

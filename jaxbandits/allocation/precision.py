@@ -68,7 +68,7 @@ def relative_rounding(subject: Any, goal: Goal, pulls: Numeric = None) -> Any:
     if goal is None:
         subject, goal = subject.for_regret(), Best()
     goal, _ = goal.checked(dtype if is_traced(goal) else wide)
-    goal.require_size(problem.num_values)
+    goal.require_shape(problem.value_shape)
     if (sparse := goal.closest_margins(subject.values)) is None:
         margins, sizes, spreads = _dense_margins(subject, goal)
     else:
@@ -97,7 +97,7 @@ def _dense_margins(bandit: BaseBandit, goal: Goal) -> tuple[Array, Array, Array]
         rows, margins, _ = goal.pieces(values, jnp.asarray(goal.answer(values))).dense()
         # A piece is as far away as its widest margin.
         rows = jnp.take_along_axis(rows, margins.argmax(1, keepdims=True)[..., None], 1)[:, 0]
-        return margins.max(1), *bandit.noise_along(Sums(rows, jnp.arange(len(values))[None]))
+        return margins.max(1), *bandit.noise_along(Sums(rows, jnp.arange(values.size)[None]))
 
     return (jax.vmap(closest_margins) if bandit.batch_shape else closest_margins)(bandit)
 
@@ -202,7 +202,7 @@ def _match_labels(given: dict[str, Any], subject: str) -> None:
             given[name] = known.ordered(
                 name, value, ("answer" if "answer" in known.orders else "arm",)
             )
-        elif name in ("algorithm", "rule", "threshold"):
+        elif name in ("algorithm", "rule", "threshold", "goal"):
             given[name] = known.matched(value)
 
 

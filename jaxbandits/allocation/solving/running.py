@@ -135,14 +135,15 @@ def _refine(
         prices = dot(bracket.mixture, local.slopes)
         grown = weights * jnp.sqrt(prices)
         if limits is not None:
-            # The same step if no limit binds, in a form that is linear in the prices.
+            # Linear in the prices, as the tolls are. Longer steps oscillate where a limit binds.
             prices /= dot(prices, weights)
-            grown, tolls = limits.stepped(
-                weights, prices - 1, weights / (1 + jnp.sqrt(prices)), tolls
-            )
+            rates = weights / (2 + 2 * prices)
+            grown, tolls = limits.stepped(weights, prices - 1, rates, tolls)
         kept: Any = _EVEN_WEIGHT / len(weights)
         if limits is not None:
-            kept = jnp.where(limits.usable, _EVEN_WEIGHT * limits.centre, kept)
+            kept = jnp.where(
+                limits.usable, _EVEN_WEIGHT * limits.centre, 4 * problem.traced(weights)
+            )
         grown = (1 - _EVEN_WEIGHT) * grown / grown.sum() + kept
         return _Runner(answer, grown, prior, tolls), jnp.stack([bracket.lower, bracket.upper])
 
