@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import cvxpy as cp
 import numpy as np
+from solver_cases import constraints_on
 
 TOLERANCES = {"tol_gap_abs": 1e-6, "tol_gap_rel": 1e-6, "tol_feas": 1e-6}
 
@@ -22,30 +23,40 @@ def _solver(problem: cp.Problem, *parameters: cp.Parameter) -> Callable[..., flo
     return solve
 
 
+def _within(pulls: cp.Expression) -> list[cp.Constraint]:
+    given, total = constraints_on(pulls.size), cp.sum(pulls)
+    box = [pulls >= given["floor"] * total, pulls <= given["cap"] * total]
+    return [*box, given["within"].A @ pulls <= given["within"].b * total]
+
+
 @functools.cache
-def _design_program(num_arms: int, size: int, count: int) -> Callable[..., float]:
+def _design_program(num_arms: int, size: int, count: int, limited: bool) -> Callable[..., float]:
     arms, directions = cp.Parameter((num_arms, size)), cp.Parameter((count, size))
     pulls = cp.Variable((1, num_arms))
     shares, costs = (cp.Variable((count, num_arms)) for _ in range(2))
     each = np.ones((count, 1)) @ pulls
     top, *rest = (cp.vec(x, order="C") for x in (costs + each, 2 * shares, costs - each))
     constraints = [shares @ arms == directions, cp.sum(costs, axis=1) <= 1]
+    if limited:
+        constraints += _within(pulls[0])
     problem = cp.Problem(cp.Minimize(cp.sum(pulls)), [*constraints, cp.SOC(top, cp.vstack(rest))])
     return _solver(problem, arms, directions)
 
 
-def _fewest_pulls(arms: np.ndarray, directions: np.ndarray) -> float:
+def _fewest_pulls(arms: np.ndarray, directions: np.ndarray, limited: bool = False) -> float:
     """The least total n with |y|² ≤ 1 under V_n⁻¹ for each direction y."""
     unit = abs(directions).max()
-    return unit**2 * _design_program(*arms.shape, len(directions))(arms, directions / unit)
+    return unit**2 * _design_program(*arms.shape, len(directions), limited)(arms, directions / unit)
 
 
-def linear_time(arms: np.ndarray, theta: np.ndarray, epsilon: float) -> float:
+def linear_time(
+    arms: np.ndarray, theta: np.ndarray, epsilon: float, limited: bool = False
+) -> float:
     values, times = arms @ theta, []
     for answer in np.flatnonzero(values > values.max() - epsilon):
         differences = np.delete(arms[answer] - arms, answer, axis=0)
         margins = differences @ theta + epsilon
-        times.append(_fewest_pulls(arms, 2**0.5 * differences / margins[:, None]))
+        times.append(_fewest_pulls(arms, 2**0.5 * differences / margins[:, None], limited))
     return min(times)
 
 
@@ -71,15 +82,20 @@ def divergence_in_a_box(arms: np.ndarray, theta: np.ndarray, answer: int, epsilo
 
 
 @functools.cache
-def _pair_program(num_arms: int, m: int) -> Callable[..., float]:
+def _pair_program(num_arms: int, m: int, limited: bool) -> Callable[..., float]:
     limits, pulls = cp.Parameter((m, num_arms - m)), cp.Variable((num_arms, 1))
     variances = cp.inv_pos(pulls)
-    constraints = [variances[:m] + variances[m:].T <= limits]
+    constraints = [variances[:m] + variances[m:].T <= limits] + (
+        _within(pulls[:, 0]) if limited else []
+    )
     return _solver(cp.Problem(cp.Minimize(cp.sum(pulls)), constraints), limits)
 
 
-def top_m_time(means: np.ndarray, m: int) -> float:
+def top_m_time(means: np.ndarray, m: int, limited: bool = False) -> float:
     """For Gaussian arms of variance 1, whose means decrease."""
     limits = (means[:m, None] - means[None, m:]) ** 2 / 2
     unit = limits.min()
-    return _pair_program(len(means), int(m))(np.minimum(limits / unit, 1e4 * len(means))) / unit
+    return (
+        _pair_program(len(means), int(m), limited)(np.minimum(limits / unit, 1e4 * len(means)))
+        / unit
+    )

@@ -71,6 +71,32 @@ def linear_time(count: int, shared: int, dimension: int, num_arms: int) -> dict[
     }
 
 
+def constraints_on(size: int) -> dict[str, Any]:
+    """A floor and a cap on each arm, and a limit on each half of them."""
+    halves = np.array([np.arange(size) % 2 == 0, np.arange(size) < size / 2], float)
+    return {"floor": 0.1 / size, "cap": 2.5 / size, "within": jb.Polytope(halves, np.full(2, 0.5))}
+
+
+def constrained_linear(count: int, shared: int, dimension: int, size: int) -> dict[str, Job]:
+    stack, value = (
+        linear(count, dimension, size),
+        functools.partial(time_of, **constraints_on(size)),
+    )
+    given = stack.arms, stack.theta, [EPSILON] * shared, [True] * shared
+    baseline = theirs("linear_time", shared, *given)
+    return {"ours": ours(value, stack), "CVXPY": baseline, "gradient": with_gradient(value, stack)}
+
+
+def constrained_arms() -> dict[str, Job]:
+    means = normal_means(5000, 10)
+    value = functools.partial(time_of, goal=jb.Best(), **constraints_on(10))
+    stack, baseline = (
+        jb.Bandit(jb.Gaussian(), means),
+        theirs("top_m_time", 200, means, [1] * 200, [True] * 200),
+    )
+    return {"ours": ours(value, stack), "CVXPY": baseline, "gradient": with_gradient(value, stack)}
+
+
 def projected_gradient() -> dict[str, Job]:
     stack = linear(100, 5, 20)
     baseline = theirs("linear_time", 20, stack.arms, stack.theta, [EPSILON] * 20)
@@ -108,6 +134,8 @@ SOLVERS: dict[str, Callable[[], dict[str, Job]]] = {
     "T_ε, d = 2, K = 4": lambda: linear_time(2000, 100, 2, 4),
     "T_ε, d = 5, K = 20": lambda: linear_time(1000, 40, 5, 20),
     "T_ε, d = 10, K = 50": lambda: linear_time(200, 4, 10, 50),
+    "T_ε, d = 5, K = 20, under constraints": lambda: constrained_linear(1000, 40, 5, 20),
+    "T, best of ten, under constraints": constrained_arms,
     "T_ε, d = 5, K = 20, `polish=False`": projected_gradient,
     "Closest alternative in a box, d = 5, K = 20": alternative_in_a_box,
     "XY design, d = 5, K = 20": xy_design,

@@ -4,6 +4,7 @@ from jaxbandits import bounds, designs, instances, parts, plots, sweeps, thresho
 from jaxbandits.advice.arguments import Bounded
 from jaxbandits.advice.decision import advise
 from jaxbandits.advice.forecast import plan
+from jaxbandits.advice.paired.items import advise_items
 from jaxbandits.allocation.sharing import shared_allocation
 from jaxbandits.allocation.times import (
     allocation_time,
@@ -123,6 +124,7 @@ __all__ = [
     "XYAdaptive",
     "XYStatic",
     "advise",
+    "advise_items",
     "allocation_time",
     "argmax",
     "bounds",

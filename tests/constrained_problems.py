@@ -1,4 +1,4 @@
-"""Constrained and shared allocations: the reference cases, random ones, and their CVXPY programs."""
+"""Constrained and shared allocations: reference cases, random ones, and CVXPY programs."""
 
 import json
 from pathlib import Path

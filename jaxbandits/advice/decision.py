@@ -175,7 +175,7 @@ def advice_on(procedure: Procedure, summary: Summary, batch: Any, doubts: list[D
         stop = bool(decision.stop) and not refuted
         require_intact(decision.evidence, decision.threshold, target, outlook.target)
         remaining = math.nan if refuted else 0.0 if stop else outlook.remaining_pulls()
-        weights, whole = _share(
+        weights, whole = share_out(
             summary.pulls, np.asarray(target), procedure.allowed, size, remaining
         )
         gaps = jax.device_get(_differences(procedure, outlook.state, np.int64(reference)))
@@ -215,7 +215,7 @@ def _differences(procedure: Procedure, state: State, reference: Array) -> Interv
     return procedure.differences(state, reference)
 
 
-def _share(
+def share_out(
     pulls: np.ndarray,
     target: np.ndarray,
     allowed: split.Allowed,

@@ -148,7 +148,7 @@ class Feasible:
 class PolytopeOfArms(Polytope):
     """One whose columns are labelled as arms, where those of a parameter set are features."""
 
-    _axes: ClassVar = {"A": ("constraint", "arm"), "b": ("constraint",)}
+    _axes: ClassVar = {"A": ("constraint", "arm"), "b": ("instance", "constraint")}
 
 
 def by_arm(within: Any) -> Any:

@@ -150,7 +150,9 @@ def _share(
     converged = valid & precise_enough & (gap <= tolerance) & ~jnp.isnan(time)
     bound = jnp.where(gap_of_all < 1, time * (1 - gap_of_all), 0)
     return SharedAllocation(
-        *(unless_invalid(valid, x) for x in (found.time, found.weights, times)),
+        unless_invalid(valid, found.time),
+        unless_invalid(valid, found.weights),
+        unless_invalid(valid, times),
         answer_unless_invalid(valid, found.answers),
         unless_invalid(valid, gap),
         covers & valid,

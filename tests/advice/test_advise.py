@@ -7,6 +7,7 @@ from scipy import optimize, special, stats
 
 import jaxbandits as jb
 from jaxbandits.advice import split
+from jaxbandits.allocation.constraints import Feasible
 from jaxbandits.stopping.defaults import glr_threshold
 
 pytestmark = pytest.mark.shares("advice")
@@ -246,7 +247,7 @@ def test_catching_up_is_the_projection_that_scipy_finds():
     generator = np.random.default_rng(0)
     pulls, target = generator.integers(0, 500, (20, 30)), generator.dirichlet(np.ones(30), 20)
     for held, wanted, shares in zip(
-        pulls, target, split.catch_up(pulls, target, 900, 0.01), strict=True
+        pulls, target, split.catch_up(pulls, target, 900, 0.01, Feasible(30)), strict=True
     ):
 
         def added(level, held=held, wanted=wanted):
@@ -259,7 +260,7 @@ def test_catching_up_is_the_projection_that_scipy_finds():
 def test_batches_smaller_than_the_number_of_arms_starve_none():
     pulls, target = np.zeros(5), np.array([0.5, 0.5, 1e-8, 1e-8, 1e-8])
     for _ in range(2000):
-        pulls += split.whole_pulls(split.batch_weights(pulls, target, 1, 0), 1, pulls)
+        pulls += split.whole_pulls(split.batch_weights(pulls, target, 1, Feasible(5)), 1, pulls)
     assert pulls.sum() == 2000 and pulls.min() >= math.sqrt(2000 / 5) / 2 - 1
 
 

@@ -1,4 +1,4 @@
-"""Allocations and designs under floors, caps and polytopes, against CVXPY and finite differences."""
+"""Allocations and designs under constraints, against CVXPY and finite differences."""
 
 import constrained_problems as problems
 import jax

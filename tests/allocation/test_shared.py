@@ -57,8 +57,9 @@ def test_random_cases_against_cvxpy(objective, seed, shape):
 @pytest.mark.parametrize("objective", ["worst", "mean"])
 def test_many_ways_are_improved_on_and_the_result_says_so(objective):
     rng, goal = np.random.default_rng(1), jb.Best(0.5)
-    arms = rng.normal(size=(8, 3))
-    thetas = rng.normal(size=3) + 0.5 * rng.normal(size=(60, 3))
+    arms = rng.normal(size=(12, 3))
+    arms /= np.linalg.norm(arms, axis=1, keepdims=True)
+    thetas = rng.normal(size=(60, 3))
     stack = draws(arms, thetas)
     found, own = (
         jb.shared_allocation(stack, goal, objective=objective),

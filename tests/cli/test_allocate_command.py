@@ -63,6 +63,7 @@ def test_linear_bandit_from_files(allocate):
         ("--means 0.5 0.4 --delta 1", "--delta must be"),
         ("--means 0.5 0.4 --epsilon -1", "epsilon must be"),
         ("--means 0.5 0.4 --floor 0.6", "floor must be"),
+        ("--means 0.5 0.4 --floor 0.3 --cap 1=0.2", "floor of arm '1' is above its cap"),
         ("--means 0.5 0.4 --top 3", "--top must be"),
         ("--means 0 0 --kind multiplicative", "needs a positive best value"),
         ("--means 0.5 0.4 --family poisson --std 2", "--std is for Gaussian"),
@@ -107,3 +108,11 @@ def test_a_linear_bandit_past_the_limits_is_refused(allocate, shape, flags, mess
     line = f"--arms arms.csv --theta{' 1' * shape[1]} {flags}"
     status, _, error = allocate(line, arms=features(*shape)[1])
     assert status != 0 and message in error
+
+
+@pytest.mark.slow
+def test_floors_and_caps_by_name(allocate):
+    line = "--means 1 0.5 0 --family gaussian --cap 0=0.2 --floor 2=0.3 --json"
+    status, result, _ = allocate(line)
+    assert status == 0 and result["time"] == pytest.approx(8 * (1 / 0.2 + 1 / 0.5))
+    np.testing.assert_allclose(result["weights"], [0.2, 0.5, 0.3], atol=1e-7)

@@ -12,6 +12,7 @@ import jaxbandits as jb
 from jaxbandits.advice import planning
 from jaxbandits.advice.arguments import checked_procedure
 from jaxbandits.advice.draws import truth_of
+from jaxbandits.allocation.constraints import Constraints
 from jaxbandits.cli.main import main
 
 pytestmark = pytest.mark.shares("advice")
@@ -176,7 +177,7 @@ def test_runs_that_never_decide_are_reported_as_cut_off(command):
 def test_a_planned_run_is_the_advice_followed_by_hand():
     means, goal = np.array([0.5, 0.44, 0.3, 0.25, 0.2]), jb.Best(0.02)
     bandit = jb.Bandit(jb.Bernoulli(), means)
-    procedure = checked_procedure(bandit.problem, goal, 0.05, None, 0.03)
+    procedure = checked_procedure(bandit.problem, goal, 0.05, None, Constraints(0.03))
     sizes = {"batch": 250, "deadline": 500, "max_batches": 500, "runs": 1}
     planned = planning.simulate(3, procedure, truth_of(bandit), even=False, **sizes)
     generator, pulls, totals = np.random.default_rng(3), np.zeros(5), np.zeros(5)

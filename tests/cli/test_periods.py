@@ -191,7 +191,7 @@ def first_stop(seed, leads, levels, splits, goal, size=2000):
     names, rows, advice = list("abcde")[:count], [], None
     question = Question.checked(goal, DELTA, (0, 1), names)
     with jax.enable_x64(True):
-        procedure = checked_procedure(Problem(jb.Bernoulli(), count), goal, DELTA, None, 0)
+        procedure = checked_procedure(Problem(jb.Bernoulli(), count), goal, DELTA, None, None)
     for day, halves in enumerate(levels):
         trials = rng.multinomial(size // 2, splits(day, advice), 2)
         won = rng.binomial(trials, np.add.outer(halves, leads)).sum(0)

@@ -34,6 +34,7 @@ def reproduce(tmp_path, capsys, float32):
         long("track-and-stop", 1000, 3),
         long("linear-top-m", 500, 2),
         long("frank-wolfe", 300, 8),
+        long("fair-best-arm", 1000, 4),
         long("fixed-budget", 544, 78),
     ],
 )

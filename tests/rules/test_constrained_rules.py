@@ -9,6 +9,7 @@ from constrained_problems import REFERENCE, SHAPES, excess, keywords, random_con
 from tiers import long, slow
 
 import jaxbandits as jb
+from jaxbandits.allocation.constraints import Feasible
 
 RULES = [jb.TrackAndStop, jb.FrankWolfe]
 
@@ -34,7 +35,7 @@ def worst_excess(counts, numbers):
     return excess(np.array(counts), numbers, np.arange(1, len(counts) + 1)[:, None])
 
 
-@pytest.mark.parametrize("kind", [jb.TrackAndStop, slow(jb.FrankWolfe)])
+@pytest.mark.parametrize("kind", [slow(jb.TrackAndStop), slow(jb.FrankWolfe)])
 def test_the_pulls_keep_to_any_constraints_and_approach_their_optimum(kind):
     for seed, shape in enumerate(SHAPES):
         rng, goal = np.random.default_rng(seed), jb.Best(0.1)
@@ -48,8 +49,11 @@ def test_the_pulls_keep_to_any_constraints_and_approach_their_optimum(kind):
         )
         assert worst_excess(noisy, numbers) < 3 and worst_excess(exact, numbers) < 3
         assert "banned" not in shape or noisy[-1, -1] == 0
-        best = jb.characteristic_time(bandit, goal, **keywords(numbers))
-        assert jb.allocation_time(bandit, goal, exact[-1] - exact[999]) < 1.04 * best, shape
+        # Both explore in under 3% of these pulls.
+        best = jb.optimal_allocation(bandit, goal, **keywords(numbers)).weights
+        centre = Feasible.checked(7, float, **keywords(numbers))[0].centre(float)
+        aim = jb.allocation_time(bandit, goal, 0.97 * best + 0.03 * centre)
+        assert jb.allocation_time(bandit, goal, exact[-1] - exact[999]) < 1.02 * aim, shape
 
 
 @pytest.mark.long
@@ -62,7 +66,7 @@ def test_the_reference_cases_are_approached(kind, name, precision):
     assert jb.allocation_time(bandit, goal, counts[-1]) < 1.04 * case["time"]
 
 
-@pytest.mark.parametrize("kind", [slow(jb.TrackAndStop), long(jb.FrankWolfe)])
+@pytest.mark.parametrize("kind", [jb.TrackAndStop, long(jb.FrankWolfe)])
 def test_whole_runs_stop_rightly_within_labelled_constraints(kind, float32):
     bandit = jb.Bandit(jb.Gaussian(), pd.Series([1.0, 0.5, 0.3, 0.0], list("abcd")))
     cap = pd.Series({"d": 1, "c": 1, "b": 1, "a": 0.2})

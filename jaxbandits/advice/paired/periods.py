@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 
-from jaxbandits.advice.decision import Advice, _share
+from jaxbandits.advice.decision import Advice, share_out
 from jaxbandits.advice.model_checks import LEVEL, Doubt
 from jaxbandits.advice.paired.races import Question, Race, lot
 from jaxbandits.advice.procedure import Procedure
@@ -73,7 +73,7 @@ def advice_on_periods(
     # A trial counts only if it finds a partner in its period, so no arm can catch up later.
     target = racing / racing.sum() if racing.any() else np.full(len(names), 1 / len(names))
     so_far = target * periods.rewards.counts.sum(dtype=float)
-    weights, whole = _share(so_far, target, procedure.floor, batch, remaining)
+    weights, whole = share_out(so_far, target, procedure.allowed, batch, remaining)
 
     reference = question.goal.reference_value(answer, means)
     ends = 2 * question.goal.count_differences(len(names))

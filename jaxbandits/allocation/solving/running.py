@@ -32,7 +32,7 @@ class _Runner(NamedTuple):
     answer: Array
     weights: Array  # (K,)
     prior: Array  # over its pieces
-    tolls: Array | None = None  # the multipliers of any limits
+    tolls: Any = None  # the multipliers of any limits
 
 
 @pytree

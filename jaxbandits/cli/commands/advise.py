@@ -16,7 +16,7 @@ from jaxbandits.advice.paired.races import Question
 from jaxbandits.advice.procedure import MOST_COUNT
 from jaxbandits.cli.checks.rows import OPTIONS
 from jaxbandits.cli.options import goal as goal_options
-from jaxbandits.cli.options.by_arm import add_floor_option, each_from, floor_from
+from jaxbandits.cli.options.by_arm import add_constraint_options, constraints_from, each_from
 from jaxbandits.cli.options.goal import goal_from
 from jaxbandits.cli.options.items import add_item_options, require_item_column, scores_from
 from jaxbandits.cli.options.results import Experiment, add_experiment_options, experiment_from
@@ -35,7 +35,7 @@ _NOT_PAIRED = Doubt(
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_experiment_options(parser)
     goal_options.add_goal_options(parser)
-    add_floor_option(parser)
+    add_constraint_options(parser)
     goal_options.add_threshold_option(parser)
     parser.add_argument("--batch", type=float, metavar="PULLS", help="the size of the next batch")
     parser.add_argument("--plot", metavar="FILE", help="save a figure, such as advice.png")
@@ -59,10 +59,13 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
     by_pairs &= arguments.above is None and not arguments.all_good
     experiment = experiment_from(arguments, paired=by_pairs)
     problem, counts, _, answer_names, features, doubts, _, periods = experiment
-    goal, floor = goal_from(arguments, answer_names), floor_from(arguments, counts.names)
+    goal, constraints = (
+        goal_from(arguments, answer_names),
+        constraints_from(arguments, counts.names),
+    )
     with jax.enable_x64(True):
         threshold = goal_options.THRESHOLDS[arguments.threshold](problem)
-        procedure = checked_procedure(problem, goal, arguments.delta, threshold, floor)
+        procedure = checked_procedure(problem, goal, arguments.delta, threshold, constraints)
     if periods is None:
         doubts += [_NOT_PAIRED] * (arguments.period_column is not None)
         doubts += procedure.doubts(counts.names, experiment.summary, OPTIONS)

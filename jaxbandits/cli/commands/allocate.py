@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxbandits.allocation.constraints import Constraints
 from jaxbandits.allocation.times import optimal_allocation
-from jaxbandits.cli.options.by_arm import add_floor_option, floor_from
+from jaxbandits.cli.options.by_arm import add_constraint_options, constraints_from
 from jaxbandits.cli.options.goal import add_goal_options, goal_from, model_facts
 from jaxbandits.cli.options.model import NamedBandit, add_bandit_options
 from jaxbandits.cli.options.model_variants import add_variant_options, any_bandit_from
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--logistic", action="store_true", help="--arms give logits of a 0/1 reward"
     )
-    add_floor_option(parser)
+    add_constraint_options(parser)
     parser.add_argument(
         "--method", choices=METHODS, help="the solver (default: whichever suits the size)"
     )
@@ -43,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> tuple[Any, str]:
     named = any_bandit_from(arguments)
     with jax.enable_x64(True):
-        constraints = floor_from(arguments, named.arm_names)
+        constraints = constraints_from(arguments, named.arm_names)
         goal = _goal(
             arguments, named, even=constraints.cap is None and not np.ndim(constraints.floor)
         )

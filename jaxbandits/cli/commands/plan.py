@@ -11,7 +11,7 @@ from jaxbandits.advice.forecast import checked_sizes, plan_for
 from jaxbandits.advice.procedure import MOST_COUNT
 from jaxbandits.cli.options import goal as goal_options
 from jaxbandits.cli.options.assumed_truth import add_guess_options, guess_from
-from jaxbandits.cli.options.by_arm import add_floor_option, floor_from
+from jaxbandits.cli.options.by_arm import add_constraint_options, constraints_from
 from jaxbandits.cli.options.goal import goal_from
 from jaxbandits.cli.text import cell, facts, table
 from jaxbandits.numerics.tracing.checks import whole_number
@@ -20,7 +20,7 @@ from jaxbandits.numerics.tracing.checks import whole_number
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_guess_options(parser)
     goal_options.add_goal_options(parser)
-    add_floor_option(parser)
+    add_constraint_options(parser)
     goal_options.add_threshold_option(parser)
     parser.add_argument(
         "--batch", type=float, required=True, metavar="PULLS", help="the pulls between two looks"
@@ -40,9 +40,9 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
     with jax.enable_x64(True):
         problem, truth, named = guess_from(arguments)
         asked = goal_from(arguments, named.answer_names)
-        floor = floor_from(arguments, named.arm_names)
+        constraints = constraints_from(arguments, named.arm_names)
         threshold = goal_options.THRESHOLDS[arguments.threshold](problem)
-        procedure = checked_procedure(problem, asked, arguments.delta, threshold, floor)
+        procedure = checked_procedure(problem, asked, arguments.delta, threshold, constraints)
         if procedure.goal.multiplicative:
             procedure.goal.check_values(truth.values)
         given = arguments.batch, arguments.deadline, arguments.max_batches, arguments.runs

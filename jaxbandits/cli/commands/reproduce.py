@@ -20,6 +20,7 @@ NAMES = (
     "track-and-stop",
     "linear-top-m",
     "frank-wolfe",
+    "fair-best-arm",
     "fixed-budget",
     "furthest-answer",
     "threshold-tuning",

@@ -11,7 +11,7 @@ from jaxbandits.cli.options.model import typed_numbers
 from jaxbandits.sweeps.planning.grid import nearest
 
 
-def add_floor_option(parser: argparse.ArgumentParser) -> None:
+def add_constraint_options(parser: argparse.ArgumentParser) -> None:
     for option, end in ("--floor", "least"), ("--cap", "largest"):
         parser.add_argument(
             option,
@@ -34,7 +34,7 @@ def numbers_from(arguments: argparse.Namespace, name: str) -> np.ndarray:
     return numbers
 
 
-def floor_from(arguments: argparse.Namespace, names: list[str]) -> Constraints:
+def constraints_from(arguments: argparse.Namespace, names: list[str]) -> Constraints:
     """An arm's own floor or cap replaces the one for all."""
 
     def shares(option: str, words: list[str] | None, default: float) -> Any:

@@ -181,7 +181,7 @@ def _on_the_path_jvp(primals: Any, tangents: Any) -> Any:
         parts = local.slopes / found.lower, local.curvature(mixture / found.lower)
         return (dot(mixture, parts[0]), local.values / found.lower), parts
 
-    (prices, values), (force, rise), parts = jax.jvp(
+    (prices, values), (force, rise), (slopes, curvature) = jax.jvp(
         conditions, (problem,), tangents[:1], has_aux=True
     )
     sizes = jnp.where(problem.demands(mixture) > 0, problem.demands(mixture), 1 / found.lower)
@@ -193,8 +193,8 @@ def _on_the_path_jvp(primals: Any, tangents: Any) -> Any:
     holds = jnp.where(equal, stiffness_of_equalities(problem, found.lower), holds)
     holds = jax.lax.stop_gradient(holds)
     stiffness, rise = holds[len(weights) :], jnp.where(problem.counted, rise, 0)
-    solve = newton_system(problem, *parts, mixture, holds, 2)
-    move, eased = solve(force - dot(stiffness * rise, parts[0]), -stiffness * rise)
+    solve = newton_system(problem, slopes, curvature, mixture, holds, 2)
+    move, eased = solve(force - dot(stiffness * rise, slopes), -stiffness * rise)
     change = -stiffness * (rise + eased)
     _, moves = jax.jvp(lambda n, p: (n / n.sum(), p / problem.mass(p)), points[0], (move, change))
     in_doubt = jnp.minimum(shares, slacks) > _CLEAR * jnp.maximum(shares, slacks)
