@@ -11,7 +11,7 @@ from score_tables import benchmark, log_e_values
 
 import jaxbandits as jb
 from jaxbandits.advice.paired.items import advise_items
-from jaxbandits.stopping import paired
+from jaxbandits.numerics.special import paired
 
 pytestmark = pytest.mark.shares("paired")
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxbandits.stopping import paired
+from jaxbandits.numerics.special import paired
 
 WINS_FIRST = np.repeat([1.0, -1.0, 0.0], [30, 10, 160])
 

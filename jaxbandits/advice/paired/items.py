@@ -11,10 +11,10 @@ from jaxbandits.advice.paired.tables import Table
 from jaxbandits.advice.procedure import MOST_COUNT
 from jaxbandits.goals import Goal
 from jaxbandits.models.costs import checked_costs
+from jaxbandits.numerics.special import paired
 from jaxbandits.numerics.tracing.checks import require_choice, whole_number
 from jaxbandits.numerics.tracing.labels import Labels
 from jaxbandits.numerics.tracing.pytrees import Numeric, is_traced
-from jaxbandits.stopping import paired
 
 ORDERS = "seeded", "listed", "sampled", "population"
 # Of a mean score in [0, 1]: rounding must not leave a tie of two finished arms open.

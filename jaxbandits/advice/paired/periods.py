@@ -17,7 +17,7 @@ from jaxbandits.advice.model_checks import LEVEL, Doubt
 from jaxbandits.advice.paired.races import Question, Race, lot
 from jaxbandits.advice.procedure import Procedure
 from jaxbandits.families.shared.rewards import Rewards
-from jaxbandits.stopping import paired
+from jaxbandits.numerics.special import paired
 
 _MOST_ARMS, _MOST_PAIRINGS, _MOST_TRIALS, _MOST_SHUFFLED = 1_000, 1_000_000, 10**9, 10**8
 _FEW_VALUES = 100

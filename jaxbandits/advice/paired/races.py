@@ -11,8 +11,8 @@ from jax import Array
 from jaxbandits.advice.extrapolation import compiled
 from jaxbandits.goals import log_inverse, require_goal
 from jaxbandits.goals.pieces import Pairs
+from jaxbandits.numerics.special import paired
 from jaxbandits.numerics.tracing.checks import require_scalar
-from jaxbandits.stopping import paired
 
 
 class Race(NamedTuple):
