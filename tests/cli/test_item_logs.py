@@ -167,6 +167,8 @@ def test_goals_bounds_and_costs(invoke):
         ("q1,a,1 / Q1,b,1", "--items items", "row 3: question 'Q1' is not in the list items"),
         ("q1,a,1 / q1,b,1", "--items twice", "twice, row 4: question 'q1' is repeated"),
         ("q1,a,1 / q1,b,1", "--items bare", "bare: has no header with a column 'question'"),
+        ("q1,a,1 / q1,b,1", "--items hashed", "'#2' may be a comment"),
+        ("q1,a,1 / q1,b,1", "--items fenced", "row 4: question '```' is not an item"),
         ("1,a,1 / 1,b,1", "--order seeded", "needs --items FILE"),
         ("1,a,1 / 1,b,1", "--next log", "would overwrite"),
         ("1,a,1 / 1,b,1", "--next next.xlsx", "plain CSV"),
@@ -180,6 +182,7 @@ def test_goals_bounds_and_costs(invoke):
 )
 def test_mistakes_are_named(invoke, rows, options, message):
     save({"items": ITEMS, "twice": lines("question / q1 / q2 / q1"), "bare": lines("q1 / q2")})
+    save({"hashed": lines("question / q1 / #2"), "fenced": lines("``` / question / q1 / ```")})
     assert message in invoke(f"advise log {LOG} {options}", log=lines(HEAD + rows))
 
 
@@ -190,5 +193,9 @@ def test_metrics_and_summaries_are_not_taken_for_epochs_and_items(invoke):
     assert invoke(f"advise log {LOG} --where metric=right --json")["means"] == [1, 1]
     wide = lines("question,a,b / 1,1,0 / 2,0,0 / mean,0.5,0")
     assert "looks like a sum" in invoke("advise wide --item-column question", wide=wide)
+    wide = lines("question,topic,a,b,Remarks / 1,law,1,,checked / 2,art,0,,")
+    assert "give --ignore-column" in invoke("advise wide --item-column question", wide=wide)
+    result = invoke("advise wide --item-column question --ignore-column topic --json")
+    assert by_arm(result, "answered") == {"a": 2, "b": 0}
     assert "give --reward-column" in invoke("advise log --item-column question --arm-column model")
     assert "goes with --item-column" in invoke("advise log --reward-column correct --next n")

@@ -123,7 +123,7 @@ def _about_pairs(side: Side, cells: Cells) -> list[Doubt]:
         return [Doubt(note)]
     note = (
         f"{shared}. The guarantee assumes separate ones; where arms do well on the same units, the "
-        "test is more cautious than it need be."
+        "test is more cautious than it need be. --item-column compares them unit by unit."
     )
     return [Doubt(note, plain=False)] if side.role == "unit" else []
 

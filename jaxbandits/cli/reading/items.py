@@ -3,16 +3,18 @@
 import argparse
 import functools
 import os
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxbandits.advice.paired.tables import Table
-from jaxbandits.cli.reading.cells import Sheet, folded
+from jaxbandits.cli.reading.cells import NUMBER, Sheet
 from jaxbandits.cli.reading.counts import Arms
 from jaxbandits.cli.reading.labels import RowLabels, names_in
 from jaxbandits.cli.reading.logs import Log, LogChunk, read_logs
+from jaxbandits.cli.reading.matrices import is_remarks
 from jaxbandits.cli.reading.reader import Start, Tops, chunks, header_with, whole
 from jaxbandits.cli.reading.selection import conditions_from
 from jaxbandits.cli.reading.source import Source, source_from
@@ -20,6 +22,7 @@ from jaxbandits.cli.text import revived
 from jaxbandits.families import Family
 
 _MOST_CELLS = 50_000_000
+_SCORE = re.compile(f"{NUMBER}|true|false|yes|no", re.IGNORECASE)
 
 
 class Scores(NamedTuple):
@@ -30,15 +33,20 @@ class Scores(NamedTuple):
 
 
 def arm_columns(arguments: argparse.Namespace) -> list[str]:
-    """In a wide table, every column that no option speaks for."""
+    """In a wide table, every column that holds no remarks, and that no option speaks for."""
     sheet = next(_sheets(arguments, arguments.counts[0], [arguments.item_column], table=False))
-    others = [arguments.item_column, arguments.count_column or "\0", *conditions_from(arguments)]
-    used = set(map(folded, others + (arguments.ignore_column or [])))
-    titles = [title for title in sheet.titles if folded(title) not in used]
+    used = [arguments.item_column, *conditions_from(arguments), *(arguments.ignore_column or ())]
+    used += filter(None, [arguments.count_column])
+    columns = [column for column in sheet.others(used) if not is_remarks(column)]
+    titles = [column.title for column in columns]
     if sheet.has(arguments.arm_column) or arguments.file_per_arm or not all(titles) or not titles:
         sheet.source.refuse(
             "give --reward-column to name its scores, or if each arm has a column, --column-per-arm"
         )
+    for column in columns if arguments.success is None else ():
+        if not column.map(_SCORE.fullmatch).any() and not column.unknown().all():
+            problem = "is no score; if the column is no arm, give --ignore-column"
+            column.require(column.unknown(), problem)
     return titles
 
 
@@ -48,9 +56,7 @@ def read_scores(
     paths, title, listed = arguments.counts, arguments.item_column, arguments.items
     labels = RowLabels(title)
     if listed is not None and os.path.realpath(listed) not in map(os.path.realpath, paths):
-        column = names_in(whole(_sheets(arguments, listed, [title])).column(title))
-        column.require_distinct("; give each item a name of its own")
-        labels = RowLabels(title, column.names(), f"is not in the list {listed}")
+        labels = RowLabels(title, _all_items(arguments), f"is not in the list {listed}")
     arms = Arms(arguments.arm_names, revived)
 
     def look(chunk: LogChunk) -> None:
@@ -84,6 +90,19 @@ def read_scores(
     pending = (pending | (epochs > 0)) & ~done
     table = Table(arms.names, list(labels.places), scores, pending, listed is not None)
     return Scores(table, first, epochs, log)
+
+
+def _all_items(arguments: argparse.Namespace) -> list[str]:
+    sheet = whole(_sheets(arguments, arguments.items, [arguments.item_column]))
+    column = names_in(sheet.column(arguments.item_column))
+    column.require_distinct("; give each item a name of its own")
+    # In a single column, no missing cell gives away a line that is not a row, or one that is.
+    column.require(column.map(lambda text: bool(text.strip("`"))), "is not an item")
+    if len(sheet.titles) == 1 and "\n" not in "".join(column.texts):
+        for line in re.findall(r"(?m)^#[^\s#].*", "".join(sheet.source.blocks())):
+            if line.strip() not in column.texts:
+                sheet.source.refuse(f"{line[:40]!r} may be a comment; if it is an item, quote it")
+    return column.names()
 
 
 def _usual_epochs(epochs: np.ndarray, pending: np.ndarray) -> np.ndarray:

@@ -73,7 +73,7 @@ def matrix_in(sheet: Sheet, name_title: str = "arm", *, counts: bool = False) ->
         columns[0].require_distinct(
             ", so it names no row; write a feature as numbers or true and false"
         )
-    features = [x for i, x in enumerate(columns) if i not in naming and not _is_remarks(x)]
+    features = [x for i, x in enumerate(columns) if i not in naming and not is_remarks(x)]
     if not features:
         sheet.source.refuse("has no column of numbers")
     values = np.stack([(_counts if counts else _feature)(column) for column in features], axis=1)
@@ -86,7 +86,7 @@ def matrix_in(sheet: Sheet, name_title: str = "arm", *, counts: bool = False) ->
     return Matrix(sheet.source, values, names, [x.title for x in features] if headed else None)
 
 
-def _is_remarks(column: Column) -> bool:
+def is_remarks(column: Column) -> bool:
     titled = folded(column.title) in _REMARK_TITLES
     return titled and not all(map(_MEANT_AS_NUMBER.fullmatch, filter(None, column.texts)))
 
