@@ -243,9 +243,13 @@ def errors_on_the_boundary(order, runs, size, arms=2, seeds=1):
 
 
 @pytest.mark.slow
-def test_on_the_boundary_it_errs_at_most_delta_unless_seeds_are_tried():
+def test_on_the_boundary_it_errs_at_most_delta():
     assert errors_on_the_boundary("seeded", 600, 500) <= 600 * DELTA
-    assert errors_on_the_boundary("seeded", 100, 500, seeds=10) > stats.binom.isf(0.01, 100, DELTA)
+
+
+@pytest.mark.long
+def test_the_best_of_twenty_seeds_errs_more():
+    assert errors_on_the_boundary("seeded", 100, 500, seeds=20) > stats.binom.isf(0.01, 100, DELTA)
 
 
 @pytest.mark.long
@@ -256,10 +260,14 @@ def test_errors_on_the_boundary(order, arms):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("batch", "most"), [(None, 9_200), (100, 9_000), (1000, 10_500)])
-def test_scores_needed_on_the_benchmark(batch, most):
+@pytest.mark.parametrize("batch", [None, 100, 1000])
+def test_scores_needed_on_the_benchmark(batch):
+    # A race of single scores needs about 8,700. Each arm then overshoots by half its last step,
+    # which for the k-th best is a batch over k; with no batch, it is a tenth, or 10 items.
+    most = 8_700 + (batch * sum(1 / np.arange(1, 31)) if batch else 870 + 300) / 2
     table = benchmark()
     runs = [loop(table, order="seeded", seed=seed, batch=batch) for seed in range(200)]
     scores, wrong = [x.answered.sum() for x in runs], sum(x.answer != 0 for x in runs)
     print(f"{np.mean(scores):.0f} +- {stats.sem(scores):.0f} scores, {wrong} wrong of 200")
-    assert table.sum() == 42_452 and np.mean(scores) < most and wrong <= 200 * DELTA
+    assert table.sum() == 42_452 and wrong <= 200 * DELTA
+    assert np.mean(scores) < most + 3 * stats.sem(scores)

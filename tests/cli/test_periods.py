@@ -102,6 +102,17 @@ def test_pairs_are_uniformly_random(monkeypatch, few):
     assert stats.chisquare(found, exact * 3000 / exact.sum()).pvalue > 1e-3
 
 
+def test_one_seed_favours_no_arm_from_one_experiment_to_the_next():
+    rng, names, leads = np.random.default_rng(0), ["a", "b"], []
+    question = Question.checked(jb.Best(), DELTA, (0, 1), names)
+    for won in rng.binomial(trials := np.array([9000, 1000]), 0.3, (400, 2)):
+        rewards = Rewards(np.r_[0, 1, 0, 1], np.r_[1.0, 1, 0, 0], np.r_[won, trials - won], 2)
+        periods = within.Periods(["1"], rewards, np.zeros(4, int), 1)
+        first, second, counts, _ = within._Cells(periods, names, question, 0).pairs(0, 1)
+        leads.append((first - second) @ counts / math.sqrt(1000 * 2 * 0.21))
+    assert abs(np.mean(leads)) < 3.3 / 20 and abs(np.std(leads) - 1) < 3.3 / math.sqrt(800)
+
+
 def test_a_period_that_can_still_change_is_left_out(invoke):
     whole = invoke(f"advise t {BY_DAY} --whole-periods", t=as_table(SIMPSON))["evidence"]
     log = as_log([*SIMPSON, (10, "a", 50, 50), (10, "b", 50, 0)]).to_csv(index=False)

@@ -116,7 +116,7 @@ class _Cells:
             raise ValueError(f"at most {_MOST_ARMS:,} arms can be compared within periods")
         kept = (periods.places < periods.whole) & (periods.rewards.counts > 0)
         arms, values, counts = (x[kept] for x in periods.rewards[:3])
-        values, kinds = np.unique(question.scaled(values), return_inverse=True)
+        values, kinds = np.unique(question.scaled(values).round(12), return_inverse=True)
         cells = periods.places[kept].astype(np.int64) * len(names) + arms
         keys, entries = np.unique(cells * len(values) + kinds, return_inverse=True)
         cells, kinds = np.divmod(keys, max(len(values), 1))
@@ -148,10 +148,13 @@ class _Cells:
 
     def _draw(self, *arms: int) -> _Pairs:
         parts: list[Any] = [(np.zeros(0), np.zeros(0), np.zeros(0, int), np.zeros(0, int))]
+        seed = lot(self.seed, *(self.names[arm] for arm in arms))
         for period in np.flatnonzero(self.trials[:, arms].all(1)):
             cells = period * len(self.names) + np.array(arms)
             spans = list(map(slice, self.starts[cells], self.starts[cells + 1]))
-            rng = np.random.default_rng(lot(self.seed, period, *(self.names[x] for x in arms)))
+            # The rewards are sorted, so one seed alone would favour the same arm in every test.
+            sums = np.r_[self.trials[period, arms], self.totals[period, arms]]
+            rng = np.random.default_rng(seed := lot(seed, *(f"{x:.6f}" for x in sums)))
             own, other, counts = _matched(rng, *(self.counts[span] for span in spans))
             rewards = self.values[spans[0]][own], self.values[spans[1]][other]
             parts.append((*rewards, counts, np.full(len(counts), period)))
