@@ -14,7 +14,16 @@ from jaxbandits.allocation.times import (
 )
 from jaxbandits.families import Bernoulli, Exponential, Family, Gaussian, Poisson
 from jaxbandits.families.conformance import check_family
-from jaxbandits.goals import AboveLevel, AllGood, BeatsControl, Best, Goal, TopM
+from jaxbandits.goals import (
+    AboveLevel,
+    AllGood,
+    BeatsControl,
+    Best,
+    BestFeasible,
+    Goal,
+    ParetoSet,
+    TopM,
+)
 from jaxbandits.models.conformance import check_model
 from jaxbandits.models.general.bandit import ModelBandit
 from jaxbandits.models.general.model import Model
@@ -23,6 +32,7 @@ from jaxbandits.models.independent.ratings import RatingsBandit
 from jaxbandits.models.linear.bandit import LinearBandit, LinearProblem
 from jaxbandits.models.logistic.bandit import LogisticBandit
 from jaxbandits.models.parameter_sets import Ball, Box, Polytope
+from jaxbandits.models.vector.bandit import VectorBandit
 from jaxbandits.numerics.lanes import plain_vmap
 from jaxbandits.numerics.random.bits import argmax
 from jaxbandits.numerics.tracing.pytrees import pytree, static
@@ -83,6 +93,7 @@ __all__ = [
     "BeatsControl",
     "Bernoulli",
     "Best",
+    "BestFeasible",
     "BlockBets",
     "Bounded",
     "Box",
@@ -105,6 +116,7 @@ __all__ = [
     "Model",
     "ModelBandit",
     "ODLinBAI",
+    "ParetoSet",
     "Poisson",
     "Polytope",
     "Problem",
@@ -121,6 +133,7 @@ __all__ = [
     "TopTwo",
     "TrackAndStop",
     "Uniform",
+    "VectorBandit",
     "XYAdaptive",
     "XYStatic",
     "advise",

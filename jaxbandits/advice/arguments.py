@@ -70,6 +70,7 @@ def problem_of(model: Any, num_arms: int, costs: Numeric = None) -> BaseProblem:
             "model must be a family such as jb.Bernoulli(), with the parentheses, "
             f"jb.Bounded(low, high) or jb.LinearProblem(arms); got {model!r:.60}"
         )
+    model.require_number_rewards("advice")
     if type(model) not in _PROCEDURES:
         raise ValueError("advice does not serve a logistic model or a Model; use Strategy.decide")
     if isinstance(family := model.family, Ratings):

@@ -35,6 +35,12 @@ class _Stacked:
     counted: Array
     factors: bool = static()
 
+    def only(self, kept: Array) -> "_Stacked":
+        """The instances with these indices."""
+        functions, scales = unstack((self.functions, self.scales), kept)
+        counted = self.counted.reshape(len(self.scales), -1)[kept].ravel()
+        return _Stacked(functions, scales, counted, self.factors)
+
     def expand(self, weights: Array) -> Expansion:
         def own(functions: Concave, scale: Array) -> tuple[Array, Array]:
             local = functions.expand(weights)
@@ -96,7 +102,7 @@ class Sharing:
         stacked = _Stacked(functions, scales, counted, not self.stack.problem.has_independent_arms)
         problem, unit = feasible.over(cast(Concave, stacked), unit)
         shares = (~certain).astype(unit.dtype) / len(certain) if self.mean else None
-        problem = dataclasses.replace(problem, shares=shares, stacked=True)
+        problem = dataclasses.replace(problem, shares=shares, instances=len(certain))
         hopeless, certain = hopeless.any(), certain.all()
         return Maximin(unless_settled(hopeless | certain, problem), unit, hopeless, certain)
 

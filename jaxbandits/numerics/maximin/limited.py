@@ -27,7 +27,9 @@ class Limited:
     functions: Concave
     limits: Limits | None = None
     shares: Array | None = None  # (G,); 0 for a group in which no function counts
-    stacked: bool = static(default=False)  # whether the functions are too many to choose among
+    instances: int = static(
+        default=0
+    )  # if the functions are those of a stack, and `only` picks some
 
     @classmethod
     def of(cls, functions: Any) -> "Limited":
@@ -35,7 +37,7 @@ class Limited:
 
     @property
     def is_plain(self) -> bool:
-        return self.limits is None and not self.stacked
+        return self.limits is None and not self.instances
 
     @property
     def count(self) -> int:

@@ -14,6 +14,7 @@ from jaxbandits.numerics.maximin.limited import Limited
 from jaxbandits.numerics.maximin.projected_gradient import gradient_ascent
 from jaxbandits.numerics.maximin.working_set import (
     WorkingSet,
+    among_instances,
     dimension_of,
     finish,
     room,
@@ -72,6 +73,8 @@ def maximize(
     """Brackets the maximum to a relative `aim`, or shows it below `cutoff`, from some weights."""
     size, functions = len(start), problem.functions
     bracket = Bracket.unknown(size, len(problem.counted), aim.dtype)._replace(weights=start)
+    if problem.shares is None and problem.instances > 8 * room(size, None)[1]:
+        return among_instances(problem, bracket, aim, cutoff)
     if not problem.is_plain:
         return newton_ascent(problem, bracket, aim, cutoff)
     if not polish:

@@ -6,6 +6,7 @@ together, as one pool, so that no round loses what the last one had (restricted 
 decomposition: Hearn, Lawphongpanich and Ventura, 1987).
 """
 
+import dataclasses
 from typing import Any, NamedTuple, Self, cast
 
 import jax
@@ -14,6 +15,7 @@ from jax import Array
 
 from jaxbandits.numerics.maximin.dense import newton_ascent
 from jaxbandits.numerics.maximin.functions import Bracket, Concave, OfRows
+from jaxbandits.numerics.maximin.limited import Limited
 from jaxbandits.numerics.solvers.linalg import dot
 from jaxbandits.numerics.tracing.pytrees import choose
 
@@ -177,6 +179,45 @@ def _resolved(functions: Concave, search: _Search, excess: Pair, tolerance: Arra
         jnp.stack([found.weights, found.witness]), found.mixture
     )
     return search._replace(weights=weights, mixture=mixture)
+
+
+def among_instances(problem: Limited, start: Bracket, tolerance: Array, cutoff: Array) -> Bracket:
+    """`finish` for the least over a stack, on a set of whole instances."""
+    size, shape = len(start.weights), (problem.instances, -1)
+    staying, places = size + 1, 2 * room(size, None)[1]
+
+    def surveyed(weights: Array, mixture: Array) -> tuple[Bracket, Array]:
+        local = problem.expand(weights)
+        values = jnp.where(problem.counted, local.values, jnp.inf)[: problem.count]
+        use = mixture[: problem.count].reshape(shape).sum(1)
+        stays = (use > 0) & (use >= jax.lax.top_k(use, staying)[0][-1])
+        kept = jax.lax.top_k(jnp.where(stays, 1, -values.reshape(shape).min(1)), places)[1]
+        return problem.bracket(weights, mixture, local), kept
+
+    def step(carry: Any) -> Any:
+        bracket, weights, mixture, idle = carry
+        here, kept = surveyed(weights, mixture)
+        tighter = bracket.tightened(here)
+        idle = jnp.where(tighter.upper < (1 - tolerance / 16) * bracket.upper, 0, idle + 1)
+
+        def resolved() -> tuple[Array, Array]:
+            part = dataclasses.replace(problem, functions=problem.functions.only(kept))
+            unknown = Bracket.unknown(size, len(part.counted), weights.dtype)
+            found = newton_ascent(part, unknown, tolerance / 4, jnp.zeros_like(tolerance))
+            own, tolls = jnp.split(found.mixture, [part.count])
+            spread = jnp.zeros(problem.count, own.dtype).reshape(shape)
+            spread = spread.at[kept].set(own.reshape(places, -1))
+            return found.weights, jnp.concatenate([spread.ravel(), tolls])
+
+        point = jax.lax.cond(tighter.is_open(tolerance, cutoff), resolved, lambda: carry[1:3])
+        return tighter, *point, idle
+
+    def unfinished(carry: Any) -> Array:
+        return (carry[3] < _PATIENCE) & carry[0].is_open(tolerance, cutoff)
+
+    centre = start.weights if problem.limits is None else problem.limits.centre
+    first = start, centre, start.mixture, jnp.int32(0)
+    return jax.lax.while_loop(unfinished, step, first)[0]
 
 
 def _chosen(traits: Array, use: Array, excess: Array, staying: int, places: int) -> Array:
