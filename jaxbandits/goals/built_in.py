@@ -165,6 +165,12 @@ class Tolerant(BuiltIn):
     ) -> tuple[Array, Array]:
         return (costing.furthest_value if self.size == 1 else costing.try_each)(weights, natural)
 
+    def require_ranking(self, user: str) -> None:
+        if self.multiplicative:
+            raise ValueError(
+                f"{user} does not serve a multiplicative epsilon; give an additive one"
+            )
+
     def answer_of(self, inside: Array) -> Array:
         """From the mask of its values."""
         raise NotImplementedError

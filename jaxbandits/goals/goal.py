@@ -222,6 +222,12 @@ class Goal:
     def require_size(self, size: int) -> None:
         """The same for their number."""
 
+    def require_ranking(self, user: str) -> None:
+        """Raises an error unless it asks for the first few values, to within a difference."""
+        raise ValueError(
+            f"{user} serves only Best and TopM, with an additive epsilon; got {type(self).__name__}"
+        )
+
     def require_comparison(self, size: int, noun: str) -> None:
         """Raises an error if so many values leave nothing to compare."""
 

@@ -26,6 +26,8 @@ class BaseProblem:
     num_values: Any
     step_size: Any  # about how many numbers one pull works on
     mean_shape: Any = ()  # of one arm's mean, and of one value
+    most_lanes: Any = np.inf  # in a tile on a CPU
+    most_pulls: Any = None  # in a run, if they can run out
     has_independent_arms = False
     reads_only_sums: Any = False  # of rewards, whose family has them `summed`
 
@@ -49,6 +51,9 @@ class BaseProblem:
 
     def require_number_rewards(self, user: str) -> None:
         """Raises an error unless each pull gives one number, drawn afresh from the arm's law."""
+
+    def require_likelihood(self, user: str) -> None:
+        """Raises an error unless pieces have costs under any weights."""
 
     def described(self) -> str:
         """A default that the user overlooked would change every number, so results state it."""
@@ -77,8 +82,20 @@ class BaseProblem:
         """Whatever is worked out before the first pull."""
         return None
 
-    def check_reward(self, reward: Numeric) -> Valid:
-        """Requires that a pull could give it."""
+    def start_draws(self) -> Any:
+        """What the bandit keeps from one pull of a run to the next. Its `law` then has `read`."""
+        return None
+
+    def finished(self, statistics: "Statistics") -> Valid:
+        """Which arms have nothing left to give."""
+        return np.False_
+
+    def reward_in(self, observed: Array, arm: Array) -> Array:
+        """The arm's own reward, in all that its pull shows. Only `tally` gets the rest."""
+        return observed
+
+    def check_reward(self, statistics: "Statistics", arm: Array, reward: Numeric) -> Valid:
+        """Requires that the pull could show it."""
         require_scalar("reward", reward)
         return self.family.check_reward(reward)
 

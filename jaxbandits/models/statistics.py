@@ -35,8 +35,9 @@ class Statistics:
             changes["running"] = None
         return dataclasses.replace(self, **changes)
 
-    def add(self, arm: Array, reward: Array) -> Self:
-        """Counts one reward."""
+    def add(self, arm: Array, observed: Array) -> Self:
+        """Counts one pull."""
+        reward = self.problem.reward_in(observed, arm)
         pulled = jnp.arange(self.num_arms, dtype=jnp.int32) == arm
         if self.rounding_carry is None:
             totals, rounding_carry = self.totals + jnp.where(self._by_arm(pulled), reward, 0), None
@@ -47,7 +48,7 @@ class Statistics:
             time=self.time + 1, pulls=pulls, totals=totals, rounding_carry=rounding_carry
         )
         if self.tally is not None:
-            return after.replace(tally=self.problem.tally(self, after, arm, reward))
+            return after.replace(tally=self.problem.tally(self, after, arm, observed))
         if self.running is None:
             return after
         scaled = reward / self.problem.family.of_arm(arm).std

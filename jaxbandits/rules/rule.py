@@ -75,6 +75,7 @@ class SamplingRule:
     has_own_widths: ClassVar[bool] = False  # its own stopping rule takes no threshold
     plans_pulls: ClassVar[bool] = False  # in stretches, whose rewards can be drawn as sums
     needs_one_parameter: ClassVar[bool] = False  # it reads the family at any mean
+    needs_costs: ClassVar[bool] = False  # of pieces, under weights of its own
 
     def init(
         self,
@@ -107,7 +108,7 @@ class SamplingRule:
             known, f"arm must be a whole number from 0 to {state.num_arms - 1}", got=arm
         )
         # Compiled code cannot raise, so there an impossible pull becomes a NaN reward.
-        possible = known & state.problem.check_reward(reward)
+        possible = known & state.problem.check_reward(state, arm, reward)
         reward = jnp.where(possible, jnp.asarray(reward, state.dtype), jnp.nan)
         arm = arm if known is True else jnp.where(known, arm, 0)
         return self.advance(state, jnp.asarray(arm, jnp.int32), reward)
@@ -180,6 +181,8 @@ class SamplingRule:
             raise ValueError(f"{self.name} runs only on a {kinds}{hint}")
         if goal is None:
             problem.require_number_rewards("regret")
+        if self.needs_costs:
+            problem.require_likelihood(self.name)
         if self.needs_one_parameter:
             family.require_fixed_by_mean(self.name, "" if goal is None else f"; {general}")
         if goal is None and self.needs_goal:
@@ -243,7 +246,7 @@ class SamplingRule:
     def advance(self, state: State, arm: Array, reward: Array) -> State:
         """`update` without its checks."""
         state = state.add(arm, reward)
-        return state.replace(memory=self.observe(state, arm, reward))
+        return state.replace(memory=self.observe(state, arm, state.problem.reward_in(reward, arm)))
 
 
 @pytree

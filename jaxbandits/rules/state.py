@@ -35,6 +35,7 @@ class State(Statistics):
     furthest: Any = option(None)  # a `RunningAllocation`, if the sampling or stopping rule asks
     stopping: Any = option(None)  # a stopping rule and its memory, if it has one
     phase_ends: Any = option(None)  # the last is the budget
+    draws: Any = option(None)  # what the bandit keeps between pulls, such as its order of items
 
     @classmethod
     def empty(
@@ -44,13 +45,15 @@ class State(Statistics):
         frame = problem.frame(goal)
         time, pulls = jnp.zeros((), jnp.int32), jnp.zeros(problem.num_arms, jnp.int32)
         state = cls(problem, goal, time, pulls, zeros, zeros, frame, None, confidence)
-        state = state.replace(tally=problem.start_tally(frame, goal, dtype))
+        state = state.replace(
+            tally=problem.start_tally(frame, goal, dtype), draws=problem.start_draws()
+        )
         return state.replace(
             furthest=RunningAllocation.start(state.costing()[0]) if furthest else None
         )
 
-    def add(self, arm: Array, reward: Array) -> Self:
-        state = super().add(arm, reward)
+    def add(self, arm: Array, observed: Array) -> Self:
+        state, reward = super().add(arm, observed), self.problem.reward_in(observed, arm)
         if state.furthest is not None:
             costing, _ = state.costing()
             furthest = state.furthest.advance(costing, costing.candidates(), state.problem.costs)

@@ -173,6 +173,8 @@ class Strategy:
         if use == "glr":
             recommend = recommend or default_recommendation(threshold, problem, goal)
             require_choice("recommend", recommend, RECOMMENDATIONS)
+            if stopping != use or recommend == "furthest":
+                problem.require_likelihood(repr(recommend if stopping == use else stopping))
         elif recommend is not None:
             raise ValueError(
                 f"recommend={recommend!r} is for stopping='glr', but {rule.name} stops by "

@@ -17,7 +17,7 @@ from jaxbandits.numerics.tracing.ownership import overridden
 from jaxbandits.numerics.tracing.pytrees import cast_numbers, float_dtype
 from jaxbandits.rules.rule import SamplingRule, as_rule
 from jaxbandits.rules.state import State
-from jaxbandits.simulation.play import keeps_the_facts, reward_from
+from jaxbandits.simulation.play import keeps_the_facts, pull
 from jaxbandits.stopping.own import OwnStopping
 
 _DELTA = 0.05
@@ -55,10 +55,9 @@ def check_rule(
         _expect(whole, rule, "select must return one whole number as the arm")
         first, second = jax.random.bits(reward_key, (2,), jnp.uint32)
         noise = bandit.law.noise((first, second), dtype)
-        reward = reward_from(law, means, arm, noise)
-        return rule.update(state, arm, reward), arm, kept
+        return rule.update(*pull(law, means, state, arm, noise)), arm, kept
 
-    keys = jax.random.split(jax.random.key(0), pulls)
+    keys = jax.random.split(jax.random.key(0), min(pulls, bandit.problem.most_pulls or pulls))
     try:
         program = jax.jit(step).trace(rule, state, keys[0])
     except jax.errors.JAXTypeError as error:

@@ -17,6 +17,7 @@ from jaxbandits.numerics.tracing.pytrees import (
     Numeric,
     is_traced,
     pytree,
+    static,
 )
 from jaxbandits.rules.rule import SamplingRule
 from jaxbandits.rules.state import State
@@ -76,6 +77,7 @@ class _AnswerRecorder:
     errors: Array
     times: Array  # at which answers are read; they may repeat
     blank: _Answers
+    most_pulls: int | None = static()
 
     most_tiles: ClassVar[int] = 16
     simulate: ClassVar[Any] = staticmethod(engine.simulate_in_step)
@@ -90,7 +92,9 @@ class _AnswerRecorder:
         look = answer, jnp.array(False), jnp.zeros((), state.dtype)
         looks: Any = tuple(jnp.broadcast_to(x, (len(times), *x.shape)) for x in look)
         blank = _Answers(looks, jnp.zeros_like(state.pulls), task.valid, jnp.array(False))
-        recorder = cls(task.goal, bandit.values, bandit.value_errors, times, blank)
+        recorder = cls(
+            task.goal, bandit.values, bandit.value_errors, times, blank, bandit.problem.most_pulls
+        )
         player = _Explorer(task.rule, answer)
         instance = RunSetup(key, bandit.law, bandit.means, player, state, recorder, times)
         return in_batches(instance, task.batch_size)
@@ -116,7 +120,10 @@ class _AnswerRecorder:
         ends = block.times[0], block.times[-1] + 1
         first, last = ((self.times < end).sum(dtype=jnp.int32) for end in ends)
         looks, intact = jax.lax.fori_loop(first, last, keep, (record.looks, record.intact))
-        pulls, known = block.pulls_before(self.times[-1], len(record.pulls))
+        end = (
+            self.times[-1] if self.most_pulls is None else self.times[-1].clip(max=self.most_pulls)
+        )
+        pulls, known = block.pulls_before(end, len(record.pulls))
         return _Answers(looks, record.pulls + pulls, intact & known, last == len(self.times))
 
     def finished(self, record: _Answers) -> Array:

@@ -81,6 +81,15 @@ def reward_from(law: Any, means: Array, arm: Array, noise: Any) -> Array:
     return law.of_arm(arm).reward(means[arm], noise)
 
 
+def pull(
+    law: Any, means: Array, state: State, arm: Array, noise: Any
+) -> tuple[State, Array, Array]:
+    """The state, the arm that answers or −1 if none is left, and all that the pull shows."""
+    if state.draws is None:
+        return state, arm, reward_from(law, means, arm, noise)
+    return law.read(state, arm, noise)
+
+
 def _step(instance: RunSetup, state: State, key: Array, noise: Any) -> tuple[State, Any]:
     rule = instance.player.rule
     assessment = instance.player.assess(state, key)
@@ -88,8 +97,10 @@ def _step(instance: RunSetup, state: State, key: Array, noise: Any) -> tuple[Sta
     if jnp.shape(arm) != () or not jnp.issubdtype(jnp.result_type(arm), jnp.integer):
         raise ValueError(f"{rule.name}.select must return one whole number as the arm")
     arm = jnp.asarray(arm, jnp.int32)
-    reward = reward_from(instance.law, instance.means, arm, noise)
-    after = rule.advance(chosen, arm, reward)
+    drawn, answering, observed = pull(instance.law, instance.means, chosen, arm, noise)
+    after = rule.advance(drawn, answering, observed)
+    if answering is not arm:
+        arm = jnp.where(answering < 0, arm, answering)
     if assessment is not None and holds_users_code(rule):
         arm = jnp.where(keeps_the_facts(state, chosen), arm, -1)
     return after, (assessment, arm)
@@ -188,7 +199,7 @@ def _between_looks(step: Any, start: Numeric, draws: Any, looks: Array) -> tuple
     def put(index: Array, rows: Numeric, row: Any) -> Any:
         return jax.tree.map(lambda x, y: lax.dynamic_update_index_in_dim(x, y, index, 0), rows, row)
 
-    def pull(index: Array, carry: Any) -> Any:
+    def one_step(index: Array, carry: Any) -> Any:
         after, (_, arm) = step(carry[0], at(index))
         return after, put(index, carry[1], arm)
 
@@ -196,7 +207,7 @@ def _between_looks(step: Any, start: Numeric, draws: Any, looks: Array) -> tuple
         first, state, (assessments, arms) = carry
         assessments = put(first, assessments, step(state, at(first))[1][0])
         last = jnp.where(places > first, places, BLOCK_LENGTH).min(initial=BLOCK_LENGTH)
-        state, arms = lax.fori_loop(first, last, pull, (state, arms))
+        state, arms = lax.fori_loop(first, last, one_step, (state, arms))
         return last, state, (assessments, arms)
 
     places, zero = looks - draws[0][0], jnp.int32(0)

@@ -22,7 +22,7 @@ from jaxbandits.rules.state import State
 from jaxbandits.rules.strategy import Algorithm
 from jaxbandits.simulation.batch import COMPILER_OPTIONS, RunRange, require_intact
 from jaxbandits.simulation.blocks import Leap, in_single_pulls
-from jaxbandits.simulation.play import BLOCK_LENGTH, Block, reward_from
+from jaxbandits.simulation.play import BLOCK_LENGTH, Block, pull
 from jaxbandits.simulation.stopping import INVALID, RUNNING, STOPPED
 from jaxbandits.simulation.task import Task
 from jaxbandits.stopping.rule import StoppingRule
@@ -178,9 +178,10 @@ def _continue(task: Task, batch: RunRange, index: Array, progress: Any) -> tuple
 
 def _describe(task: Task, law: Any, means: Array, state: State, step: Block) -> tuple[State, Any]:
     strategy, (answer, evidence) = task.strategy, step.assessments
-    reward = reward_from(law, means, step.arms, step.noise)
+    state, arm, observed = pull(law, means, state, step.arms, step.noise)
+    reward = state.problem.reward_in(observed, arm)
     level = strategy.level(state.pulls, task.log_inverse_delta, state.problem, state.goal)
     intervals: Any = getattr(strategy.rule, "intervals", None)
     bounds = None if intervals is None else jnp.stack(intervals(state), -1)
     look = answer, evidence, level, bounds
-    return Statistics.add(state, step.arms, reward), ((step.arms, reward, step.keys), look)
+    return Statistics.add(state, arm, observed), ((step.arms, reward, step.keys), look)

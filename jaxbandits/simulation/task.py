@@ -90,6 +90,8 @@ class Task:
         if level.size > 1 and not strategy.reads_delta:
             raise ValueError(f"{deaf_to_delta(strategy)}, or give one delta")
         max_pulls, bounded = checked_count("max_pulls", max_pulls, np.int32, 1, MOST_PULLS)
+        if bandit.problem.most_pulls:
+            max_pulls = max_pulls.clip(max=min(bandit.problem.most_pulls, MOST_PULLS))
         valid = valid & suits & possible & bounded & bandit.check_for_runs()
         task = cls(StoppingRecorder, strategy, bandit, goal, valid, None, level, max_pulls)
         task = task._completed(given, max_pulls, batch)

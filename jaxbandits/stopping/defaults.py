@@ -7,6 +7,7 @@ from jax.typing import DTypeLike
 from jaxbandits.goals import Goal, TopM
 from jaxbandits.models.independent.costings import ArmSwaps
 from jaxbandits.models.problem import BaseProblem
+from jaxbandits.models.table.pairs import TableCosting
 from jaxbandits.numerics.tracing.checks import Valid
 from jaxbandits.numerics.tracing.pytrees import as_pytree, cast_numbers
 from jaxbandits.stopping.e_values.e_value import EValue, martingales_of
@@ -32,7 +33,11 @@ def default_threshold(use: Any, problem: BaseProblem, goal: Any, *, reads_level:
 def default_recommendation(threshold: object, problem: BaseProblem, goal: Goal) -> str:
     """On swaps, the search for a further answer costs `TopM` much, and gains an e-value little."""
     plain = isinstance(threshold, EValue) or isinstance(goal, TopM)
-    return "greedy" if problem.costing(goal) is ArmSwaps and plain else "instant_furthest"
+    return (
+        "greedy"
+        if problem.costing(goal) in (ArmSwaps, TableCosting) and plain
+        else "instant_furthest"
+    )
 
 
 def glr_threshold(problem: BaseProblem) -> Threshold:

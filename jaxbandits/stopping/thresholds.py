@@ -32,6 +32,7 @@ class Threshold:
         return True
 
     def check_goal(self, problem: BaseProblem, goal: Goal) -> Valid:
+        problem.require_likelihood(f"the threshold {self.test_name}")
         return True
 
     def for_use(self, use: str) -> Self:

@@ -396,8 +396,13 @@ def test_rewards_have_the_covariance_of_their_arm():
 @pytest.mark.long
 def test_sweeps_are_stored_and_resumed(tmp_path):
     stack = jb.stack([THREE, jb.VectorBandit(2 * THREE.means, HALF)])
-    asked = KEY, {"even": jb.Uniform()}, stack, jb.ParetoSet()
-    options = {"delta": 0.1, "grid": {"epsilon": [0.0, 0.3]}, "store": tmp_path / "store"}
+    asked = KEY, {"even": jb.Uniform()}, stack
+    options = {
+        "goal": jb.ParetoSet(),
+        "delta": 0.1,
+        "grid": {"epsilon": [0.0, 0.3]},
+        "store": tmp_path / "store",
+    }
     first, more = (jb.sweep(*asked, runs=runs, **options) for runs in (8, 16))
     assert first.proven.all() and more.correct.all()
     np.testing.assert_array_equal(first.stopping_time, more.stopping_time.isel(run=slice(8)))

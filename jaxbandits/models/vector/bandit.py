@@ -96,7 +96,7 @@ class VectorProblem(BaseProblem):
     def require_number_rewards(self, user: str) -> None:
         raise ValueError(f"{user} needs rewards that are single numbers, not a VectorBandit's")
 
-    def check_reward(self, reward: Numeric) -> Valid:
+    def check_reward(self, statistics: "Statistics", arm: Array, reward: Numeric) -> Valid:
         if (reward := real_array("reward", reward)).shape != self.mean_shape:
             raise ValueError(f"reward must have shape {self.mean_shape}, got {reward.shape}")
         return require_finite("reward", reward)

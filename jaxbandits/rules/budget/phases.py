@@ -13,6 +13,7 @@ from jaxbandits.models.independent.bandit import Problem
 from jaxbandits.models.linear.bandit import LinearProblem
 from jaxbandits.models.logistic.bandit import LogisticProblem
 from jaxbandits.models.problem import BaseProblem
+from jaxbandits.models.table.bandit import TableProblem
 from jaxbandits.numerics import random
 from jaxbandits.numerics.lanes import loop_until_settled
 from jaxbandits.numerics.tracing.checks import Valid, require
@@ -29,7 +30,7 @@ class Phase(NamedTuple):
 class Phased(SamplingRule):
     """Each phase shares its pulls among the active arms, and ends by keeping the best of them."""
 
-    problems: ClassVar[tuple[type, ...]] = (Problem, LinearProblem, LogisticProblem)
+    problems: ClassVar[tuple[type, ...]] = (Problem, LinearProblem, LogisticProblem, TableProblem)
     needs_goal = needs_budget = plans_pulls = True
 
     def survivors(self, problem: BaseProblem) -> list[int]:
@@ -111,13 +112,17 @@ class Phased(SamplingRule):
 
     @transition
     def recommendation(self, state: State, key: Array) -> Array:
-        """The active arm that all the data favour. At the budget only one is active."""
-        return random.argmax(_among(state.memory.active, self.scores(state)), key, salt=2)
+        """The active arm that all the data favour. At the budget only one is active.
+
+        An arm that has finished a table is known exactly, and so counts too.
+        """
+        active = state.memory.active | state.problem.finished(state)
+        return random.argmax(_among(active, self.scores(state)), key, salt=2)
 
 
 def since(state: State, pulls: Array, totals: Array, needed: Array) -> State:
-    """What came after these counts; or all, if batches have left a `needed` arm with nothing."""
-    fresh = ((state.pulls > pulls) | ~needed).all()
+    """What came after these counts; or all, if a `needed` arm got nothing, or is known exactly."""
+    fresh = ((state.pulls > pulls) & ~state.problem.finished(state) | ~needed).all()
     pulls, totals = (jnp.where(fresh, x, 0) for x in (pulls, totals))
     return state.replace(pulls=state.pulls - pulls, totals=state.totals - totals)
 

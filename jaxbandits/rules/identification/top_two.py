@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxbandits.models.costs import per_cost
 from jaxbandits.models.independent.costings import ArmSingles, ArmSwaps
+from jaxbandits.models.table.pairs import TableCosting
 from jaxbandits.numerics import random
 from jaxbandits.numerics.lanes import first_success
 from jaxbandits.numerics.tracing.checks import Valid, require, require_choice, require_number
@@ -83,6 +84,9 @@ class TopTwo(SamplingRule):
     log of the pulls, averaged by those shares. The other variants and `share` need two arms.
     With `costs`, each arm's share is divided by its cost.
 
+    On a `TableBandit`, the pair is that of least e-value, and the arm that has answered fewer items
+    is pulled, or the leader if they are level.
+
     Attributes:
         variant: "EB-TC" leads with the empirical best, and its challenger has the least swap cost.
             With a small ε it can neglect an arm that starts badly, so "forced" first pulls any arm
@@ -118,6 +122,8 @@ class TopTwo(SamplingRule):
         require_choice("variant", self.variant, _VARIANTS)
         require_choice("tracking", self.tracking, (True, False))
         require_choice("skip_beaten", self.skip_beaten, (True, False))
+        if self.share is not None or self.variant != "forced":
+            problem.require_likelihood("TopTwo with a variant or a share")
         if problem.costing(goal) is not ArmSwaps:
             if self.share is not None or self.variant not in ("forced", "EB-TC", "TCI"):
                 raise ValueError(
@@ -140,13 +146,13 @@ class TopTwo(SamplingRule):
 
     def start(self, state: State) -> Array | None:
         """The pulls owed: to the challenger of each pair, to none, or else to each arm."""
-        sizes = {ArmSwaps: state.num_arms**2, ArmSingles: 0}
+        sizes = {ArmSwaps: state.num_arms**2, ArmSingles: 0, TableCosting: 0}
         size = sizes.get(state.problem.costing(state.goal), state.num_arms)
         return jnp.zeros(size, state.dtype) if self.tracking and size else None
 
     @transition
     def select(self, state: State, key: Array) -> tuple[Array, State]:
-        ways = {ArmSwaps: self._of_pair, ArmSingles: self._of_arm}
+        ways = {ArmSwaps: self._of_pair, ArmSingles: self._of_arm, TableCosting: self._of_items}
         return ways.get(state.problem.costing(state.goal), self._of_piece)(state, key)
 
     def _unless_beaten(self, state: State, answer: Array, costs: Array) -> Array:
@@ -165,6 +171,16 @@ class TopTwo(SamplingRule):
         costs = self._unless_beaten(state, answer, costing.costs(answer, weights))
         penalties = jnp.log(jnp.maximum(state.counts, 1)) / 2 if self.variant == "TCI" else 0
         return random.argmax(force_exploration(state, -costs - penalties), key), state
+
+    def _of_items(self, state: State, key: Array) -> tuple[Array, State]:
+        costing: Any = state.costing()[0]
+        answer, pulls = costing.greedy(state, key), state.pulls
+        evidence = self._unless_beaten(state, answer, costing.log_e_now(answer))
+        pair = random.argmax(-evidence.ravel(), key, salt=1)
+        leader, rival = answer.reshape(-1)[pair // len(pulls)], pair % len(pulls)
+        arm = jnp.where(pulls[rival] < pulls[leader], rival, leader)
+        playing = (pulls > 0).all() & (evidence.min() != jnp.inf)
+        return jnp.where(playing, arm, random.argmax(-pulls, key)), state
 
     def _of_piece(self, state: State, key: Array) -> tuple[Array, State]:
         costing, weights = state.costing()

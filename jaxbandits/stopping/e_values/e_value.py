@@ -17,6 +17,7 @@ from jaxbandits.models.independent.bandit import Problem
 from jaxbandits.models.linear.bandit import LinearProblem
 from jaxbandits.models.logistic.bandit import LogisticProblem
 from jaxbandits.models.problem import BaseProblem
+from jaxbandits.models.table.bandit import TableProblem
 from jaxbandits.models.vector.bandit import VectorProblem
 from jaxbandits.numerics.tracing.checks import Valid, require, require_finite, require_positive
 from jaxbandits.numerics.tracing.labels import Labels
@@ -34,6 +35,7 @@ from jaxbandits.stopping.e_values.linear import LinearMartingales
 from jaxbandits.stopping.e_values.logistic import LogisticMartingales
 from jaxbandits.stopping.e_values.martingales import Martingales
 from jaxbandits.stopping.e_values.stakes import StakeMartingales
+from jaxbandits.stopping.e_values.table import PairedMartingales
 from jaxbandits.stopping.e_values.unknown_variance import StudentMartingales
 from jaxbandits.stopping.e_values.vector import VectorMartingales
 from jaxbandits.stopping.rule import StoppingRule
@@ -51,6 +53,7 @@ _MARTINGALES = {
     LinearProblem: LinearMartingales,
     LogisticProblem: LogisticMartingales,
     VectorProblem: VectorMartingales,
+    TableProblem: PairedMartingales,
 }
 _FIELDS = ("sizes", "weights", "shift", "share")
 
@@ -70,6 +73,7 @@ class EValue(Threshold, StoppingRule):
     your own it is 1, and each piece pays for its own share of δ. It is refused for a family or a
     model of your own, on exponential arms for all but the highest arms with an additive ε, and for
     LUCB and racing. Ratings, logistic and vector bandits read only `sizes` and `weights`.
+    On a table it is the paired e-value, which reads none of these.
 
     Attributes:
         sizes: For each component of the mixture, what its prior is worth in pulls.

@@ -62,6 +62,10 @@ class Identification:
     def hardness(self, tasks: list[Task], cores: int) -> np.ndarray:
         """The constants of the asymptotic lower bound for one goal, or NaN where none is known."""
         goal, bandits = tasks[0].goal, [task.bandit for task in tasks]
+        try:
+            bandits[0].problem.require_likelihood("a time")
+        except ValueError:
+            return np.full(len(tasks), np.nan)
         return in_stacks(lambda stack: characteristic_time(stack, goal), bandits, goal, cores)
 
     def likely_pulls(self, hardness: Any) -> Any:

@@ -1,0 +1,1 @@
+"""Arms that answer the same items of a table of scores."""
