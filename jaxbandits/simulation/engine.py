@@ -76,7 +76,7 @@ def tile_width_for(
     # A tile should stay in cache, where rows a large power of two apart would evict each other.
     # The compiler's loops take 64 lanes at a time, and a rest would need code of its own.
     width = power_of_two(2**15, 32, 512)
-    return width + 64 if width >= 128 else width
+    return min(width + 64 if width >= 128 else width, problem.most_lanes)
 
 
 class _Run(NamedTuple):

@@ -58,6 +58,11 @@ def apply(equation: JaxprEqn, operands: list[Any], width: int) -> Sequence[Any]:
     name, outputs = primitive.name, [variable.aval for variable in equation.outvars]
     if name == "optimization_barrier":
         return [Lanes(stored(x.array)) if is_lanes(x) and x.work else x for x in operands]
+    if width == 1 and name in ("dynamic_slice", "dynamic_update_slice"):
+        # One lane has one index, so XLA can read and write a large table in place.
+        first = 1 if name == "dynamic_slice" else 2
+        operands[first:] = [x.array[0] if is_lanes(x) else x for x in operands[first:]]
+        operands[0] = Lanes(spread(operands[0], width))
     shape = getattr(outputs[0], "shape", ()) if outputs else ()
     # Reductions read many slices of an operand, and broadcasts read each element many times.
     operands = [
