@@ -262,4 +262,18 @@ def test_what_pairing_costs_without_drift(shares):
     print(
         *(f"{np.mean(x):.1f} +- {stats.sem(x):.1f} days" for x in (ours, theirs)), sep=" against "
     )
-    assert np.mean(ours) < (2.5 if shares == [0.9, 0.1] else 1.5) * np.mean(theirs)
+    assert np.mean(ours) < 1.3 * np.mean(theirs)
+
+
+@pytest.mark.long
+def test_what_pairing_costs_with_bounds_far_wider_than_the_spread(invoke):
+    rng, size = np.random.default_rng(0), 400_000
+    log = pd.DataFrame({"day": np.arange(size) // 20_000, "arm": rng.integers(2, size=size)})
+    log["won"] = rng.exponential(20 + 2 * log.arm).clip(max=500).round(2)
+    line, text = f"advise f {WON} --bounds 0 500", log.to_csv(index=False)
+    ours, theirs = (
+        invoke(f"{line} {options}", f=text)["evidence"]
+        for options in (f"{BY_DAY} --whole-periods", "--json")
+    )
+    print(f"ln e of {ours:.0f} against {theirs:.0f}")
+    assert ours > theirs / 2
