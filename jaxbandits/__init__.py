@@ -32,6 +32,7 @@ from jaxbandits.models.independent.ratings import RatingsBandit
 from jaxbandits.models.linear.bandit import LinearBandit, LinearProblem
 from jaxbandits.models.logistic.bandit import LogisticBandit
 from jaxbandits.models.parameter_sets import Ball, Box, Polytope
+from jaxbandits.models.table.bandit import TableBandit
 from jaxbandits.models.vector.bandit import VectorBandit
 from jaxbandits.numerics.lanes import plain_vmap
 from jaxbandits.numerics.random.bits import argmax
@@ -128,6 +129,7 @@ __all__ = [
     "StoppingRule",
     "Strategy",
     "SuccessiveRejects",
+    "TableBandit",
     "Thompson",
     "TopM",
     "TopTwo",

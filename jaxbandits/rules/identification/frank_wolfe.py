@@ -50,7 +50,7 @@ class FrankWolfe(Constrained):
         runs = jb.identify(key, jb.FrankWolfe(), bandit, jb.AboveLevel(0.5), delta=0.05, runs=100)
     """
 
-    needs_goal = True
+    needs_goal = needs_costs = True
 
     def start(self, state: State) -> Any:
         """Without constraints, the sum of the mixes, as shares of spending."""

@@ -59,7 +59,7 @@ class TrackAndStop(Constrained):
 
     tracking: str = static(default="D")
 
-    needs_goal = True
+    needs_goal = needs_costs = True
 
     def follows_furthest(self, problem: BaseProblem, goal: Goal) -> bool:
         return problem.costing(goal) is not ArmSwaps and not self.is_constrained
