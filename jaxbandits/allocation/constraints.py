@@ -221,7 +221,7 @@ def _require_box(floor: Any, cap: Any, size: int, eps: float, names: Any) -> Val
 def _checked_table(within: Any, size: int, dtype: DTypeLike) -> tuple[tuple[Any, Any], Valid]:
     if within is None:
         return (np.zeros((0, size), dtype), np.zeros(0, dtype)), True
-    if not isinstance(within, Polytope):
+    if not hasattr(within, "A"):
         raise TypeError(f"within must be a jb.Polytope(A, b), got {within!r:.60}")
     rows, bounds = real_array("within.A", within.A, dtype), real_array("within.b", within.b, dtype)
     if rows.shape[1:] != (size,) or not len(rows) or bounds.shape not in ((), rows.shape[:1]):

@@ -169,9 +169,9 @@ def optimal_allocation(
     )
     valid = valid & answer_valid & start_valid
     stack, shared = (bandit, (answer, start, valid)), (goal, feasible, tolerance)
-    side_by_side = (problem := bandit.problem).costing(goal).shares_cores(problem, method)
-    # Uneven constraints send independent arms to the dense solver.
-    side_by_side &= feasible.is_even or not problem.has_independent_arms
+    # Uneven constraints, like that method, leave a costing's own solver out.
+    solver: Method = method if feasible.is_even else "projected_gradient"
+    side_by_side = (problem := bandit.problem).costing(goal).shares_cores(problem, solver)
     size = piece_size(bandit, stack, shared) if side_by_side else None
     if size is None:
         precise_enough = warn_of_rounding(rounding(), dtype, stacklevel=4)

@@ -33,13 +33,12 @@ class _Stacked:
     functions: Any
     scales: Array
     counted: Array
-    factors: bool = static()
 
     def only(self, kept: Array) -> "_Stacked":
         """The instances with these indices."""
         functions, scales = unstack((self.functions, self.scales), kept)
         counted = self.counted.reshape(len(self.scales), -1)[kept].ravel()
-        return _Stacked(functions, scales, counted, self.factors)
+        return _Stacked(functions, scales, counted)
 
     def expand(self, weights: Array) -> Expansion:
         def own(functions: Concave, scale: Array) -> tuple[Array, Array]:
@@ -51,10 +50,10 @@ class _Stacked:
             return over_stack(
                 lambda functions, part: functions.expand(weights).curvature(part),
                 stack,
-                factors=self.factors,
+                factors=True,
             ).sum(0)
 
-        values, slopes = over_stack(own, (self.functions, self.scales), factors=self.factors)
+        values, slopes = over_stack(own, (self.functions, self.scales), factors=True)
         return Expansion(values.ravel(), slopes.reshape(-1, len(weights)), curvature)
 
 
@@ -99,7 +98,7 @@ class Sharing:
         unit = jax.lax.stop_gradient(jnp.where(settled & ~settled.all(), jnp.inf, units).min())
         scales = (jnp.where(settled, unit, units) / unit) ** 2
         counted = (counted & ~certain[:, None]).ravel()
-        stacked = _Stacked(functions, scales, counted, not self.stack.problem.has_independent_arms)
+        stacked = _Stacked(functions, scales, counted)
         problem, unit = feasible.over(cast(Concave, stacked), unit)
         shares = (~certain).astype(unit.dtype) / len(certain) if self.mean else None
         problem = dataclasses.replace(problem, shares=shares, instances=len(certain))
