@@ -51,6 +51,9 @@ class BestFeasible(OfVectors):
     def guess(self, values: Array, measured: Valid, seed: Array) -> Array:
         return self.answer(jnp.where(jnp.reshape(measured, (-1, 1)), values, jnp.inf))
 
+    def simple_regret(self, values: Array, answer: Array) -> Array:
+        return OfVectors.simple_regret(BestFeasible(self.level), values, answer)
+
     def answer_price(self, answer: Array) -> float:
         return 0.0
 

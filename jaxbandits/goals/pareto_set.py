@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.lax import optimization_barrier as barrier
 from jax.scipy.special import gammaln
 from jax.typing import DTypeLike
 
@@ -94,17 +95,15 @@ class ParetoSet(OfVectors):
         complete = self._fits(members, size, objectives)
         each = jnp.where(complete, objectives**members, members + 1)
         places = np.arange(self._room(size, objectives), dtype=np.int32)[:, None]
-        number, choice = jax.lax.optimization_barrier(jnp.divmod(places, jnp.maximum(each, 1)))
-        outsiders = ~answer[None] & (number == jnp.cumsum(~answer)[None] - 1)
+        number, choice = barrier(jnp.divmod(places, jnp.maximum(each, 1)))
+        outsiders = (~answer[None] & (number == jnp.cumsum(~answer)[None] - 1)).astype(values.dtype)
         # The n-th member takes the n-th digit of the place, in base J.
         powers = np.array([[objectives**n for n in range(size) if objectives**n <= len(places)]])
         nth = jax.nn.one_hot(jnp.cumsum(answer) - 1, powers.size, dtype=values.dtype, axis=0)
         digits = dot((places // powers % objectives).astype(values.dtype), nth)
         keys = jnp.where(answer, values[:, 0] / scales[0] - values[:, -1] / scales[-1], -jnp.inf)
         chosen = jnp.where(complete, digits, ranks_of(keys)[None] < choice)
-        chosen, outsiders = jax.lax.optimization_barrier(
-            (jnp.where(answer[None], chosen, -1), outsiders.astype(values.dtype))
-        )
+        chosen, outsiders = barrier((jnp.where(answer[None], chosen, -1), outsiders))
         bars = (outsiders[..., None] * values[None]).sum(1, keepdims=True)
         leads = values[None] - bars + jnp.broadcast_to(self.epsilon, bars.shape)
         margins = sum(jnp.where(chosen == j, leads[..., j], 0) for j in range(objectives))
@@ -133,9 +132,8 @@ class ParetoSet(OfVectors):
         """For each arm, the margin of its flag."""
         others = ~np.eye(len(answer), dtype=bool)
         unbeaten = jnp.where(others, leads.max(2), jnp.inf).min(1)
-        return jnp.where(
-            answer, unbeaten, jnp.where(answer[:, None], leads.min(2), -jnp.inf).max(0)
-        )
+        covered = jnp.where(answer[:, None], leads.min(2), -jnp.inf).max(0)
+        return jnp.where(answer, unbeaten, covered)
 
     def is_correct(self, values: Array, answer: Array, errors: Array | None = None) -> Array:
         rounding = 0 if errors is None else errors[:, None] + errors[None]
@@ -148,7 +146,8 @@ class ParetoSet(OfVectors):
         """The arms that some correct answer may hold, and another leave out."""
         leads, others = self._leads(values), ~jnp.eye(len(values), dtype=bool)
         allowed = (~others | (leads > 0).any(2)).all(1)
-        return allowed & (allowed[:, None] & others & (leads > 0).all(2)).any(0)
+        covered = (allowed[:, None] & others & (leads > 0).all(2)).any(0)
+        return allowed & (covered | ~self.answer(values))
 
     def candidates(self, values: Array) -> Array:
         """Every choice for the first few doubtful flags."""
@@ -192,7 +191,7 @@ class ParetoSet(OfVectors):
         members = self.answer(values).sum(-1)
         message = (
             f"ParetoSet has too many pieces: s members make ({shape[0]} − s) × {shape[1]}^s, and "
-            f"the limit is max_pieces={self._room(*shape):,}. Raise it, or have fewer members"
+            f"max_pieces allows {self._room(*shape):,}. Raise it for so many members"
         )
         return require(self._fits(members, *shape), message, got=members, batch_ndim=members.ndim)
 

@@ -26,6 +26,7 @@ class BaseProblem:
     num_values: Any
     step_size: Any  # about how many numbers one pull works on
     mean_shape: Any = ()  # of one arm's mean, and of one value
+    general_rules = "TrackAndStop, TopTwo, FrankWolfe or Uniform"  # that serve all its goals
     most_lanes: Any = np.inf  # in a tile on a CPU
     most_pulls: Any = None  # in a run, if they can run out
     has_independent_arms = False

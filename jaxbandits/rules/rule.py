@@ -173,7 +173,7 @@ class SamplingRule:
                 )
 
     def require_support(self, problem: BaseProblem, goal: Any) -> Valid:
-        family, general = problem.family, "use TrackAndStop, TopTwo, FrankWolfe or Uniform"
+        family, general = problem.family, f"use {problem.general_rules}"
         on_arms = problem.has_independent_arms
         if not isinstance(problem, self.problems):
             kinds = " or a ".join(x.__name__.replace("Problem", "Bandit") for x in self.problems)

@@ -175,7 +175,9 @@ class _Study(NamedTuple):
         return np.sort(np.ravel(self.delta))[(np.size(self.delta) - 1) // 2]
 
     def checked(self, key: Array, strategy: Strategy, sample: int = SAMPLE) -> InstanceSet:
-        return InstanceSet.checked(key, None, strategy, *self[:5], sample)
+        found = InstanceSet.checked(key, None, strategy, *self[:5], sample)
+        found.first.bandit.problem.require_likelihood("tune")
+        return found
 
     def with_level(
         self, key: Array, strategy: Strategy, parts: tuple[str, ...]

@@ -113,6 +113,7 @@ def fit_proven(
         found = InstanceSet.checked(
             key, threshold, algorithm, given, goal, delta, max_pulls, tile_width
         )
+        found.first.bandit.problem.require_likelihood("fit_proven")
         return found.stacked(), math.ceil(runs / len(found.names))
 
     instance_set, each = tasks("fit")

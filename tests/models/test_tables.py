@@ -311,13 +311,14 @@ def frame(score, dtype=None):
 
 
 TABLE, GAP = jb.TableBandit(SMALL), "arm 'small' has a missing score on item 'q2'"
+ASKED = jb.Uniform(), TABLE, jb.Best()
 REFUSED = [
     (GAP, lambda: run(scores=frame(np.nan))),
     (GAP, lambda: run(scores=frame(pd.NA, "Int64"))),
     (GAP, lambda: run(scores=frame(None, object))),
     ("arm 0 has a missing score on item 1", lambda: run(scores=np.ma.masked_less([[1, 0]], 1))),
     ("'small' has the score 85, outside the bounds 0 and 1,", lambda: run(scores=frame(85))),
-    ("scores must be real numbers", lambda: run(scores=frame("yes"))),
+    ("'q2' holds the text 'yes'", lambda: run(scores=frame("yes"))),
     ("a row for each of up to 1,000 arms", lambda: run(scores=benchmark().T)),
     ("bounds must be two finite numbers", lambda: run(bounds=(1, 0))),
     ("replace must be", lambda: jb.TableBandit(SMALL, (0, 5))),
@@ -327,11 +328,20 @@ REFUSED = [
     ("TrackAndStop needs a likelihood", lambda: run(jb.TrackAndStop())),
     ("FrankWolfe needs a likelihood", lambda: run(jb.FrankWolfe())),
     ("TopTwo with a variant", lambda: run(jb.TopTwo(variant="TCI"))),
-    ("LUCB runs only on", lambda: run(jb.LUCB())),
+    ("LUCB runs only on a Bandit; use TopTwo or Uniform", lambda: run(jb.LUCB())),
     ("threshold Mixture needs", lambda: run(threshold=jb.thresholds.Mixture())),
     ("'elimination' needs", lambda: run(stopping="elimination")),
     ("'furthest' needs", lambda: run(recommend="furthest")),
     ("an allocation needs", lambda: jb.optimal_allocation(TABLE, jb.Best())),
+    (
+        "fit_proven needs",
+        lambda: jb.tuning.fit_proven(KEY, jb.thresholds.EValue(), *ASKED, delta=0.1),
+    ),
+    ("tune needs", lambda: jb.tuning.tune(KEY, jb.Strategy(ASKED[0]), *ASKED[1:], delta=0.1)),
+    (
+        "tuning a rule needs",
+        lambda: jb.tuning.tune_rule(KEY, jb.FixedAllocation([1.0] * 4), *ASKED[1:], delta=0.1),
+    ),
     ("regret needs", lambda: jb.minimize_regret(KEY, jb.Uniform(), TABLE, horizon=9)),
     ("advice needs", lambda: jb.plan(TABLE, jb.Best(), delta=0.1, batch=10, deadline=9)),
 ]

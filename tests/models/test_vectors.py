@@ -431,6 +431,11 @@ def test_judging_follows_the_definitions():
         assert listed >= set(map(tuple, masks[expected]))
 
 
+def test_a_tie_in_an_objective_with_no_slack_is_settled_by_keeping_both():
+    goal, _ = jb.ParetoSet([0.1, 0]).checked(float)
+    assert [True, True] in goal.candidates(np.array([[0.05, 1], [0, 1]])).tolist()
+
+
 def test_labels_are_matched_and_drawn():
     means = pd.DataFrame(THREE.means, ["$a$", "b", "c"], ["speed", "safety"])
     names = ["safety", "speed"]

@@ -1,6 +1,5 @@
 """Bandits that are a table of scores, with a row for each arm and a column for each item."""
 
-import contextlib
 import dataclasses
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -66,7 +65,7 @@ class TableProblem(BaseProblem):
     replace: bool = static()
     costs: Numeric = option(None)
 
-    answers_are_arms = True
+    answers_are_arms, general_rules = True, "TopTwo or Uniform"
     num_values = property(lambda self: self.num_arms)
     batch_shape = property(lambda self: np.shape(self.costs)[:-1])
     step_size = property(lambda self: PAIR_NUMBERS * self.num_arms**2)
@@ -88,7 +87,10 @@ class TableProblem(BaseProblem):
         return True
 
     def require_number_rewards(self, user: str) -> None:
-        raise ValueError(f"{user} needs independent rewards, not a TableBandit's shared items")
+        raise ValueError(
+            f"{user} needs independent rewards, not a TableBandit's shared items. For an "
+            "evaluation in progress, use jb.advise_items"
+        )
 
     def require_likelihood(self, user: str) -> None:
         raise lacks_likelihood(user)
@@ -165,7 +167,7 @@ class TableBandit(BaseBandit):
         scores: (K, N), one row an arm, or (instances, K, N) for a stack. None may be missing.
         replace: Whether the items are independent draws from the table, which never run out.
         bounds: The least and the greatest score that could occur. ε is in the same units.
-        costs: As in `Bandit`. Pairs need the same items, so no rule can economise.
+        costs: As in `Bandit`. They are counted, but no rule of the library's samples by them.
 
     Example:
         right = np.random.default_rng(0).random(500) < np.array([[0.8], [0.7], [0.6]])
@@ -192,12 +194,7 @@ class TableBandit(BaseBandit):
                 f"bounds must be two finite numbers, low first; got {self.bounds!r:.60}"
             )
         object.__setattr__(self, "bounds", tuple(ends.tolist()))
-        # Each way to mark a missing score becomes NaN. Text is left for the check that names it.
-        with contextlib.suppress(TypeError, ValueError):
-            if np.ma.is_masked(scores := self.scores):
-                object.__setattr__(self, "scores", scores.astype(float).filled(np.nan))
-            elif has_labels(scores) and scores.isna().any(axis=None):
-                object.__setattr__(self, "scores", scores.astype("Float64").astype(float))
+        object.__setattr__(self, "scores", _with_nan_for_missing(self.scores))
         super().__post_init__()
 
     @property
@@ -228,7 +225,7 @@ class TableBandit(BaseBandit):
         if scores.ndim not in (2, 3) or 0 in scores.shape or scores.shape[-2] > _MOST_ARMS:
             raise ValueError(
                 f"scores must have a row for each of up to {_MOST_ARMS:,} arms, and a column for "
-                f"each item; got shape {scores.shape}"
+                f"each item; got shape {scores.shape}. Transpose it if its rows are the items"
             )
         # A score at a bound may have been rounded past it, in the type that it came in.
         slack = 2 * np.finfo(np.float32).eps * min(max(abs(low), abs(high)), 8 * (high - low))
@@ -250,3 +247,17 @@ class TableBandit(BaseBandit):
 
     def noise_along(self, sums: Sums) -> tuple[Numeric, Numeric]:
         return independent_noise(sums, abs(self.scores).mean(-1), self.scores.var(-1))
+
+
+def _with_nan_for_missing(scores: Any) -> Any:
+    if np.ma.is_masked(scores):
+        return scores.astype(float).filled(np.nan)
+    if not has_labels(scores) or (cells := np.asarray(scores)).dtype.kind in "biuf":
+        return scores
+    cells = np.where(scores.isna(), np.nan, cells)
+    for place in np.argwhere(np.vectorize(lambda cell: isinstance(cell, str))(cells))[:1]:
+        raise ValueError(
+            f"scores must be numbers, but {scores.axes[-1][place[-1]]!r} holds the text "
+            f"{cells[tuple(place)]!r:.40}; make a column of names the index"
+        )
+    return type(scores)(real_array("scores", cells), *scores.axes)

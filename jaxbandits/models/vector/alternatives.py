@@ -1,7 +1,6 @@
 """What it costs to move normal vectors into each piece of an answer."""
 
 import dataclasses
-import functools
 from typing import Any, Self
 
 import jax
@@ -14,8 +13,8 @@ from jaxbandits.goals.pareto_set import Dominance
 from jaxbandits.goals.pieces import Rows
 from jaxbandits.models.alternatives import Alternatives, ModelAt, Projection
 from jaxbandits.models.costing import Costing, Slopes, traced_once
-from jaxbandits.models.vector.pieces import Dense, Differences, Stars, tight_rows, times
 from jaxbandits.numerics.maximin.functions import Expansion
+from jaxbandits.numerics.solvers.block_duals import Dense, Differences, Stars, tight_rows, times
 from jaxbandits.numerics.solvers.linalg import dot
 from jaxbandits.numerics.tracing.pytrees import pytree, static
 
@@ -42,12 +41,8 @@ class VectorPoint(ModelAt):
         build: Any = {Rows: self._of_rows, Dominance: self._of_dominance}[goal.piece_form]
         shapes, trust = build(goal, goal.pieces(self.values, answer))
         widest = jnp.concatenate([x.margins.max(1, keepdims=True) for x in shapes])
-        pieces = Pieces(
-            jnp.zeros((len(widest), 1, 0), widest.dtype), widest, widest[:, 0] < jnp.inf
-        )
-        shapes = [
-            x._replace(margins=jnp.nan_to_num(x.margins, True, jnp.nan, 0, 0)) for x in shapes
-        ]
+        pieces = Pieces(widest[..., None][..., :0], widest, widest[:, 0] != jnp.inf)
+        shapes = [x._replace(margins=jnp.where(jnp.isinf(x.margins), 0, x.margins)) for x in shapes]
         return VectorAlternatives(self.covariance, shapes, pieces, jnp.asarray(trust, widest.dtype))
 
     def _of_rows(self, goal: Goal, pieces: Rows) -> tuple[list[Any], Any]:
@@ -67,7 +62,7 @@ class VectorPoint(ModelAt):
         stretches = (deviations / scales).max(1, keepdims=True) * scales / deviations
         used = jnp.where(self.run & ~pieces.complete, stretches, 1)[None]
         stars = Stars(*pieces.escapes(scales), used, ~pieces.complete.reshape(1, 1, 1))
-        eye = np.eye(len(scales := self.values), dtype=scales.dtype)
+        eye = np.eye(self.num_arms, dtype=scales.dtype)
         shapes = [Differences(pieces.beats, (eye[:, None] - eye).reshape(-1, len(eye))), stars]
         alike = stretches.max() < 1 + 100 * jnp.finfo(eye.dtype).eps
         has_cuts = (self.values.shape[1] == 2) & (self.run | goal.has_one_answer | alike)
@@ -116,9 +111,8 @@ class VectorAlternatives(Alternatives):
         least = jnp.where(weights > 0, weights, jnp.maximum(weights.max(), 1)).min()
         trace = jax.lax.stop_gradient(least * jnp.finfo(weights.dtype).eps ** (2 / 3))
         used = jnp.where(weights > 0, weights, trace)
-        moves, gains, spreads, solved = self._joined(
-            [_dual(shape, self.covariance, used) for shape in self.shapes]
-        )
+        duals = [_dual(shape, self.covariance, used) for shape in self.shapes]
+        moves, gains, spreads, solved = self._joined(duals)
         # The best multiple of any multipliers gives a cost that is never too high.
         borne = jnp.maximum(spreads.sum(1), 1e-6 * gains)
         scale = jnp.where(gains > 0, gains / jnp.where(gains > 0, borne, 1), 0 * gains)[:, None]
@@ -161,13 +155,9 @@ _slopes = traced_once(Costing.slopes)
 
 @traced_once
 def _furthest(costing: Costing, weights: Array) -> Array:
-    unique = costing.goal.has_one_answer
-    search = functools.partial(costing.try_each, weights, None)
-    return (
-        search()[0]
-        if unique is None
-        else jax.lax.cond(unique, costing.natural, lambda: search()[0])
-    )
+    if (unique := costing.goal.has_one_answer) is None:
+        return costing.try_each(weights, None)[0]
+    return jax.lax.cond(unique, costing.natural, lambda: costing.try_each(weights, None)[0])
 
 
 @jax.numpy_rank_promotion("allow")

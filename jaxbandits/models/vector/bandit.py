@@ -69,6 +69,7 @@ class VectorProblem(BaseProblem):
     num_arms = num_values = property(lambda self: self.covariance.shape[-3])
     mean_shape = property(lambda self: self.covariance.shape[-1:])
     step_size = property(lambda self: self.num_arms**3 * self.mean_shape[0])
+    most_lanes = property(lambda self: max(2**23 // self.step_size, 1))
 
     @property
     def family(self) -> NormalVectors:

@@ -86,6 +86,7 @@ class RuleTrials:
         for name, bandit in bandits.items():
             with blaming(f"on {name!r}") if name else contextlib.nullcontext():
                 stack = as_stack(checked_bandit(bandit, given_dtype(bandit))[0])
+                stack.problem.require_likelihood("tuning a rule")
                 aims[name] = self.aim(rule, stack)
         return aims
 

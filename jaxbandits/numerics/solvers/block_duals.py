@@ -1,7 +1,7 @@
-"""Pieces of normal vectors, in the shapes that make their duals quick.
+"""P small programs: the least δ'V⁻¹δ/2 with A δ ≥ g, for a V of K blocks of size J.
 
-With V the covariance of each arm's mean, a piece {A δ ≥ g} costs the largest <u, g> − u'AVA'u/2
-over u ≥ 0. A shape gives the *forces* A'u, and solves for u with some rows held tight.
+That is the largest <u, g> − u'AVA'u/2 over u ≥ 0. Rows come in shapes that make it quick.
+A shape gives the *forces* A'u, and solves for u with some rows held tight.
 """
 
 from collections.abc import Callable
@@ -27,7 +27,7 @@ class Dense(NamedTuple):
         return (multipliers[..., None, None] * self.rows).sum(1)
 
     def reads(self) -> Array:
-        """The objectives of each arm that a piece's martingale pays for, (P, K, J)."""
+        """The coordinates that each program reads, (P, K, J)."""
         return self.rows.any(1)
 
     def solver(self, covariances: Array) -> Solver:
@@ -36,7 +36,7 @@ class Dense(NamedTuple):
 
 
 class Differences(NamedTuple):
-    """A row for each objective, of one arm less another."""
+    """A row for each coordinate, of one block less another."""
 
     margins: Array  # (P, J)
     signs: Array  # (P, K)
@@ -53,13 +53,13 @@ class Differences(NamedTuple):
 
 
 class Stars(NamedTuple):
-    """A row for each arm: one of its objectives, less the same of a *hub* that all rows share."""
+    """A row for each block: one of its coordinates, less the same of one *hub* block."""
 
     margins: Array  # (P, K)
     hubs: Array  # (P, K), 0 or 1
-    chosen: Array  # (P, K), each row's objective, or −1 for no row
-    stretches: Array  # (1, K, J), a row's coefficient on its own arm
-    pays_all: Array  # (1, 1, 1), whether the martingale pays for every objective of the hub
+    chosen: Array  # (P, K), each row's coordinate, or −1 for no row
+    stretches: Array  # (1, K, J), a row's coefficient on its own block
+    reads_all: Array  # (1, 1, 1), whether every coordinate of the hub counts as read
 
     def _spread(self, numbers: Array) -> Array:
         """From one for each row to (P, K, J)."""
@@ -71,12 +71,12 @@ class Stars(NamedTuple):
         return self.stretches * spread - self.hubs[..., None] * spread.sum(1, keepdims=True)
 
     def reads(self) -> Array:
-        return (self.forces(jnp.ones_like(self.hubs)) != 0) | self.pays_all & (
+        return (self.forces(jnp.ones_like(self.hubs)) != 0) | self.reads_all & (
             self.hubs[..., None] > 0
         )
 
     def solver(self, covariances: Array) -> Solver:
-        """The tight rows of one objective act as one, so any number takes a J × J solve."""
+        """The tight rows of one coordinate act as one, so any number takes a J × J solve."""
         eye = np.eye(count := covariances.shape[-1], dtype=covariances.dtype)
 
         def of_rows(numbers: Array) -> Any:
@@ -106,7 +106,7 @@ class Stars(NamedTuple):
 def tight_rows(solve: Solver, margins: Array) -> tuple[Array, Array]:
     """By principal pivoting: of all wrong rows at first, then of one, which cannot cycle (Murty).
 
-    It also says for which pieces the search has ended.
+    It also says for which programs the search has ended.
     """
     rounding, count = jnp.finfo(margins.dtype).eps ** 0.7, margins.shape[1]
 
