@@ -146,3 +146,13 @@ def test_copies_of_any_instance_share_its_own_allocation(name):
 def test_bad_input(stack, options, message):
     with pytest.raises(ValueError, match=message):
         jb.shared_allocation(stack, jb.Best(), **options)
+
+
+@pytest.mark.long
+def test_the_worst_of_a_large_stack_is_found_among_few_of_its_instances():
+    means = np.random.default_rng(0).normal(size=(300, 3))
+    means[np.arange(300), means.argmax(1)] += 0.1
+    found = jb.shared_allocation(jb.Bandit(jb.Gaussian(), means), jb.Best(), cap=[0.25, 1, 1])
+    way = [problems.directions_of(np.eye(3), x, x.argmax(), 0) for x in means]
+    least = problems.convex_time(np.eye(3), way, {"cap": np.array([0.25, 1, 1])})
+    assert found.certified and found.time == pytest.approx(least, rel=1e-6)
