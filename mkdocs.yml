@@ -1,3 +1,4 @@
+# Read by Zensical.
 site_name: jaxbandits
 site_description: Bandit algorithms, optimal allocations and stopping rules in JAX
 strict: true
@@ -5,15 +6,11 @@ exclude_docs: hooks/
 use_directory_urls: false  # so that the built site opens from a folder
 
 theme:
-  name: material
   font: false
   features: [navigation.sections, navigation.footer, content.code.copy]
+extra_css: [site.css]
 
-validation:
-  omitted_files: warn
-  absolute_links: warn
-  unrecognized_links: warn
-  anchors: warn
+validation: {invalid_links: true, invalid_link_anchors: true}
 
 markdown_extensions:
   - tables
@@ -41,11 +38,15 @@ plugins:
             line_length: 88
 
 nav:
-  - index.md
+  - Home: index.md
   - Tutorials:
       - tutorial-sweep.md
       - tutorial-allocations.md
       - tutorial-threshold.md
+      - tutorial-constraints.md
+      - tutorial-model.md
+      - tutorial-stopping.md
+      - tutorial-scores.md
   - Your own:
       - own-problems.md
       - own-rules.md

@@ -17,6 +17,8 @@ class PlainDocstrings(griffe.Extension):
         text, _heading, example = obj.docstring.value.partition("\nExample:\n")
         # A star in a formula is not emphasis, and two optional axes are not a link.
         text = _CODE_OR_MARK.sub(lambda match: match[1] or f"\\{match[2]}", text)
+        # An inequality that wraps before its sign is not a quotation.
+        text = re.sub(r"(?<=\S)\n *>", " >", text)
         # Several arguments can share an entry, and the parser takes a space to start a type.
         text = _SHARED_ENTRY.sub(lambda match: match[0].replace(", ", ",\u00a0"), text)
         if example:
