@@ -413,6 +413,13 @@ def test_sweeps_are_stored_and_resumed(tmp_path):
     assert ((found.simple_regret > 0) == ~found.correct).all()
 
 
+@pytest.mark.long
+def test_the_e_value_can_be_fitted():
+    asked = jb.thresholds.EValue(), jb.Uniform(), THREE, jb.BestFeasible(0.5)
+    fit = jb.tuning.fit_proven(KEY, *asked, delta=0.1, runs=64, steps=30, tile_width=32)
+    assert fit.mean_stopping_time < fit.initial_stopping_time
+
+
 def test_judging_follows_the_definitions():
     rng, epsilon = np.random.default_rng(0), np.array([0.3, 0.6])
     masks = np.array(list(itertools.product([False, True], repeat=4)))

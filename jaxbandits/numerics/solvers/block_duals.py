@@ -24,15 +24,18 @@ class Dense(NamedTuple):
     rows: Array  # (P, R, K, J)
 
     def forces(self, multipliers: Array) -> Array:
-        return (multipliers[..., None, None] * self.rows).sum(1)
+        # Flattened, since under three `vmap`s jaxlib 0.10 crashes on the sum with both axes.
+        rows = self.rows.reshape(*multipliers.shape, -1)
+        return (multipliers[..., None] * rows).sum(1).reshape(-1, *self.rows.shape[2:])
 
     def reads(self) -> Array:
         """The coordinates that each program reads, (P, K, J)."""
         return self.rows.any(1)
 
     def solver(self, covariances: Array) -> Solver:
-        moves = times(covariances, self.rows)
-        return _by_gram((moves[:, :, None] * self.rows[:, None]).sum((3, 4)), self.margins)
+        both = times(covariances, self.rows), self.rows
+        moves, rows = (x.reshape(*self.margins.shape, -1) for x in both)
+        return _by_gram((moves[:, :, None] * rows[:, None]).sum(3), self.margins)
 
 
 class Differences(NamedTuple):
@@ -126,8 +129,8 @@ def tight_rows(solve: Solver, margins: Array) -> tuple[Array, Array]:
     return tight, left == 0
 
 
-def times(matrices: Array, vectors: Array) -> Array:
-    return (matrices * vectors[..., None, :]).sum(-1)
+def times(matrices: Array, vectors: Array) -> Any:
+    return sum(matrices[..., j] * vectors[..., j, None] for j in range(vectors.shape[-1]))
 
 
 def _by_gram(gram: Array, margins: Array) -> Solver:
