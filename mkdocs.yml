@@ -9,12 +9,13 @@ theme:
   font: false
   features: [navigation.sections, navigation.footer, content.code.copy]
 extra_css: [site.css]
+extra_javascript: [site.js]
 
 validation: {invalid_links: true, invalid_link_anchors: true}
 
 markdown_extensions:
   - tables
-  - pymdownx.highlight
+  - pymdownx.highlight: {pygments_lang_class: true}
   - pymdownx.superfences
   - toc: {permalink: true, toc_depth: 3}
 
