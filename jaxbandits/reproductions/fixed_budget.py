@@ -3,17 +3,18 @@
 import functools
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array
 from matplotlib.figure import Figure
 
 import jaxbandits as jb
 from jaxbandits.reproductions.report import Report, compare, in_parallel
-from jaxbandits.rules.rule import SamplingRule
+from jaxbandits.rules.budget.phases import Phased
 
 RUNS = 4000
 _TOLERANCE = 0.12
-_RULES = jb.SuccessiveRejects(), jb.SequentialHalving()
 # Three budgets, and at each the errors in per cent of each rule.
 _PUBLISHED = {
     ("one group", 10): ((6400, 7200, 8000), (7.86, 5.86, 4.29), (19.64, 16.85, 14.46)),
@@ -34,11 +35,29 @@ _PUBLISHED = {
     ("concave", 40): ((2400, 2800, 3200), (0.23, 0.10, 0.02), (1.26, 0.60, 0.35)),
 }
 _NOTES = [
-    "Published rates are from 40,000 runs, in Tables 2 to 7. A rate matches within 12% of the "
-    "published one plus three standard errors, which are those of that rate at our number of runs.",
-    "The authors break ties by index, with the best arm first, and we break them at random. On the "
-    "concave instances ties are frequent, so those are not judged.",
+    "Published rates are from 40,000 runs, in Tables 2 to 7. A rate matches if its exact 99.73% "
+    "interval, the level of three standard errors, comes within 12% of the published one.",
+    "Ties are broken as in the authors' code, where the best arm comes first: the earlier arm "
+    "loses them, but wins that of the last two. The library's own rules break them at random.",
 ]
+
+
+class _TiesByIndex(Phased):
+    def scores(self, state: jb.State) -> Array:
+        # All of the tilt is less than one reward adds to a mean.
+        tilt = 1e-6 * jnp.arange(state.num_arms, dtype=state.dtype)
+        return super().scores(state) + jnp.where(state.memory.active.sum() > 2, tilt, -tilt)
+
+
+@jb.pytree
+class _Rejects(_TiesByIndex, jb.SuccessiveRejects): ...
+
+
+@jb.pytree
+class _Halving(_TiesByIndex, jb.SequentialHalving): ...
+
+
+_RULES = {"SuccessiveRejects": _Rejects(), "SequentialHalving": _Halving()}
 
 
 def _means(shape: str, size: int) -> np.ndarray:
@@ -55,21 +74,22 @@ def _means(shape: str, size: int) -> np.ndarray:
     }[shape]
 
 
-def _row(
-    key: Array, runs: int, shape: str, size: int, rule: SamplingRule, budget: int, rate: float
-) -> Any:
-    bandit = jb.Bandit(jb.Bernoulli(), _means(shape, size))
+def _row(key: Array, runs: int, shape: str, size: int, name: str, budget: int, rate: float) -> Any:
+    rule, bandit = _RULES[name], jb.Bandit(jb.Bernoulli(), _means(shape, size))
     found = jb.explore(key, rule, bandit, jb.Best(), budget=budget, times=[budget], runs=runs)
-    ours, error = 100 * np.mean(~np.asarray(found.correct)), (rate * (100 - rate) / runs) ** 0.5
-    labels = {"instance": shape, "arms": size, "rule": rule.name, "budget": budget}
-    return labels | compare(ours, error, rate, None if shape == "concave" else _TOLERANCE * rate)
+    wrong, error = int(np.sum(~np.asarray(found.correct))), (rate * (100 - rate) / runs) ** 0.5
+    # Exact, since the rarest rates expect about one error, which is far from normal.
+    low, high = scipy.stats.binomtest(wrong, runs).proportion_ci(0.9973)
+    matches = bool(100 * low <= (1 + _TOLERANCE) * rate and 100 * high >= (1 - _TOLERANCE) * rate)
+    labels = {"instance": shape, "arms": size, "rule": name, "budget": budget}
+    return labels | compare(100 * wrong / runs, error, rate, None) | {"matches": matches}
 
 
 def run(key: Array, runs: int) -> Report:
     def rows_of(size: int, index: int) -> list[list[tuple[str, Any]]]:
         """These share one program. They are pairs, since JAX would sort the keys of a dict."""
         return [
-            list(_row(key, runs, shape, size, _RULES[index], *published).items())
+            list(_row(key, runs, shape, size, list(_RULES)[index], *published).items())
             for (shape, arms), (budgets, *rates) in _PUBLISHED.items()
             if arms == size
             for published in zip(budgets, rates[index], strict=True)
@@ -78,9 +98,8 @@ def run(key: Array, runs: int) -> Report:
     jobs = {(x, i): functools.partial(rows_of, x, i) for _, x in _PUBLISHED for i in (0, 1)}
     rows = [dict(row) for part in in_parallel(jobs).values() for row in part]
     rows.sort(key=lambda row: list(_PUBLISHED).index((row["instance"], row["arms"])))
-    judged = [row for row in rows if row["matches"] is not None]
-    close = sum(abs(row["ours"] / row["published"] - 1) <= _TOLERANCE for row in judged)
-    facts = {"judged": len(judged), "within 12% alone": close}
+    close = sum(abs(row["ours"] / row["published"] - 1) <= _TOLERANCE for row in rows)
+    facts = {"judged": len(rows), "within 12% alone": close}
     title = f"Errors with a fixed budget, in per cent of {runs:,} runs"
     return Report(title, facts, {"Error rate": rows}, _NOTES, _figure(title, rows))
 
@@ -91,11 +110,9 @@ def _figure(title: str, rows: list[dict[str, Any]]) -> Figure:
     ax.fill_between(
         ends, (1 - _TOLERANCE) * ends, (1 + _TOLERANCE) * ends, color="0.85", label="±12%"
     )
-    for number, rule in enumerate(_RULES):
-        for judged, label in (True, rule.name), (False, f"{rule.name}, concave (not judged)"):
-            own = [x for x in rows if x["rule"] == rule.name and (x["matches"] is None) != judged]
-            points = ([row[name] for row in own] for name in ("published", "ours"))
-            ax.plot(*points, "o" if judged else "x", color=f"C{number}", markersize=4, label=label)
+    for rule in _RULES:
+        points = ([x[name] for x in rows if x["rule"] == rule] for name in ("published", "ours"))
+        ax.plot(*points, "o", markersize=4, label=rule)
     ax.set(xscale="log", yscale="log", xlabel="published", ylabel="ours", title=title)
     ax.legend(frameon=False)
     return figure

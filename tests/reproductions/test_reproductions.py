@@ -1,5 +1,6 @@
 import json
 
+import jax
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
@@ -7,6 +8,7 @@ from tiers import long
 
 import jaxbandits as jb
 from jaxbandits.cli.main import main
+from jaxbandits.reproductions import fixed_budget
 from jaxbandits.simulation.identification import Runs
 from jaxbandits.simulation.regret import RegretCurves
 
@@ -35,13 +37,24 @@ def reproduce(tmp_path, capsys, float32):
         long("linear-top-m", 500, 2),
         long("frank-wolfe", 300, 8),
         long("fair-best-arm", 1000, 4),
-        long("fixed-budget", 544, 78),
+        long("fixed-budget", 544, 96),
     ],
 )
 def test_published_values_are_matched(reproduce, name, runs, judged):
     rows = reproduce(name, "--runs", str(runs))
     assert [row["matches"] for row in rows if row.get("matches") is not None] == [True] * judged
     assert not any(row.get("cut_off") for row in rows)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("shape", "rule", "budget", "rate"),
+    [("convex", "SequentialHalving", 3000, 6.60), ("concave", "SuccessiveRejects", 900, 2.81)],
+)
+def test_the_authors_ties_give_their_rates(float32, shape, rule, budget, rate):
+    """Random ties give 4.9 and 5.0. The published rates have as many runs, and as much noise."""
+    row = fixed_budget._row(jax.random.key(0), 40_000, shape, 20, rule, budget, rate)
+    assert abs(row["ours"] - rate) < 3 * 2**0.5 * row["standard_error"]
 
 
 @pytest.mark.long
