@@ -169,6 +169,11 @@ def round_to_pulls(
     whitened = dot(rows, span.basis * span.spanned[..., None, :]).astype(weights.dtype)
     if ends is None:
         return _round_within_rank(weights, total, valid, whitened, rank)
+    full = row_span(xp.where(support(weights)[..., None], arms, 0).astype(rows.dtype)).spanned.sum(
+        -1
+    )
+    message = "the caps leave no whole pull to an arm that the rank needs; raise the total"
+    valid &= require(rank == full, message, batch_ndim=axes)
     least = _spanning_bounds(weights, ends[0], whitened, rank)
     message = "total is too small to keep both the floors and the rank of the weighted arms"
     valid &= require(least.sum(-1) <= total, message, batch_ndim=axes)

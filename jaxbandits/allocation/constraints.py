@@ -19,7 +19,7 @@ from jaxbandits.models.costs import pull_shares
 from jaxbandits.models.parameter_sets import Polytope
 from jaxbandits.numerics.maximin.functions import Concave, Floored, Priced
 from jaxbandits.numerics.maximin.limited import Limited
-from jaxbandits.numerics.maximin.limits import Inside, Limits, inside_of, tolerance_of
+from jaxbandits.numerics.maximin.limits import Inside, Limits, fixed, inside_of
 from jaxbandits.numerics.solvers.linalg import dot
 from jaxbandits.numerics.tracing.checks import Valid, require, require_finite
 from jaxbandits.numerics.tracing.labels import labelled_fields
@@ -52,6 +52,7 @@ class Feasible:
 
     size: int = static()
     floor: Array | None = None  # one number, or (K,)
+    spare: Any = None  # the share that the floors leave
     limits: Limits | None = None
     costs: Array | None = None
 
@@ -68,13 +69,17 @@ class Feasible:
         """Concrete constraints that nothing meets raise an error that has the arms' `names`."""
         given = floor, cap, within
         eps = float(max(np.finfo(x).eps for x in (dtype, given_dtype(given))))
+        # Concrete numbers say in their own precision what is 0, and what only small.
         wide = dtype if is_traced(given) else np.float64
+        own = eps if is_traced(given) else float(np.finfo(given_dtype(given)).eps)
         floor, cap = (
             checked_shares("floor", floor, size, wide),
             checked_shares("cap", cap, size, wide),
         )
         valid = _require_box(floor, cap, size, eps, names)
-        limits = None
+        floors, limits = np.zeros(size, wide) + (0 if floor is None else floor), None
+        spare = _unless_rounding(1 - floors.sum(), 4 * own)
+        spare = spare - fixed(namespace(spare).minimum(spare, 0))
         if cap is not None or within is not None:
             table, sound = _checked_table(within, size, wide)
             if max(size, len(table[1])) > _MOST_LIMITED:
@@ -82,14 +87,16 @@ class Feasible:
                     f"cap and within serve up to {_MOST_LIMITED:,} arms and as many rows; got "
                     f"{size:,} arms and {len(table[1]):,} rows"
                 )
-            floors = np.zeros(size, wide) + (0 if floor is None else floor)
             build = _compiled_limits if is_traced(given) else _limits
-            limits, exists = build(floors, cap, table, eps)
+            limits, exists = build(floors, spare, cap, table, own, eps)
             if not is_traced(exists) and not exists:
                 raise ValueError(_conflict(floors, cap, table, names or range(size)))
             valid = valid & sound & exists
+        if is_traced(floor):
+            floor = _with_a_kink(floor, spare == 0)
         narrowed = jax.tree.map(
-            lambda x: x if x.dtype == bool else x.astype(dtype), (floor, limits)
+            lambda x: x if x.dtype == bool else x.astype(dtype),
+            (floor, None if floor is None else spare, limits),
         )
         return cls(size, *narrowed), valid
 
@@ -113,7 +120,7 @@ class Feasible:
 
     def lift(self, free: Any) -> Any:
         """The shares of pulls, from those of what the floors leave."""
-        return free if self.floor is None else self.floors + _spare(self.floors) * free
+        return free if self.floor is None else self.floors + self.spare * free
 
     def centre(self, dtype: DTypeLike) -> Any:
         """Allowed shares of pulls, which are positive for every arm that may be pulled."""
@@ -125,14 +132,14 @@ class Feasible:
         """Raising one weight raises every floor, and pays for those too."""
         if self.costs is None or self.floor is None:
             return self.costs
-        return (self.floors * self.costs).sum() + _spare(self.floors) * self.costs
+        return (self.floors * self.costs).sum() + self.spare * self.costs
 
     def over(self, functions: Concave, unit: Array) -> tuple[Limited, Array]:
         """The problem for a solver, whose weights are shares of spending, and its new unit."""
         limits = self.limits
         if self.floor is not None:
             floors = jnp.asarray(self.floors)
-            functions = Floored(functions, floors, _spare(floors), np.ndim(self.floor) == 0)
+            functions = Floored(functions, floors, self.spare, np.ndim(self.floor) == 0)
         if (prices := self.prices) is not None:
             scale = jax.lax.stop_gradient(prices.mean())
             functions, unit = Priced(functions, prices / scale), unit / jnp.sqrt(scale)
@@ -188,12 +195,18 @@ def whole_bounds(size: int, total: Any, floor: Numeric, cap: Numeric) -> tuple[A
     return (least, most), valid & require(fits, message)
 
 
-def _spare(floors: Any) -> Any:
-    """Rounding could take it below 0 when the floors add up to 1."""
-    rest = 1 - floors.sum()
-    if is_traced(rest):
-        return rest - jax.lax.stop_gradient(jnp.minimum(rest, 0))
-    return np.maximum(rest, 0)
+def _unless_rounding(values: Any, rounding: Any) -> Any:
+    """0 where they are no more than that, with their derivatives."""
+    return values - fixed(values * (abs(values) <= rounding))
+
+
+@jax.custom_jvp
+def _with_a_kink(floor: Array, full: Array) -> Array:
+    """Floors that add up to 1 leave the solver no choice, so it cannot find their price."""
+    return floor
+
+
+_with_a_kink.defjvps(lambda move, _, floor, full: move * jnp.where(full, jnp.nan, 1), None)
 
 
 def _require_box(floor: Any, cap: Any, size: int, eps: float, names: Any) -> Valid:
@@ -233,39 +246,44 @@ def _checked_table(within: Any, size: int, dtype: DTypeLike) -> tuple[tuple[Any,
     return (rows, bounds + np.zeros(len(rows), dtype)), valid
 
 
-def _rows(cap: Any, table: tuple[Any, Any]) -> Any:
+def _rows(cap: Any, table: tuple[Any, Any], eps: float) -> Any:
     """H, with H w ≤ 0 for the caps and then the polytope, and entries of order 1."""
     xp, (rows, bounds) = namespace(cap, table), table
-    sizes = xp.maximum(abs(rows).max(1), abs(bounds))
-    sizes = jax.lax.stop_gradient(sizes) if is_traced(sizes) else sizes
-    rows = (rows - bounds[:, None]) / xp.where(sizes > 0, sizes, 1)[:, None]
-    if cap is None:
-        return rows
-    return xp.concatenate([xp.eye(rows.shape[1], dtype=rows.dtype) - cap.reshape(-1, 1), rows])
+    if cap is not None:
+        size = rows.shape[1]
+        rows = xp.concatenate([xp.eye(size, dtype=rows.dtype), rows])
+        bounds = xp.concatenate([xp.broadcast_to(cap, (size,)), bounds])
+    rows = _unless_rounding(rows - bounds[:, None], 4 * eps * abs(rows))
+    sizes = fixed(abs(rows).max(1))
+    return rows / xp.where(sizes > 0, sizes, 1)[:, None]
 
 
-def _limits(floors: Any, cap: Any, table: tuple[Any, Any], eps: float) -> tuple[Limits, Any]:
-    xp, rows, spare = namespace(floors, cap, table), _rows(cap, table), _spare(floors)
-    rows = dot(rows, floors)[:, None] + spare * rows
+def _limits(
+    floors: Any, spare: Any, cap: Any, table: tuple[Any, Any], own: float, eps: float
+) -> tuple[Limits, Any]:
+    """From numbers of their `own` precision."""
+    xp, rows = namespace(floors, cap, table), _rows(cap, table, own)
+    terms = dot(abs(rows), floors)[:, None] + spare * abs(rows)
+    rows = _unless_rounding(dot(rows, floors)[:, None] + spare * rows, 8 * own * terms)
+    sizes = fixed(abs(rows).max(1))
+    rows = rows / xp.where(sizes > 0, sizes, 1)[:, None]
     if len(table[1]):
-        inside = inside_of(rows, eps)
+        inside = inside_of(rows, own)
     else:
-        parts = (cap - floors, spare, rows, floors)
-        room, spare, fixed, floors = jax.lax.stop_gradient(parts) if xp is jnp else parts
-        room = xp.where(room > 4 * eps * floors, xp.minimum(room, spare), 0)
+        # A cap that is at its floor leaves a row with no negative entry.
+        room = fixed(xp.where((rows < 0).any(1), xp.clip(cap - floors, 0, spare), 0))
         room = xp.where(room.any(), room, 1)
-        centre = room / room.sum()
-        inside = Inside(centre, dot(fixed, centre) >= -tolerance_of(eps), True)
+        inside = Inside(room / room.sum(), np.zeros(len(rows), bool), True)
     return Limits.around(rows, inside, eps), inside.exists
 
 
-_compiled_limits = jax.jit(_limits, static_argnums=3)
+_compiled_limits = jax.jit(_limits, static_argnums=(4, 5))
 
 
 def _conflict(floors: np.ndarray, cap: Any, table: tuple[Any, Any], names: Sequence[Any]) -> str:
     """Names the constraints that have a multiplier when the worst of them is broken least."""
     size = len(floors)
-    rows = np.concatenate([floors[:, None] - np.eye(size), _rows(cap, table)])
+    rows = np.concatenate([floors[:, None] - np.eye(size), _rows(cap, table, 0)])
     words = [f"the {kind} of arm {x!r}" for kind in ("floor", "cap") for x in names]
     words = words[: len(rows) - len(table[1])] + [
         f"row {x} of within" for x in range(len(table[1]))

@@ -132,6 +132,51 @@ def test_a_cap_of_zero_has_the_price_of_raising_it():
     np.testing.assert_allclose(jax.grad(time)(cap)[2:], raised, rtol=1e-2, atol=5)
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("traced", [False, True])
+def test_a_tiny_limit_is_not_taken_for_zero(traced, precision):
+    def time(numbers):
+        return jb.characteristic_time(THREE, jb.Best(), **keywords(numbers))
+
+    time = jax.jit(time) if traced else time
+    for share in 1e-4, 3e-6, 1e-7, 1e-10:
+        row = {"A": np.array([[0, 0, 1.0]]), "b": np.array([share])}
+        for numbers in row, {"cap": np.array([1, 1, share])}:
+            assert time(numbers) == pytest.approx(2 / share, rel=1e-3)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("numbers", [{"cap": 2}, {"cap": 1.001}, {"floor": 0.999, "cap": 1.001}])
+def test_narrow_limits_on_many_arms_in_float32(numbers):
+    numbers = {name: x / 300 for name, x in numbers.items()}
+    stack = jb.Bandit(jb.Gaussian(), np.random.default_rng(0).normal(size=(6, 300)))
+    exact = jb.optimal_allocation(stack, jb.Best(), **numbers)
+    with jax.enable_x64(False):
+        best = jax.device_get(jb.optimal_allocation(stack, jb.Best(), **numbers))
+    assert exact.certified.all() and best.certified.all() and excess(best.weights, numbers) < 1e-7
+    assert (abs(best.time / np.array(exact.time) - 1) <= best.gap + 2e-5).all()
+
+
+@pytest.mark.long
+def test_limits_that_add_up_to_one():
+    def time(**numbers):
+        return jb.characteristic_time(
+            jb.Bandit(jb.Gaussian(), [1, 0.5, 0.25, 0]), jb.Best(), **numbers
+        )
+
+    # T = 8 / w₀ + 8 / w₁, and more of either comes from the last two arms.
+    even = np.full(4, 0.25)
+    np.testing.assert_allclose(jax.grad(lambda x: time(cap=x))(even), [-128, -128, 0, 0], atol=1e-4)
+    assert np.isnan(jax.grad(lambda x: time(floor=x))(even)).all() and time(
+        floor=even
+    ) == pytest.approx(64)
+    assert time(floor=[0.7, 0.2, 0.1, 0]) == time(floor=[0.5, 0.25, 0.25, 0]) == np.inf
+    pair = np.array([[1.0, 0, 0, 0], [-1, 0, 0, 0]])
+    slopes = jax.grad(lambda b: time(within=jb.Polytope(pair, b)))(np.array([0.2, -0.2]))
+    loosened = (time(cap=[0.2 + 1e-5, 1, 1, 1]) - time(cap=[0.2 - 1e-5, 1, 1, 1])) / 2e-5
+    np.testing.assert_allclose(slopes, [loosened, 0], rtol=1e-3, atol=1e-4)
+
+
 @pytest.mark.shares("limited linear")
 def test_constraints_that_leave_a_direction_unmeasured_give_an_infinite_time():
     rng = np.random.default_rng(0)
@@ -252,5 +297,7 @@ def test_whole_pulls_keep_the_rank_beside_the_floors():
     assert pulls.tolist() == [0, 2, 1]
     with pytest.raises(ValueError, match="both the floors and the rank"):
         jb.designs.round_to_pulls(weights, 2, arms=arms, floor=[0.1, 0.1, 0])
+    with pytest.raises(ValueError, match="an arm that the rank needs"):
+        jb.designs.round_to_pulls(weights, 10, arms=arms, cap=[1, 1, 0.05])
     with pytest.raises(ValueError, match="no whole pulls of that total"):
         jb.designs.round_to_pulls(weights, 10, cap=0.35)

@@ -179,10 +179,10 @@ def closest_points(costing: Costing, found: Solution) -> tuple[Array, Array]:
 
 def is_possible(alternatives: Alternatives, feasible: Feasible) -> Any:
     """Whether allowed weights can confirm the answer. If any can, so can the centre."""
-    if feasible.limits is None:
+    if feasible.is_even:
         return True
     fixed, centre = jax.lax.stop_gradient(
-        (alternatives, feasible.centre(feasible.limits.rows.dtype))
+        (alternatives, feasible.centre(alternatives.pieces.margins.dtype))
     )
     return jax.lax.cond(centre.all(), lambda: True, lambda: fixed.closest(centre)[0] != 0)
 

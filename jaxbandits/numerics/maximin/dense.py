@@ -102,7 +102,8 @@ def stiffness_of_equalities(problem: Limited, unit: Array) -> Array:
     over this."""
     if problem.limits is None:
         return unit
-    sizes = jnp.maximum((problem.limits.rows**2).sum(1), 1)
+    sizes = dot(problem.limits.rows**2, problem.limits.centre)
+    sizes = jnp.where(sizes > 0, sizes, 1)
     sizes = jnp.pad(sizes, (problem.limits.rows.shape[1] + problem.count, 0), constant_values=1)
     return float(jnp.finfo(unit.dtype).eps) ** -0.6 * unit**2 / sizes
 

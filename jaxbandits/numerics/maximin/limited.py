@@ -121,16 +121,20 @@ class Limited:
         lower, upper = self.value(local.values) / total, dot(mixture, local.slopes).max()
         return Bracket(lower, upper, allowed / total, mixture, allowed / total)
 
-    def with_closing_prices(self, found: Bracket) -> Array:
-        """The mixture, in which a row that only rules weights out is worth what they would gain."""
+    def with_least_tolls(self, found: Bracket) -> Array:
+        """The mixture, in which each equality's row is worth what loosening it alone would gain."""
         if self.limits is None:
             return found.mixture
-        rows, usable = self.limits.rows, self.limits.usable
+        (rows, equal, _, back), usable = self.limits, self.limits.usable
         own, tolls = jnp.split(found.mixture, [self.count])
-        closes = (abs(rows) <= 8 * jnp.finfo(rows.dtype).eps * abs(rows).max()) | ~usable[None]
-        closes = closes.all(1)
-        tolls = jnp.where(closes, 0, tolls)
+        # Rows that cancel leave their multipliers free up to a shift. Take the least one to 0.
+        free = (jnp.diag(equal) - dot(rows, back)) * equal[:, None]
+        way, linked = free.sum(1), abs(free) > 1e-5
+        needs = jnp.where(way > 1e-5, -tolls / way, -jnp.inf)
+        shifts = way * jnp.where(linked, needs[None], -jnp.inf).max(1)
+        tolls += dot(free, jnp.where(jnp.isfinite(shifts), shifts, 0))
+        # A row that only rules weights out is worth what they would gain.
         gains = self.functions.expand(self.traced(found.weights)).prices(own) - dot(tolls, rows)
-        holds = closes[:, None] & ~usable[None] & (rows > 0)
+        holds = ~(rows * usable[None]).any(1, keepdims=True) & (rows > 0)
         needs = jnp.where(holds, (gains - found.lower)[None] / jnp.where(holds, rows, 1), 0)
         return jnp.concatenate([own, tolls + jnp.maximum(needs.max(1), 0)])

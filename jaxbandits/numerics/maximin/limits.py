@@ -34,15 +34,17 @@ class Limits(NamedTuple):
 
     @classmethod
     def around(cls, rows: Any, inside: Inside, eps: float) -> Self:
+        """For work to the precision `eps`. Each row gets a length of 1, weighted by the centre."""
         xp, (centre, equal, _) = namespace(rows), inside
-        roots = xp.sqrt(centre)
-        left, sizes, right = xp.linalg.svd(
-            _fixed(rows) * equal[:, None] * roots[None], full_matrices=False
-        )
-        # Equalities repeat each other, and some leave nothing but rounding.
+        lengths = xp.sqrt(dot(fixed(rows) ** 2, centre))
+        rows = rows / xp.where(lengths > 0, lengths, 1)[:, None]
+        own, roots = fixed(rows), xp.sqrt(centre)
+        equal = equal | (-dot(own, centre) <= tolerance_of(eps) * dot(abs(own), centre))
+        left, sizes, right = xp.linalg.svd(own * equal[:, None] * roots[None], full_matrices=False)
+        # Equalities repeat each other.
         inverses = (sizes > eps**0.5) / xp.maximum(sizes, eps)
         back = dot(roots[:, None] * right.T * inverses[None], left.T) * equal[None]
-        return cls(rows, equal, centre - dot(back, dot(_fixed(rows), centre)), back)
+        return cls(rows, equal, centre - dot(back, dot(own, centre)), back)
 
     @property
     def usable(self) -> Array:
@@ -91,7 +93,7 @@ class Limits(NamedTuple):
 
 
 def tolerance_of(eps: float) -> float:
-    """Limits that are this near to an equality count as one."""
+    """Limits that are this near to an equality count as one, as a share of the terms in them."""
     return max(1e-10, 32 * eps)
 
 
@@ -100,12 +102,15 @@ def inside_of(rows: Any, eps: float) -> Inside:
 
     It starts outside. What has to be 0 then shrinks as fast as the error does, which shows it.
     """
-    rows, tolerance = _fixed(rows), tolerance_of(eps)
+    rows, tolerance = fixed(rows), tolerance_of(eps)
     xp, (count, size), dtype = namespace(rows), rows.shape, rows.dtype
     total = np.arange(size + count) < size
     system = xp.concatenate([rows, xp.eye(count, dtype=dtype)], 1)
     system = xp.concatenate([system, total[None].astype(dtype)])
     target = (np.arange(count + 1) == count).astype(dtype)
+
+    # A limit such as w ≤ 10⁻⁹ must not be taken for w ≤ 0.
+    smallest = xp.where(system == 0, 1, abs(system)).min(1)
 
     def step(carry: Any) -> Any:
         point, _, _, steps = carry
@@ -113,7 +118,7 @@ def inside_of(rows: Any, eps: float) -> Inside:
         basis, triangle = xp.linalg.qr((system * point[None]).T)
         mend = dot(basis, xp.linalg.solve(triangle.T, error))
         spread = 1 - dot(basis, basis.sum(0))
-        met = abs(error).max() <= tolerance
+        met = (abs(error) <= tolerance * xp.maximum(dot(abs(system), point), smallest)).all()
         length = xp.where(met, 0, 0.7 / xp.maximum(-mend.min(), 0.7))
         point = point * (1 + length * mend + spread / xp.maximum(-4 * spread.min(), 1))
         return point, mend < -0.3, met & (abs(spread).max() < 0.1), steps + 1
@@ -125,7 +130,6 @@ def inside_of(rows: Any, eps: float) -> Inside:
     slack = xp.maximum(-rows.mean(1), 0) + 1 / size
     start = xp.concatenate([xp.full(size, 1 / size, dtype), slack])
     point, tight, exists, _ = _repeat(unfinished, step, (start, start < 0, np.False_, 0))
-    tight |= point < tolerance
     centre = xp.where(tight[:size], 0, point[:size])
     return Inside(centre / xp.maximum(centre.sum(), eps), tight[size:], exists)
 
@@ -138,5 +142,6 @@ def _repeat(unfinished: Callable[[Any], Any], step: Callable[[Any], Any], carry:
     return carry
 
 
-def _fixed(array: Any) -> Any:
+def fixed(array: Any) -> Any:
+    """Without its derivative, and still NumPy's if it was."""
     return jax.lax.stop_gradient(array) if is_traced(array) else array

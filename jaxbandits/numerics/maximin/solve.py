@@ -163,8 +163,8 @@ def _stationary_jvp(in_parts: bool, primals: Any, tangents: Any) -> Any:
 
 def _lagrangian(problem: Limited, optimum: tuple[Array, Array, Bracket]) -> Array:
     weights, mixture, found = optimum
-    closing = jax.lax.stop_gradient(problem).with_closing_prices(found) - found.mixture
-    return dot(mixture + closing, problem.expand(weights).values)
+    shift = jax.lax.stop_gradient(problem).with_least_tolls(found) - found.mixture
+    return dot(mixture + shift, problem.expand(weights).values)
 
 
 @jax.custom_jvp

@@ -105,7 +105,8 @@ def _select_within(state: State, key: Array) -> tuple[Array, State]:
     explores |= ~(least > 0) | jnp.isinf(least)
     # What the floors gain is the same for every mix, and counts in each piece's own standing.
     payoffs = (gradients - costs[:, None] * prices[None]) / least
-    payoffs = dot(payoffs, feasible.floors)[:, None] + (1 - feasible.floors.sum()) * payoffs
+    spare = 1 if feasible.floor is None else feasible.spare
+    payoffs = dot(payoffs, feasible.floors)[:, None] + spare * payoffs
 
     def play() -> tuple[Array, Array]:
         if feasible.limits is None:
