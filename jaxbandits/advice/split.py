@@ -31,6 +31,11 @@ class Allowed(NamedTuple):
     def in_whole_pulls(self, batch: int) -> "Allowed":
         """With floors and caps at whole pulls, where there is room, so that rounding keeps them."""
         floor, cap, within = self.given
+        if cap is not None and (starved := (cap > 0) & (cap * batch * (1 + _ROUNDING) < 1)).any():
+            raise ValueError(
+                f"a cap of {np.min(cap, where=starved, initial=1):g} leaves its arm no whole pull "
+                f"in a batch of {batch:,}; raise either, or make the cap 0"
+            )
         least = np.ceil(self.feasible.floors.astype(float) * batch * (1 - _ROUNDING))
         if least.sum() + (cap is None and not least.all()) > batch:
             return self

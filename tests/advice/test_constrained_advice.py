@@ -41,6 +41,10 @@ def test_any_past_gives_an_allowed_batch(seed, shape, batch):
     rng = np.random.default_rng(seed)
     numbers = random_constraints(rng, 6, shape)
     pulls, target = np.floor(10 ** rng.uniform(-1, 12, (4, 6))), rng.dirichlet([0.1] * 6, 4)
+    if ((numbers["cap"] > 0) & (numbers["cap"] * batch < 1)).any():
+        with pytest.raises(ValueError, match="leaves its arm no whole pull"):
+            allowed_by(numbers, 6).in_whole_pulls(batch)
+        return
     feasible = allowed_by(numbers, 6).in_whole_pulls(batch).feasible
     shares = split.batch_weights(pulls, target, batch, feasible)
     whole = split.whole_pulls(shares, batch, pulls)

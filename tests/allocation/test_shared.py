@@ -33,6 +33,21 @@ def test_reference_times(name):
     np.testing.assert_allclose(found.times, case["times"], rtol=1e-4)
 
 
+def test_answers_that_alternating_would_miss_are_tried():
+    means, std = (
+        np.array([[0.62, 0.51, 0.83, 0.71], [0.95, 0.93, 0.77, 0.69]]),
+        np.array([1, 0.3, 2, 2]),
+    )
+    found = jb.shared_allocation(jb.Bandit(jb.Gaussian(std), means), jb.Best(0.3), objective="mean")
+    arms = np.diag(1 / std)
+    choices = [
+        [problems.directions_of(np.eye(4), x, z, 0.3) for z in np.flatnonzero(x > x.max() - 0.3)]
+        for x in means
+    ]
+    times = [problems.convex_time(arms, x, {}, None, "mean") for x in itertools.product(*choices)]
+    assert found.covers_all_answers and found.time == pytest.approx(min(times), rel=1e-6)
+
+
 @pytest.mark.parametrize("objective", [long("worst"), slow("mean")])
 @settings(max_examples=8)
 @given(st.integers(0, 10**6), st.sampled_from(SHAPES))

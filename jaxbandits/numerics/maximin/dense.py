@@ -7,7 +7,7 @@ and groups enter.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -36,6 +36,7 @@ class _Search(NamedTuple):
     gap: Array  # the relative gap certified at the last iterate
     trust: Array  # the share of a step to take
     steps: Array
+    ridge: Array
 
 
 def newton_ascent(
@@ -57,12 +58,15 @@ def newton_ascent(
         record = gap < search.bracket.gap
         trust = search.trust * jnp.select([record, gap < search.gap], [1.5, 1.03], 0.7)
         trust = jnp.minimum(trust, 1)
-        iterate = jax.lax.cond(
+        moved = jax.lax.cond(
             bracket.is_open(tolerance, cutoff),
-            lambda: _advance(problem, iterate, local, gap * weights.sum(), trust, ridge),
+            lambda: _advance(problem, iterate, local, gap * weights.sum(), trust, search.ridge),
             lambda: iterate,
         )
-        return _Search(iterate, bracket, gap, trust, search.steps + 1)
+        # Each row of limits adds its rounding to the whole matrix, which may then need more help.
+        failed: Any = problem.limits is not None and jnp.isnan(moved.primal.sum())
+        moved, raised = choose(failed, (iterate, 4 * search.ridge), (moved, search.ridge))
+        return _Search(moved, bracket, gap, trust, search.steps + 1, raised)
 
     def unfinished(search: _Search) -> Array:
         sound = (search.steps < _MOST_STEPS) & (search.trust > 1e-3) & ~jnp.isnan(search.gap)
@@ -74,7 +78,7 @@ def newton_ascent(
         # Steps from an allowed point stay allowed. A weight that is ruled out is a dummy.
         weights = jnp.where(problem.limits.usable, problem.limits.centre, 1 / size)
     primal = jnp.concatenate([weights, start.mixture])
-    first = _Search(_Iterate(primal, primal, one), start, one, one, jnp.int32(0))
+    first = _Search(_Iterate(primal, primal, one), start, one, one, jnp.int32(0), ridge * one)
     return jax.lax.while_loop(unfinished, step, first).bracket
 
 
@@ -109,7 +113,7 @@ def stiffness_of_equalities(problem: Limited, unit: Array) -> Array:
 
 
 def newton_system(
-    problem: Limited, slopes: Array, curvature: Array, mixture: Array, ratios: Array, ridge: float
+    problem: Limited, slopes: Array, curvature: Array, mixture: Array, ratios: Array, ridge: Any
 ) -> Callable[[Array, Array], tuple[Array, Array]]:
     """Factors it. The result takes a force on the weights (K,) and the multipliers' change if the
     weights stood still. It gives the weights' move, and what that adds to each function's excess.
@@ -143,7 +147,7 @@ def newton_system(
 
 
 def _advance(
-    problem: Limited, iterate: _Iterate, local: Expansion, gap: Array, trust: Array, ridge: float
+    problem: Limited, iterate: _Iterate, local: Expansion, gap: Array, trust: Array, ridge: Array
 ) -> _Iterate:
     primal, dual, level = iterate
     values, slopes = local.values / level, local.slopes / level
