@@ -87,7 +87,7 @@ def test_commands_print_what_is_shown(session, tmp_path, monkeypatch, capsys, fl
 
 
 def test_the_readme_links_to_every_page():
-    """`mkdocs build` checks the links within the manual."""
+    """`zensical build` checks the links within the manual."""
     linked = {ROOT / path for path in re.findall(r"\]\((docs/\S+\.md)\)", text(PAGES[0]))}
     assert linked == set(PAGES[1:]) - {ROOT / "docs/index.md"}
 
