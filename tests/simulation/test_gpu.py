@@ -35,6 +35,13 @@ MODELS = {
     "linear, d = 8": (jb.LinearBandit(SPHERE, 2 * SPHERE[0]), GOAL, jb.LeBAI()),
     "blocks": (jb.LinearBandit(SPHERE, SPHERE[0]), jb.Best(0.05), jb.BlockBets()),
     "logistic": (jb.LogisticBandit(2 * FEATURES, THETA), jb.Best(0.5), jb.TopTwo()),
+    "capped": (jb.Bandit(jb.Gaussian(), MEANS), jb.Best(), jb.TrackAndStop(cap=[0.2, 1, 1])),
+    "vectors": (jb.VectorBandit(2 * FEATURES, np.eye(2)), jb.ParetoSet(0.1), jb.TopTwo()),
+    "table": (
+        jb.TableBandit(np.random.default_rng(0).random((3, 500)) < MEANS[:, None]),
+        jb.Best(),
+        jb.TopTwo(),
+    ),
     "a user's": (
         jb.ModelBandit(Decay([0.0, 1, 2]), [2.0, 0.7]),
         jb.AboveLevel(2.7, 0.9),
@@ -103,7 +110,7 @@ def test_a_budget_is_spent_as_on_cpu(rule, float32):
     assert_same_runs(lambda key: jb.explore(key, *given, budget=1000, runs=2000).pulls[:, 0])
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS if name != "blocks"])
+@pytest.mark.parametrize("name", [name for name in MODELS if name not in ("blocks", "table")])
 def test_each_models_time_and_slope_are_those_of_float64_on_cpu(name, float32):
     bandit, goal, _ = MODELS[name]
     leaves, form = jax.tree.flatten(bandit)
@@ -131,6 +138,18 @@ def test_allocations_agree_with_float64_on_cpu(precision):
     assert best.converged.all()
     # Each solve is within its own tolerance. TF32 products would not be.
     np.testing.assert_allclose(best.time, exact, rtol={"float32": 1e-3, "float64": 2e-6}[precision])
+
+
+@pytest.mark.parametrize("objective", ["worst", "mean"])
+def test_a_shared_allocation_under_a_cap_is_that_of_float64_on_cpu(objective, precision):
+    stack = jb.LinearBandit(SPHERE[:12, :4], np.random.default_rng(0).normal(size=(300, 4)))
+    found = jb.shared_allocation(stack, jb.Best(0.1), objective=objective, cap=0.15)
+    with jax.enable_x64(True), on_cpu():
+        exact = float(jb.shared_allocation(stack, jb.Best(0.1), objective=objective, cap=0.15).time)
+    assert found.certified and found.weights.max() <= 0.15 + 1e-6
+    np.testing.assert_allclose(
+        found.time, exact, rtol={"float32": 1e-3, "float64": 2e-6}[precision]
+    )
 
 
 def test_a_resumed_sweep_is_identical(tmp_path, float32):
