@@ -106,7 +106,8 @@ def _allowed(constraints: Constraints, num_arms: int) -> Allowed:
     allowed = Allowed.checked(Constraints(floor, cap, constraints.within), num_arms)
     floors = allowed.feasible.floors
     message = "the floors must leave something for an arm that has none"
-    require(floors.all() or cap is not None or floors.sum() < 1 - 1e-12, message)
+    wanted = (floors == 0) & (cap is None or cap > 0)
+    require(not wanted.any() or floors.sum() < 1 - 1e-12, message)
     return allowed
 
 

@@ -22,7 +22,7 @@ from jaxbandits.numerics.maximin.limited import Limited
 from jaxbandits.numerics.maximin.limits import Inside, Limits, fixed, inside_of
 from jaxbandits.numerics.solvers.linalg import dot
 from jaxbandits.numerics.tracing.checks import Valid, require, require_finite
-from jaxbandits.numerics.tracing.labels import labelled_fields
+from jaxbandits.numerics.tracing.labels import Labels, labelled_fields
 from jaxbandits.numerics.tracing.pytrees import (
     Numeric,
     given_dtype,
@@ -156,6 +156,10 @@ class PolytopeOfArms(Polytope):
     """One whose columns are labelled as arms, where those of a parameter set are features."""
 
     _axes: ClassVar = {"A": ("constraint", "arm"), "b": ("instance", "constraint")}
+
+
+def arm_labels(bandit: Any) -> list[Any] | None:
+    return Labels.of(bandit).orders.get("arm", (None, None))[1]
 
 
 def by_arm(within: Any) -> Any:

@@ -15,7 +15,7 @@ from jaxbandits.allocation.arguments import (
     trace_users_code,
     unless_invalid,
 )
-from jaxbandits.allocation.constraints import Feasible
+from jaxbandits.allocation.constraints import Feasible, arm_labels
 from jaxbandits.allocation.precision import warn_unless_precise, widening
 from jaxbandits.allocation.solving import shared
 from jaxbandits.allocation.solving.search import Request, Solution, closest_points, vouched
@@ -97,7 +97,7 @@ def shared_allocation(
     if not stack.batch_shape:
         raise ValueError("stack is one instance; see jb.stack, or use optimal_allocation")
     dtype, size = float_dtype(stack), stack.problem.num_arms
-    feasible, allowed = Feasible.checked(size, dtype, floor, cap, within)
+    feasible, allowed = Feasible.checked(size, dtype, floor, cap, within, arm_labels(given[0]))
     tolerance, in_range = checked_tolerance(tolerance, dtype, polish=True)
     if stack.costs is not None:
         message = "the instances must have the same costs, since they share one allocation"

@@ -19,7 +19,7 @@ from jaxbandits.allocation.arguments import (
     trace_users_code,
     unless_invalid,
 )
-from jaxbandits.allocation.constraints import Feasible
+from jaxbandits.allocation.constraints import Feasible, arm_labels
 from jaxbandits.allocation.precision import (
     narrowed,
     relative_rounding,
@@ -155,12 +155,13 @@ def optimal_allocation(
         raise ValueError("polish=False leaves out the Newton steps, so method cannot be 'newton'")
     if (cap is not None or within is not None) and (method == "projected_gradient" or not polish):
         raise ValueError(
-            "cap and within need Newton steps on all arms; leave out method and polish"
+            "caps and polytopes need Newton steps on all arms, and not projected gradient"
         )
     rounding = functools.partial(relative_rounding, bandit, goal)
+    names = None if cap is None and within is None else arm_labels(bandit)
     bandit, goal, valid = checked_pair(bandit, goal)
     dtype = float_dtype(bandit)
-    feasible, allowed = Feasible.checked(bandit.problem.num_arms, dtype, floor, cap, within)
+    feasible, allowed = Feasible.checked(bandit.problem.num_arms, dtype, floor, cap, within, names)
     tolerance, in_range = checked_tolerance(tolerance, dtype, polish=polish)
     valid = valid & allowed & in_range
     (answer, answer_valid), (start, start_valid) = (

@@ -261,6 +261,8 @@ def test_labelled_constraints_are_matched_to_the_arms():
     cap = pd.Series({"c": 1, "b": 1, "a": 0.2})
     best = jb.optimal_allocation(bandit, jb.Best(), cap=cap, within=within)
     np.testing.assert_allclose(best.weights, [0.2, 0.3, 0.5], atol=1e-6)
+    with pytest.raises(ValueError, match="floor of arm 'a' is above its cap"):
+        jb.optimal_allocation(bandit, jb.Best(), cap=cap, floor=0.3)
 
 
 @pytest.mark.parametrize("pairs", [slow(False), long(True)])

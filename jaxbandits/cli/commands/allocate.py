@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxbandits.allocation.constraints import Constraints
 from jaxbandits.allocation.times import optimal_allocation
 from jaxbandits.cli.options.by_arm import add_constraint_options, constraints_from
 from jaxbandits.cli.options.goal import add_goal_options, goal_from, model_facts
@@ -71,7 +70,9 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
         "weights": best.weights,
         "notes": [
             *named.notes,
-            *_notes(float(best.time), goal, costs is not None, bool(best.converged), constraints),
+            *_notes(
+                float(best.time), goal, costs is not None, bool(best.converged), best.weights.all()
+            ),
         ],
     }
     return result, _describe(result, chosen)
@@ -117,10 +118,8 @@ def _require_linear_fits(named: NamedBandit, method: str | None) -> None:
         raise ValueError(f"{rows:,} arms or answers are over the limit of {most:,}{reason}")
 
 
-def _notes(
-    time: float, goal: Any, has_costs: bool, exact: bool, constraints: Constraints
-) -> list[str]:
-    if math.isinf(time) and constraints.cap is not None and not np.all(constraints.cap):
+def _notes(time: float, goal: Any, has_costs: bool, exact: bool, all_pulled: bool) -> list[str]:
+    if math.isinf(time) and not all_pulled:
         return ["The arms that may be pulled cannot settle this, or else there is a tie."]
     if math.isinf(time):
         return [f"{goal.ties[0]}, so no number of pulls will do. Give --{goal.tolerance_name}."]

@@ -57,6 +57,11 @@ class Limits(NamedTuple):
         rows, back = self.rows / prices[None], self.back * fixed[:, None]
         return Limits(rows, self.equal, centre / centre.sum(), back)
 
+    def allow(self, amounts: Array) -> Array:
+        """To within what counts as an equality."""
+        slack = 8 * tolerance_of(float(jnp.finfo(amounts.dtype).eps))
+        return (dot(self.rows, amounts) <= slack * dot(abs(self.rows), amounts)).all()
+
     def repaired(self, amounts: Any) -> Any:
         """Allowed amounts, none below those given. Little is added if those are nearly allowed."""
         xp, usable = namespace(self, amounts), self.usable

@@ -73,10 +73,12 @@ def maximize(
     """Brackets the maximum to a relative `aim`, or shows it below `cutoff`, from some weights."""
     size, functions = len(start), problem.functions
     bracket = Bracket.unknown(size, len(problem.counted), aim.dtype)._replace(weights=start)
-    if problem.shares is None and problem.instances > 8 * room(size, None)[1]:
-        return among_instances(problem, bracket, aim, cutoff)
     if not problem.is_plain:
-        return newton_ascent(problem, bracket, aim, cutoff)
+        many = problem.shares is None and problem.instances > 8 * room(size, None)[1]
+        bracket = (among_instances if many else newton_ascent)(problem, bracket, aim, cutoff)
+        # Equalities that nearly repeat each other can defeat the repair of the weights.
+        allowed = problem.limits is None or problem.limits.allow(bracket.weights)
+        return bracket._replace(upper=jnp.where(allowed, bracket.upper, jnp.inf))
     if not polish:
         return gradient_ascent(functions, bracket, aim, cutoff, _MOST_GRADIENT_STEPS)
     if _in_parts(functions, size, method):
