@@ -70,7 +70,8 @@ class TopM(Tolerant):
         ranks, most = ranks_of(self.oriented(values)), None if self.m == 1 else _MOST_TRADED
         leaving = np.arange(max(self.m - _MOST_TRADED, 0), self.m, dtype=np.int32)
         joining = np.arange(self.m, len(values), dtype=np.int32)[:most]
-        inside = (ranks < self.m) & (ranks != leaving[:, None, None]) | (ranks == joining[:, None])
+        ranks, joining = ranks[None, None], joining[None, :, None]
+        inside = (ranks < self.m) & (ranks != leaving[:, None, None]) | (ranks == joining)
         return members(inside.reshape(-1, len(values)), self.m)
 
     def correct_answers(self, values: Array) -> Array:

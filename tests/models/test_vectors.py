@@ -208,6 +208,8 @@ def test_worked_evidence():
     glr, log_e = both(state_at(THREE, jb.ParetoSet(), pulls), np.array([True, True, False]))
     # The evidence has paid for the three sets of this size, and the level pays for the sizes.
     assert (glr.min(), log_e.min() + math.log(3)) == pytest.approx((0.80769, -0.61060), abs=1e-5)
+    glr, log_e = both(state_at(THREE, Uncounted(), pulls), np.array([True, True, False]))
+    assert log_e.min() == pytest.approx(-0.75284, abs=1e-5)
     for goal, shares in (jb.ParetoSet(), 3), (jb.BestFeasible(0.5), 3), (Feasible(), 1):
         assert rule.level(pulls, 2.0, THREE.problem, goal) == pytest.approx(2 + math.log(shares))
 
@@ -222,6 +224,17 @@ class Feasible(jb.Goal):
     def margins(self, values, answer):
         rivals = jnp.stack([values[answer, 0] - values[:, 0], values[:, 1] - 0.5], 1)
         return rivals.at[answer].set(jnp.array([-jnp.inf, 0.5 - values[answer, 1]]))
+
+
+@jb.pytree
+class Uncounted(jb.ParetoSet):
+    """With the e-value that a user's goal gets."""
+
+    def answer_price(self, answer):
+        return None
+
+    def union_size(self, size):
+        return 1
 
 
 @jb.pytree
@@ -254,6 +267,9 @@ def test_cuts_stand_for_all_the_pieces_of_a_large_front(alike, epsilon):
         x = np.sort(rng.uniform(0, 1, 5))
         means = np.r_[np.c_[x, np.sort(rng.uniform(0, 1, 5))[::-1]], rng.uniform(-1, 0, (2, 2))]
         covariance = random_covariances(rng, 1 if alike else size, 2) * np.ones((size, 1, 1))
+        if not alike:
+            # Each member gives way most easily where it leads, which no cut allows.
+            covariance[:2, 1, 1], covariance[2:5, 0, 0] = 400, 400
         pulls, inside = rng.integers(5, 2000, size), np.arange(size) < 5
         state = state_at(jb.VectorBandit(means, covariance), goal, pulls)
         costs, log_e = (np.asarray(x)[size**2 :] for x in _costs_and_evidence(state, inside))
@@ -319,6 +335,24 @@ def test_pulls_when_following_the_optimal_weights(name, count, own, unproven, fl
         assert runs.proven == (threshold is None)
         allowed = 0.05 * pulls + 2 * stats.sem(runs.stopping_time)
         assert runs.stopping_time.mean() == pytest.approx(pulls, abs=allowed)
+
+
+@pytest.mark.long
+@pytest.mark.as_users
+@pytest.mark.parametrize(
+    ("name", "goal", "count", "pulls"),
+    [
+        ("best feasible, four kinds of rival", Feasible(), 1000, 654),
+        ("Pareto set, correlation 0.56", Uncounted(), 500, 2431),
+        ("twenty arms", Uncounted(), 32, 18_277),
+    ],
+)
+def test_pulls_under_the_e_value_of_any_goal(name, goal, count, pulls, float32):
+    bandit, own = problem_of(name) if name in CASES else (TWENTY, jb.ParetoSet())
+    rule = Follow(jb.optimal_allocation(bandit, own).weights)
+    times = jb.identify(KEY, rule, bandit, goal, delta=0.05, runs=count).stopping_time
+    print(name, times.mean(), stats.sem(times))
+    assert times.mean() == pytest.approx(pulls, abs=0.05 * pulls + 2 * stats.sem(times))
 
 
 @jb.pytree
