@@ -146,4 +146,5 @@ class TopM(Tolerant):
 def members(inside: Array, size: int) -> Array:
     """The indices (..., size) of the true entries of `inside`, in increasing order."""
     ranks = jnp.cumsum(inside, -1, dtype=jnp.int32)[..., None, :]
-    return (ranks <= jnp.arange(size, dtype=jnp.int32)[:, None]).sum(-1, dtype=jnp.int32)
+    places = jnp.expand_dims(jnp.arange(size, dtype=jnp.int32), (*range(inside.ndim - 1), -1))
+    return (ranks <= places).sum(-1, dtype=jnp.int32)
