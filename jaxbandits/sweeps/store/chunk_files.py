@@ -45,18 +45,25 @@ def encode(chunk: Chunk, layout: Layout, labels: list[dict[str, Any]]) -> tuple[
     return Path(folder, _file_name(folder, chunk.runs, content)), content
 
 
-def decode(path: Path, runs: range, layout: Layout) -> Chunk | None:
-    """None if the file is damaged."""
+def _opened(path: Path, runs: range | None) -> tuple[Any, list[str]] | None:
+    """The data and its cells, or None if the file is damaged."""
     import xarray
 
     folder, content = path.parent.name, path.read_bytes()
-    if path.name != _file_name(folder, runs, content):
+    if runs is None or path.name != _file_name(folder, runs, content):
         return None
     data = xarray.load_dataset(io.BytesIO(content), engine="scipy")
+    return data, json.loads(data.attrs["cells"]) if folder == PACKED else [folder]
+
+
+def decode(path: Path, runs: range, layout: Layout) -> Chunk | None:
+    """None if the file is damaged."""
+    if (opened := _opened(path, runs)) is None:
+        return None
+    data, cells = opened
     arrays = {str(name): variable.values for name, variable in data.data_vars.items()}
-    if folder != PACKED:
+    if path.parent.name != PACKED:
         arrays = {name: array[None] for name, array in arrays.items()}
-    cells = json.loads(data.attrs["cells"]) if folder == PACKED else [folder]
     hardness = (
         arrays.pop(layout.hardness_name) if layout.hardness_name else np.full(len(cells), np.nan)
     )
@@ -65,14 +72,9 @@ def decode(path: Path, runs: range, layout: Layout) -> Chunk | None:
 
 def algorithms_in(path: Path) -> dict[str, str]:
     """That of each of its cells; of none if the file is damaged."""
-    import xarray
-
-    folder, runs, content = path.parent.name, runs_in(path), path.read_bytes()
-    if runs is None or path.name != _file_name(folder, runs, content):
+    if (opened := _opened(path, runs_in(path))) is None:
         return {}
-    notes = xarray.load_dataset(io.BytesIO(content), engine="scipy").attrs
-    labels = json.loads(notes["labels"])
-    cells, labels = (
-        (json.loads(notes["cells"]), labels) if folder == PACKED else ([folder], [labels])
-    )
+    data, cells = opened
+    labels = json.loads(data.attrs["labels"])
+    labels = labels if path.parent.name == PACKED else [labels]
     return {cell: own["algorithm"] for cell, own in zip(cells, labels, strict=True)}
