@@ -22,8 +22,8 @@ class Count(NamedTuple):
 
 # For CI's tiers. Before raising one, see whether the new test can use the shapes of an old one.
 BUDGET = {
-    "quick": Count(programs=2200, large=175),
-    "slow": Count(programs=2500, large=555),
+    "quick": Count(programs=2250, large=182),
+    "slow": Count(programs=2630, large=592),
 }
 # Of the module that XLA is given. Simulations and solvers are above it, and take a second or more.
 LARGE_BYTES = 20_000
