@@ -36,7 +36,7 @@ class _Search(NamedTuple):
     gap: Array  # the relative gap certified at the last iterate
     trust: Array  # the share of a step to take
     steps: Array
-    ridge: Array
+    ridge: Array | None  # where it may have to rise
 
 
 def newton_ascent(
@@ -58,14 +58,18 @@ def newton_ascent(
         record = gap < search.bracket.gap
         trust = search.trust * jnp.select([record, gap < search.gap], [1.5, 1.03], 0.7)
         trust = jnp.minimum(trust, 1)
+        raised: Any = ridge if search.ridge is None else search.ridge
         moved = jax.lax.cond(
             bracket.is_open(tolerance, cutoff),
-            lambda: _advance(problem, iterate, local, gap * weights.sum(), trust, search.ridge),
+            lambda: _advance(problem, iterate, local, gap * weights.sum(), trust, raised),
             lambda: iterate,
         )
+        if search.ridge is None:
+            return _Search(moved, bracket, gap, trust, search.steps + 1, None)
         # Each row of limits adds its rounding to the whole matrix, which may then need more help.
-        failed: Any = problem.limits is not None and jnp.isnan(moved.primal.sum())
-        moved, raised = choose(failed, (iterate, 4 * search.ridge), (moved, search.ridge))
+        moved, raised = choose(
+            jnp.isnan(moved.primal.sum()), (iterate, 4 * raised), (moved, raised)
+        )
         return _Search(moved, bracket, gap, trust, search.steps + 1, raised)
 
     def unfinished(search: _Search) -> Array:
@@ -78,7 +82,14 @@ def newton_ascent(
         # Steps from an allowed point stay allowed. A weight that is ruled out is a dummy.
         weights = jnp.where(problem.limits.usable, problem.limits.centre, 1 / size)
     primal = jnp.concatenate([weights, start.mixture])
-    first = _Search(_Iterate(primal, primal, one), start, one, one, jnp.int32(0), ridge * one)
+    first = _Search(
+        _Iterate(primal, primal, one),
+        start,
+        one,
+        one,
+        jnp.int32(0),
+        None if problem.limits is None else ridge * one,
+    )
     return jax.lax.while_loop(unfinished, step, first).bracket
 
 
