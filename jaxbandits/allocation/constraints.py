@@ -257,9 +257,13 @@ def _rows(cap: Any, table: tuple[Any, Any], eps: float) -> Any:
         size = rows.shape[1]
         rows = xp.concatenate([xp.eye(size, dtype=rows.dtype), rows])
         bounds = xp.concatenate([xp.broadcast_to(cap, (size,)), bounds])
-    rows = _unless_rounding(rows - bounds[:, None], 4 * eps * abs(rows))
+    return _scaled(_unless_rounding(rows - bounds[:, None], 4 * eps * abs(rows)))
+
+
+def _scaled(rows: Any) -> Any:
+    """Each with a largest entry of 1, unless it is all 0."""
     sizes = fixed(abs(rows).max(1))
-    return rows / xp.where(sizes > 0, sizes, 1)[:, None]
+    return rows / namespace(rows).where(sizes > 0, sizes, 1)[:, None]
 
 
 def _limits(
@@ -268,9 +272,7 @@ def _limits(
     """From numbers of their `own` precision."""
     xp, rows = namespace(floors, cap, table), _rows(cap, table, own)
     terms = dot(abs(rows), floors)[:, None] + spare * abs(rows)
-    rows = _unless_rounding(dot(rows, floors)[:, None] + spare * rows, 8 * own * terms)
-    sizes = fixed(abs(rows).max(1))
-    rows = rows / xp.where(sizes > 0, sizes, 1)[:, None]
+    rows = _scaled(_unless_rounding(dot(rows, floors)[:, None] + spare * rows, 8 * own * terms))
     if len(table[1]):
         inside = inside_of(rows, own)
     else:
