@@ -72,11 +72,9 @@ class Feasible:
         # Concrete numbers say in their own precision what is 0, and what only small.
         wide = dtype if is_traced(given) else np.float64
         own = eps if is_traced(given) else float(np.finfo(given_dtype(given)).eps)
-        floor, cap = (
-            checked_shares("floor", floor, size, wide),
-            checked_shares("cap", cap, size, wide),
-        )
-        valid = _require_box(floor, cap, size, eps, names)
+        floor = checked_shares("floor", floor, size, wide)
+        cap = checked_shares("cap", cap, size, wide)
+        valid = require_box(floor, cap, size, eps, names)
         floors, limits = np.zeros(size, wide) + (0 if floor is None else floor), None
         spare = _unless_rounding(1 - floors.sum(), 4 * own)
         spare = spare - fixed(namespace(spare).minimum(spare, 0))
@@ -179,26 +177,6 @@ def checked_shares(name: str, value: Numeric, size: int, dtype: DTypeLike) -> An
     return shares
 
 
-def whole_bounds(size: int, total: Any, floor: Numeric, cap: Numeric) -> tuple[Any, Valid]:
-    """The least and the most pulls of each arm, (K,) twice, out of a `total`."""
-    xp, dtype = namespace(total, floor, cap), given_dtype(floor, cap)
-    dtype = jax.dtypes.canonicalize_dtype(dtype) if xp is jnp else dtype
-    floor = checked_shares("floor", 0 if floor is None else floor, size, dtype)
-    cap = checked_shares("cap", 1 if cap is None else cap, size, dtype)
-    eps = float(np.finfo(dtype).eps)
-    valid = _require_box(floor, cap, size, eps, None)
-
-    def whole(shares: Any, otherwise: Any) -> Any:
-        pulls = xp.broadcast_to(shares * total, (size,))
-        exact = abs(xp.round(pulls) - pulls) <= 2 * eps * pulls
-        return xp.where(exact, xp.round(pulls), otherwise(pulls)).astype(np.int32)
-
-    least, most = whole(floor, xp.ceil), whole(cap, xp.floor)
-    fits = (least <= most).all() & (least.sum() <= total) & (most.sum(dtype=dtype) >= total)
-    message = "no whole pulls of that total are within the floors and caps; change the total"
-    return (least, most), valid & require(fits, message)
-
-
 def _unless_rounding(values: Any, rounding: Any) -> Any:
     """0 where they are no more than that, with their derivatives."""
     return values - fixed(values * (abs(values) <= rounding))
@@ -213,7 +191,7 @@ def _with_a_kink(floor: Array, full: Array) -> Array:
 _with_a_kink.defjvps(lambda move, _, floor, full: move * jnp.where(full, jnp.nan, 1), None)
 
 
-def _require_box(floor: Any, cap: Any, size: int, eps: float, names: Any) -> Valid:
+def require_box(floor: Any, cap: Any, size: int, eps: float, names: Any) -> Valid:
     valid, xp, rounding = True, namespace(floor, cap), 4 * eps * size**0.5
     for name, shares, sign in ("floor", floor, 1), ("cap", cap, -1):
         if shares is None:
@@ -238,7 +216,7 @@ def _require_box(floor: Any, cap: Any, size: int, eps: float, names: Any) -> Val
 def _checked_table(within: Any, size: int, dtype: DTypeLike) -> tuple[tuple[Any, Any], Valid]:
     if within is None:
         return (np.zeros((0, size), dtype), np.zeros(0, dtype)), True
-    if not hasattr(within, "A"):
+    if not isinstance(within, Polytope):
         raise TypeError(f"within must be a jb.Polytope(A, b), got {within!r:.60}")
     rows, bounds = real_array("within.A", within.A, dtype), real_array("within.b", within.b, dtype)
     if rows.shape[1:] != (size,) or not len(rows) or bounds.shape not in ((), rows.shape[:1]):

@@ -10,6 +10,7 @@ import pytest
 from constrained_problems import REFERENCE, SHAPES, excess, keywords, random_constraints
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.optimize import LinearConstraint
 from tiers import all_but, long, slow
 
 import jaxbandits as jb
@@ -252,6 +253,12 @@ def test_a_users_model():
 def test_bad_constraints_are_refused_by_name(options, message):
     with pytest.raises(ValueError, match=message):
         jb.optimal_allocation(THREE, jb.Best(), **options)
+
+
+@pytest.mark.parametrize("within", [LinearConstraint([[1, 1, 0]], ub=0.5), jb.Box(0, 0.5), (1, 2)])
+def test_only_a_polytope_is_taken_for_one(within):
+    with pytest.raises(TypeError, match=r"within must be a jb.Polytope\(A, b\)"):
+        jb.optimal_allocation(THREE, jb.Best(), within=within)
 
 
 @pytest.mark.slow
