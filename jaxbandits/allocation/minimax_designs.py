@@ -18,16 +18,15 @@ from jaxbandits.models.linear.bandit import LinearProblem
 from jaxbandits.models.linear.frame import Frame
 from jaxbandits.models.linear.halfspace_costs import HalfspaceCosts
 from jaxbandits.numerics.lanes import one_at_a_time
+from jaxbandits.numerics.maximin.derivatives import differentiable, unless_settled
 from jaxbandits.numerics.maximin.functions import Bracket
 from jaxbandits.numerics.maximin.limited import Limited
 from jaxbandits.numerics.maximin.solve import (
     Method,
     aim_within,
     default_tolerance,
-    differentiable,
     is_large,
     maximize,
-    unless_settled,
 )
 from jaxbandits.numerics.maximin.working_set import room
 from jaxbandits.numerics.tracing.checks import require_room

@@ -38,10 +38,7 @@ from jaxbandits.models.costing import Costing
 from jaxbandits.models.independent.costings import ArmSingles, ArmSwaps
 from jaxbandits.models.parameter_sets import Polytope
 from jaxbandits.numerics.maximin.solve import METHODS, Method, aim_within
-from jaxbandits.numerics.tracing.checks import (
-    Valid,
-    require_choice,
-)
+from jaxbandits.numerics.tracing.checks import Valid, require_choice
 from jaxbandits.numerics.tracing.ownership import holds_users_code
 from jaxbandits.numerics.tracing.programs import Program
 from jaxbandits.numerics.tracing.pytrees import Numeric, float_dtype, pytree, real_array
@@ -58,7 +55,8 @@ class Allocation:
         time: The characteristic time T. As δ falls, about T ln(1/δ) pulls are needed, or with
             `costs` that much spending. It is the time that `weights` achieve, so the optimum lies
             between (1 − gap) time and time.
-        weights: Each arm's share of the pulls, (K,). Even if the time is 0 or infinite.
+        weights: Each arm's share of the pulls, (K,). If the time is 0 or infinite they are even,
+            or central among those allowed.
         answer: The furthest answer: the correct one that is cheapest to confirm.
         gap: A relative duality gap, over all correct answers. It is 1 if T has no lower bound.
         converged: Whether the input was valid, its precision enough, and the gap within the
@@ -164,10 +162,8 @@ def optimal_allocation(
     feasible, allowed = Feasible.checked(bandit.problem.num_arms, dtype, floor, cap, within, names)
     tolerance, in_range = checked_tolerance(tolerance, dtype, polish=polish)
     valid = valid & allowed & in_range
-    (answer, answer_valid), (start, start_valid) = (
-        checked_answer(answer, bandit, goal),
-        checked_start(start, bandit),
-    )
+    answer, answer_valid = checked_answer(answer, bandit, goal)
+    start, start_valid = checked_start(start, bandit)
     valid = valid & answer_valid & start_valid
     stack, shared = (bandit, (answer, start, valid)), (goal, feasible, tolerance)
     # Uneven constraints, like that method, leave a costing's own solver out.
@@ -210,6 +206,7 @@ def closest_alternative(
     The weights (K,) may be shares or counts of pulls, and the divergence is proportional to
     them. It is 0 if the answer is wrong already, or if the weighted arms cannot tell it from a
     rival. A stack takes one answer and one set of weights for all instances, or one for each.
+    For `TopM` with m > 1 and ε > 0 it is NaN if the cheapest swap leaves the answer correct.
 
     Each piece is costed in one of these ways:
 
@@ -228,12 +225,7 @@ def closest_alternative(
     mean and concave beyond. What it leaves open is taken off the evidence, at most about 1% in a
     run, and is added to the gap of an allocation.
     """
-    bandit, goal, valid, precise_enough = _checked(bandit, goal)
-    answer, answer_valid = checked_answer(real_array("answer", answer), bandit, goal)
-    weights, weights_valid = checked_weights(weights, bandit)
-    return _closest(
-        bandit, goal, answer, weights, valid & precise_enough & answer_valid & weights_valid
-    )
+    return _closest(*_checked(bandit, goal, real_array("answer", answer), weights))
 
 
 @widening
@@ -244,13 +236,9 @@ def allocation_time(
 
     It is that of confirming `answer`, or by default the correct answer that suits the weights
     best. It is infinite if they can never confirm it, and NaN for traced input that is invalid.
+    A `TopM` is confirmed as the stopping rules do it, against every swap.
     """
-    bandit, goal, valid, precise_enough = _checked(bandit, goal)
-    answer, answer_valid = checked_answer(answer, bandit, goal)
-    weights, weights_valid = checked_weights(weights, bandit)
-    return _achieved(
-        bandit, goal, answer, weights, valid & precise_enough & answer_valid & weights_valid
-    )
+    return _achieved(*_checked(bandit, goal, answer, weights))
 
 
 def checked_pair(bandit: BaseBandit, goal: Goal) -> tuple[Any, Any, Valid]:
@@ -260,9 +248,12 @@ def checked_pair(bandit: BaseBandit, goal: Goal) -> tuple[Any, Any, Valid]:
     return bandit, goal, valid
 
 
-def _checked(bandit: BaseBandit, goal: Goal) -> tuple[Any, Any, Valid, Valid]:
-    """The last flag is whether the precision is enough."""
-    return *checked_pair(bandit, goal), warn_unless_precise(bandit, goal)
+def _checked(bandit: BaseBandit, goal: Goal, answer: Numeric, weights: Numeric) -> tuple[Any, ...]:
+    """The same four, and whether they are valid and precise enough."""
+    (bandit, goal, valid), precise = checked_pair(bandit, goal), warn_unless_precise(bandit, goal)
+    answer, answer_valid = checked_answer(answer, bandit, goal)
+    weights, weights_valid = checked_weights(weights, bandit)
+    return bandit, goal, answer, weights, valid & precise & answer_valid & weights_valid
 
 
 _compiled = functools.partial(Program, trace_users_code=trace_users_code)
@@ -309,7 +300,10 @@ def _closest(
     bandit: BaseBandit, goal: Goal, answer: Array, weights: Array, valid: Array
 ) -> Alternative:
     def closest(bandit: BaseBandit, answer: Array, weights: Array, valid: Array) -> Alternative:
-        parameter, divergence = bandit.costing(goal).closest(answer, weights)
+        parameter, divergence = (costing := bandit.costing(goal)).closest(answer, weights)
+        if goal.overstates:
+            exact = goal.has_one_answer | jnp.isinf(divergence)
+            valid &= exact | costing.is_wrong_past(answer, parameter)
         found = jnp.where(jnp.isinf(divergence), jnp.nan, parameter), divergence
         return Alternative(*(unless_invalid(valid, value) for value in found))
 

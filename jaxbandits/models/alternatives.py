@@ -50,11 +50,12 @@ class ModelAt:
     def alternatives(self, goal: Goal, answer: Array) -> Alternatives:
         raise NotImplementedError
 
-    def values_after(self, move: Array) -> Array:
-        raise NotImplementedError
+    def values_at(self, parameter: Array) -> Array:
+        """What the goal reads at another parameter, as a user writes it."""
+        return parameter
 
     def moved(self, move: Array) -> Array:
-        """The parameter after a move, as a user writes it."""
+        """The parameter after a move."""
         raise NotImplementedError
 
     def tightened(self, functions: Concave, found: Bracket, aim: Array, cutoff: Array) -> Bracket:

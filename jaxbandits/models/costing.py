@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from jaxbandits.models.problem import BaseProblem
     from jaxbandits.models.statistics import Statistics
 
-
 T = TypeVar("T")
+_JUST_PAST = 1.001
 
 
 class Slopes(Protocol):
@@ -116,6 +116,11 @@ class Costing:
         divergence, move = self.against(answer).closest(weights)
         return self.point.moved(move), divergence
 
+    def is_wrong_past(self, answer: Array, parameter: Array) -> Array:
+        """Whether the answer is wrong just past a closest point, as pieces may overstate it."""
+        here, there = self.point.values, self.point.values_at(parameter)
+        return ~self.goal.is_correct(here + _JUST_PAST * (there - here), answer)
+
     @property
     def num_functions(self) -> int:
         """In the maximin problem of an answer."""
@@ -183,9 +188,9 @@ class Costing:
             lambda index: (self.evidence(listed.answer(index), weights), None), first, ceilings
         )
         answer = listed.answer(index)
-        return jnp.where(
-            index == listed.greedy, natural[0], answer
-        ) if natural else answer, evidence
+        if natural:
+            answer = jnp.where(index == listed.greedy, natural[0], answer)
+        return answer, evidence
 
     def furthest_value(
         self, weights: Array, natural: tuple[Array, Array] | None

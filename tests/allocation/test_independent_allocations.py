@@ -135,6 +135,18 @@ def test_closest_alternative_is_wrong_and_as_far_as_it_says():
     assert wrong.divergence == 0 and (wrong.parameter == MEANS).all()
 
 
+def test_a_swap_that_leaves_the_top_m_correct_is_no_closest_alternative():
+    bandit, pulls, verdicts = jb.Bandit(jb.Bernoulli(), MEANS), np.array([30.0, 40, 25, 9, 30]), []
+    for epsilon in 0, 0.05, 0.15, 0.2, 0.3:
+        near = jb.closest_alternative(bandit, jb.TopM(2, epsilon), [1, 4], pulls)
+        swap = jb.closest_alternative(bandit, jb.TopM(2, epsilon, pairwise=True), [1, 4], pulls)
+        means = np.asarray(swap.parameter)
+        verdicts.append(means[[1, 4]].min() < np.sort(means)[-2] - epsilon + 1e-9)
+        for found, expected in zip(*map(jax.tree.leaves, (near, swap)), strict=True):
+            np.testing.assert_allclose(found, np.where(verdicts[-1], expected, np.nan))
+    assert verdicts == [True, True, True, False, False]
+
+
 def test_given_weights_are_timed_on_the_answer_that_suits_them():
     rng = np.random.default_rng(3)
     means, weights = rng.random((200, 5)), rng.dirichlet(np.ones(5), 200)

@@ -17,21 +17,16 @@ from jaxbandits.models.alternatives import Alternatives, ModelAt
 from jaxbandits.models.costing import CandidateAnswers, Costing
 from jaxbandits.models.costs import spending_shares
 from jaxbandits.numerics.lanes import one_at_a_time
+from jaxbandits.numerics.maximin.derivatives import differentiable, unless_settled
 from jaxbandits.numerics.maximin.functions import Bracket, Concave
 from jaxbandits.numerics.maximin.limited import Limited
-from jaxbandits.numerics.maximin.solve import (
-    Method,
-    differentiable,
-    maximize,
-    unless_settled,
-)
+from jaxbandits.numerics.maximin.solve import Method, maximize
 from jaxbandits.numerics.tracing.pytrees import choose, pytree, static
 
 C = TypeVar("C", bound=Costing)
 
 # A piece counts as binding up to this many times the least cost.
 _BINDING = 1.05
-_JUST_PAST = 1.001
 
 
 @pytree
@@ -173,8 +168,8 @@ def vouched(
 
 def closest_points(costing: Costing, found: Solution) -> tuple[Array, Array]:
     costs, _, moves = costing.against(found.answer).project(found.weights)
-    values = jax.vmap(costing.point.values_after)(_JUST_PAST * moves)
-    return costs, ~jax.vmap(costing.goal.is_correct, (0, None))(values, found.answer)
+    points = jax.vmap(costing.point.moved)(moves)
+    return costs, jax.vmap(costing.is_wrong_past, (None, 0))(found.answer, points)
 
 
 def is_possible(alternatives: Alternatives, feasible: Feasible) -> Any:

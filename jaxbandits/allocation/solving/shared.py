@@ -18,8 +18,8 @@ from jaxbandits.allocation.solving.search import Entries, Maximin, Request, is_p
 from jaxbandits.goals import Goal
 from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.numerics.lanes import one_at_a_time
+from jaxbandits.numerics.maximin.derivatives import differentiable, unless_settled
 from jaxbandits.numerics.maximin.functions import Bracket, Concave, Expansion
-from jaxbandits.numerics.maximin.solve import differentiable, unless_settled
 from jaxbandits.numerics.tracing.pytrees import choose, pytree, static, unstack
 
 MOST_WAYS = 64

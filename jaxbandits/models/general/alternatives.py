@@ -10,11 +10,11 @@ from jax import Array
 from jaxbandits.goals import Goal, Pieces
 from jaxbandits.models.alternatives import Alternatives, ModelAt, Projection
 from jaxbandits.models.general.model import Model, is_feasible, local_minima, slack_of
-from jaxbandits.models.general.search import Found, Objective, inner, least, misfit
+from jaxbandits.models.general.search import Found, Objective, least, misfit
 from jaxbandits.models.general.starts import starts_anywhere, starts_around
 from jaxbandits.numerics.maximin.cutting_planes import cut_down
 from jaxbandits.numerics.maximin.functions import Bracket, Concave, Expansion
-from jaxbandits.numerics.solvers.linalg import dot, inverse_form
+from jaxbandits.numerics.solvers.linalg import dot, inner, inverse_form, mixed_gram
 from jaxbandits.numerics.tracing.pytrees import pytree
 
 # At so many points, a row with no slope is taken to be constant.
@@ -51,8 +51,8 @@ class ModelPoint(ModelAt):
     def functions_per_piece(self) -> int:
         return 1 if self.observed else _MOST_TIES
 
-    def values_after(self, move: Array) -> Array:
-        return self.model.values(self.theta - move)
+    def values_at(self, parameter: Array) -> Array:
+        return self.model.values(parameter)
 
     def moved(self, move: Array) -> Array:
         return self.theta - move
@@ -191,14 +191,8 @@ class ModelAlternatives(_OfPoint):
 
     def expand(self, weights: Array) -> Expansion:
         costs, slopes, _, responses, doubts = map(self._functions, self._solved(weights))
-
-        def curvature(mixture: Array) -> Array:
-            spread = jnp.moveaxis(responses, 1, 0).reshape(len(weights), -1)
-            return dot(spread * jnp.repeat(mixture, responses.shape[-1])[None], spread.T)
-
-        return Expansion(
-            costs - jnp.minimum(doubts, 0.999 * jax.lax.stop_gradient(costs)), slopes, curvature
-        )
+        costs -= jnp.minimum(doubts, 0.999 * jax.lax.stop_gradient(costs))
+        return Expansion(costs, slopes, lambda mixture: mixed_gram(responses, mixture))
 
     def _solved(self, weights: Array) -> tuple[Array, ...]:
         model, start, total = self.point.model, self.point.theta, weights.sum()

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.numerics.solvers.linalg import inverse_form
+from jaxbandits.numerics.solvers.linalg import inner, inverse_form
 from jaxbandits.numerics.tracing.pytrees import choose
 
 # The first penalty, over the one that would close half of the distance to a linear constraint.
@@ -19,11 +19,6 @@ _PENALTY = 30.0
 # A step changes no slope by more than about the exponential of this.
 _MOST_TURN = 4.0
 _MOST_STEPS, _MOST_ROUGH_STEPS = 150, 20
-
-
-def inner(left: Array, right: Array) -> Array:
-    """Unlike a product of matrices, this stays quick among lanes when mapped over pieces."""
-    return (left * right).sum(-1)
 
 
 class Found(NamedTuple):

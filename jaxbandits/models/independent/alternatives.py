@@ -66,9 +66,6 @@ class ArmPoint(ModelAt):
         leaves = map(jnp.ravel, jax.tree.leaves(self.family))
         return jnp.array([(leaf == leaf[0]).all() for leaf in leaves], bool).all()
 
-    def values_after(self, move: Array) -> Array:
-        return self.values - move
-
     def moved(self, move: Array) -> Array:
         return jnp.clip(self.values - move, self.family.lowest, self.family.highest)
 

@@ -53,8 +53,8 @@ class LinearPoint(ModelAt):
     def is_symmetric(self) -> bool:
         return self.frame.parameter_set is None
 
-    def values_after(self, move: Array) -> Array:
-        return dot(self.answers, self.moved(move))
+    def values_at(self, parameter: Array) -> Array:
+        return dot(self.answers, parameter)
 
     def moved(self, move: Array) -> Array:
         return self.theta - dot(self.frame.basis, move)

@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from jaxbandits.models.statistics import Statistics
 
 # Below this, factoring V at each step is as quick as rank-one updates, and compiles sooner.
-
 _RUNNING_DIMENSION = 13
 # Up to this many terms, comparing every pair of answers beats a loop over the candidates.
 _ALL_PAIRS_TERMS = 300

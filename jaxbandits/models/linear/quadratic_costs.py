@@ -9,7 +9,7 @@ from jax import Array
 from jaxbandits.goals import Pieces
 from jaxbandits.numerics.maximin.functions import Concave, Expansion, Pooled
 from jaxbandits.numerics.solvers import quadratic
-from jaxbandits.numerics.solvers.linalg import dot
+from jaxbandits.numerics.solvers.linalg import dot, mixed_gram
 from jaxbandits.numerics.solvers.regions import Region, row_sizes
 from jaxbandits.numerics.tracing.pytrees import pytree
 
@@ -56,9 +56,7 @@ class QuadraticCosts:
         shifts = dot(minima.points, self.arms.T)
 
         def curvature(mixture: Array) -> Array:
-            spread = jnp.moveaxis(shifts[:, :, None] * minima.responses(), 1, 0)
-            weighted = (spread * mixture[None, :, None]).reshape(len(weights), -1)
-            return dot(weighted, spread.reshape(len(weights), -1).T)
+            return mixed_gram(shifts[:, :, None] * minima.responses(), mixture)
 
         # A point that is no alternative must not lend itself to a certificate.
         slopes = jnp.where((minima.solved | ~self.counted)[:, None], shifts**2 / 2, jnp.nan)

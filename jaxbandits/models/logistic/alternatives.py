@@ -12,7 +12,7 @@ from jaxbandits.goals import Goal, Pieces
 from jaxbandits.models.alternatives import Alternatives, ModelAt, Projection
 from jaxbandits.models.linear.alternatives import LinearPoint
 from jaxbandits.numerics.maximin.functions import Expansion
-from jaxbandits.numerics.solvers.linalg import dot
+from jaxbandits.numerics.solvers.linalg import dot, mixed_gram
 from jaxbandits.numerics.solvers.logistic import Loss, Planes, divergence
 from jaxbandits.numerics.solvers.regions import row_sizes
 from jaxbandits.numerics.tracing.pytrees import pytree, static
@@ -32,8 +32,8 @@ class LogisticPoint(ModelAt):
     def num_arms(self) -> int:
         return self.linear.num_arms
 
-    def values_after(self, move: Array) -> Array:
-        return self.linear.values_after(move)
+    def values_at(self, parameter: Array) -> Array:
+        return self.linear.values_at(parameter)
 
     def moved(self, move: Array) -> Array:
         return self.linear.moved(move)
@@ -72,9 +72,7 @@ class LogisticAlternatives(Alternatives):
 
         def curvature(mixture: Array) -> Array:
             forces = sigmoid(self.logits - dot(moves, self.arms.T)) - sigmoid(self.logits)
-            spread = jnp.moveaxis(forces[:, :, None] * freedom, 1, 0)
-            weighted = (spread * mixture[None, :, None]).reshape(len(weights), -1)
-            return dot(weighted, spread.reshape(len(weights), -1).T)
+            return mixed_gram(forces[:, :, None] * freedom, mixture)
 
         return Expansion(costs, slopes, curvature)
 

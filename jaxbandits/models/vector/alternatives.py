@@ -34,8 +34,6 @@ class VectorPoint(ModelAt):
     def moved(self, move: Array) -> Array:
         return self.values - move.reshape(self.values.shape)
 
-    values_after = moved
-
     @jax.numpy_rank_promotion("allow")
     def alternatives(self, goal: Goal, answer: Array) -> "VectorAlternatives":
         build: Any = {Rows: self._of_rows, Dominance: self._of_dominance}[goal.piece_form]

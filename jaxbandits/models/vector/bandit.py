@@ -171,10 +171,8 @@ class VectorBandit(BaseBandit):
         return VectorProblem(spread, costs=self.costs)
 
     def checked(self, dtype: DTypeLike) -> tuple[Self, Valid]:
-        (problem, valid), means = (
-            self.problem.checked(dtype),
-            real_array("means", self.means, dtype),
-        )
+        problem, valid = self.problem.checked(dtype)
+        means = real_array("means", self.means, dtype)
         valid &= require_finite("means", means, batch_ndim=means.ndim - 2)
         return with_fields(self, means=means, **vars(problem)), valid
 

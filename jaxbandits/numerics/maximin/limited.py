@@ -27,9 +27,7 @@ class Limited:
     functions: Concave
     limits: Limits | None = None
     shares: Array | None = None  # (G,); 0 for a group in which no function counts
-    instances: int = static(
-        default=0
-    )  # if the functions are those of a stack, and `only` picks some
+    instances: int = static(default=0)  # if the functions are a stack's, of which `only` picks some
 
     @classmethod
     def of(cls, functions: Any) -> "Limited":

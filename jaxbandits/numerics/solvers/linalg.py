@@ -27,6 +27,11 @@ def dot(left: Any, right: Any) -> Any:
     return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
 
 
+def inner(left: Array, right: Array) -> Array:
+    """Unlike a product of matrices, this stays quick among lanes when mapped over pieces."""
+    return (left * right).sum(-1)
+
+
 @jax.jit
 def short_dot(matrix: Array, vector: Array) -> Array:
     """`dot(matrix, vector)`, written out if it is short, which among lanes is twice as quick."""
@@ -113,6 +118,13 @@ def weighted_gram(rows: Array, weights: Array) -> Array:
         jnp.minimum(index[:, None], index[None, :]),
     )
     return dot(products, weights).at[high * (high + 1) // 2 + low].get(mode="promise_in_bounds")
+
+
+def mixed_gram(factors: Array, mixture: Array) -> Array:
+    """The sum of `mixture[i] * factors[i] @ factors[i].T`, for factors (P, K, d)."""
+    spread = jnp.moveaxis(factors, 1, 0)
+    weighted = (spread * mixture[None, :, None]).reshape(len(spread), -1)
+    return dot(weighted, spread.reshape(len(spread), -1).T)
 
 
 class InverseForm(NamedTuple):

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.nn import sigmoid, softplus
 
-from jaxbandits.numerics.solvers.linalg import dot, inverse_form, weighted_gram
+from jaxbandits.numerics.solvers.linalg import dot, inner, inverse_form, weighted_gram
 from jaxbandits.numerics.solvers.quadratic import binding_rows
 
 _MOST_STEPS = 50
@@ -59,20 +59,20 @@ class Loss(NamedTuple):
         ridge = jnp.diag(jnp.where(self.spanned, trace, 1))
         form = inverse_form(weighted_gram(self.features, bends) + ridge)
         whitening = jnp.sqrt(form.scales)[:, None] * form.transform
-        move, freedom = -_inner(whitening, gradient), dot(self.features, whitening.T)
+        move, freedom = -inner(whitening, gradient), dot(self.features, whitening.T)
         if planes is not None:
-            rows = _inner(planes.rows[:, None], whitening)
-            short = planes.margins - _inner(planes.rows, point) - _inner(rows, move)
+            rows = inner(planes.rows[:, None], whitening)
+            short = planes.margins - inner(planes.rows, point) - inner(rows, move)
             binding = binding_rows(rows, short)
             rows, short = jnp.where(binding[:, None], rows, 0), jnp.where(binding, short, 0)
-            gram = inverse_form(_inner(rows[:, None], rows))
-            normals = _inner(rows.T[:, None], gram.transform)
-            move += _inner(normals, gram.scales * _inner(gram.transform, short))
+            gram = inverse_form(inner(rows[:, None], rows))
+            normals = inner(rows.T[:, None], gram.transform)
+            move += inner(normals, gram.scales * inner(gram.transform, short))
             freedom -= dot(dot(freedom, normals) * gram.scales, normals.T)
-        scale = abs(_inner(gradient, point))
+        scale = abs(inner(gradient, point))
         # From a point well beyond the planes, most of the fall is on the way back to them.
-        decrement = jnp.maximum(_inner(move, move), -_inner(_inner(whitening, gradient), move))
-        return Step(_inner(whitening.T, move), decrement, scale, freedom)
+        decrement = jnp.maximum(inner(move, move), -inner(inner(whitening, gradient), move))
+        return Step(inner(whitening.T, move), decrement, scale, freedom)
 
     def advance(self, point: Array, planes: Planes | None) -> tuple[Array, Step]:
         step = self.step(point, planes)
@@ -86,7 +86,7 @@ class Loss(NamedTuple):
         up, down = sigmoid(logits), sigmoid(-logits)
         outside = jnp.maximum(jnp.maximum(-up * (1 + down * shifts), down * (up * shifts - 1)), 0)
         reach = 1 + abs(logits).max() + abs(self.offsets).max()
-        return step.decrement + reach * _inner(self.hits + self.misses, outside)
+        return step.decrement + reach * inner(self.hits + self.misses, outside)
 
     def descend(
         self, start: Array, planes: Planes | None, *, absolute: Array | float, relative: float = 0
@@ -102,14 +102,8 @@ class Loss(NamedTuple):
             return point, jnp.where(found, gap, jnp.inf), carry[2] + 1
 
         first = start, jnp.full_like(start[0], jnp.inf), jnp.int32(0)
-        return jax.lax.while_loop(lambda c: jnp.isinf(c[1]) & (c[2] < _MOST_STEPS), improve, first)[
-            :2
-        ]
-
-
-def _inner(left: Array, right: Array) -> Array:
-    """Unlike a product of matrices, this stays quick among lanes when mapped over pieces."""
-    return (left * right).sum(-1)
+        last = jax.lax.while_loop(lambda c: jnp.isinf(c[1]) & (c[2] < _MOST_STEPS), improve, first)
+        return last[:2]
 
 
 def divergence(logits: Array, shifts: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Matching pandas inputs by their labels, before they become arrays.
+"""Matching pandas inputs by their labels, when a bandit is made and again at an entry point.
 
 A class names the last axes of its fields in `_axes`. The first labelled input on an axis sets its
 order. An instance remembers its labelled fields beside its leaves, so that others can be matched.
