@@ -9,7 +9,7 @@ from jaxbandits.advice.arm_procedure import ArmProcedure
 from jaxbandits.advice.linear_procedure import LinearProcedure
 from jaxbandits.advice.procedure import MOST_COUNT, Procedure
 from jaxbandits.advice.split import Allowed
-from jaxbandits.allocation.constraints import Constraints, checked_shares
+from jaxbandits.allocation.constraints import Constraints
 from jaxbandits.families import Family
 from jaxbandits.families.bounded import InRange
 from jaxbandits.families.ratings import Ratings
@@ -25,6 +25,7 @@ from jaxbandits.numerics.tracing.checks import (
     require_finite,
     require_positive,
     require_scalar,
+    whole_number,
 )
 from jaxbandits.numerics.tracing.labels import Labels, has_labels, labelled_fields
 from jaxbandits.numerics.tracing.pytrees import Numeric, cast_numbers, real_array
@@ -86,29 +87,22 @@ def checked_procedure(
     delta: Numeric,
     threshold: AnyThreshold | None,
     constraints: Constraints | None,
+    arm_names: list[str] | None = None,
 ) -> Procedure:
     problem, goal, _ = checked_with_goal(cast_numbers(problem, np.float64), goal)
     if problem.batch_shape:
         raise ValueError("the model is a stack, but advice is for one experiment")
     kind, strategy = _PROCEDURES[type(problem)], Strategy(Uniform(), threshold=threshold)
     require_scalar("delta", delta)
-    allowed = _allowed(constraints or Constraints(), problem.num_arms)
+    allowed = Allowed.checked(constraints or Constraints(), problem.num_arms, arm_names)
     strategy, _ = strategy.checked(problem, goal, np.float64)
     procedure = kind(strategy, problem, goal, log_inverse(delta, np.float64)[0], allowed)
     procedure.comparisons()
     return procedure
 
 
-def _allowed(constraints: Constraints, num_arms: int) -> Allowed:
-    floor, cap = (
-        checked_shares(x, getattr(constraints, x), num_arms, float) for x in ("floor", "cap")
-    )
-    allowed = Allowed.checked(Constraints(floor, cap, constraints.within), num_arms)
-    floors = allowed.feasible.floors
-    message = "the floors must leave something for an arm that has none"
-    wanted = (floors == 0) & (cap is None or cap > 0)
-    require(not wanted.any() or floors.sum() < 1 - 1e-12, message)
-    return allowed
+def checked_batch(name: str, batch: Any) -> int | None:
+    return None if batch is None else whole_number(name, batch, most=MOST_BATCH)
 
 
 def require_rival(procedure: Procedure) -> None:

@@ -7,18 +7,18 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxbandits.advice import arguments, model_checks, split
-from jaxbandits.advice.arguments import MOST_BATCH, Bounded
+from jaxbandits.advice import arguments, model_checks
+from jaxbandits.advice.arguments import Bounded
 from jaxbandits.advice.extrapolation import Outlook, compiled
 from jaxbandits.advice.model_checks import Doubt, Spelling
 from jaxbandits.advice.procedure import Intervals, Procedure, require_intact
+from jaxbandits.advice.split import share_out
 from jaxbandits.allocation.constraints import Constraints
 from jaxbandits.families import Family
 from jaxbandits.families.shared.rewards import Summary
 from jaxbandits.goals import Goal
 from jaxbandits.models.parameter_sets import Polytope
 from jaxbandits.models.problem import BaseProblem
-from jaxbandits.numerics.tracing.checks import whole_number
 from jaxbandits.numerics.tracing.pytrees import Numeric, is_traced
 from jaxbandits.rules.state import State
 from jaxbandits.stopping.thresholds import AnyThreshold
@@ -157,12 +157,14 @@ def advise(
                 listed = arguments.checked_histogram(problem, histogram)
             summary = problem.family.of_rewards(listed)
             doubts = model_checks.about_rewards(names, listed, problem.family, words)
-    return advice_on(procedure, summary, batch, doubts + procedure.doubts(names, summary, words))
+    doubts += procedure.doubts(names, summary, words)
+    return advice_on(procedure, summary, arguments.checked_batch("batch", batch), doubts)
 
 
-def advice_on(procedure: Procedure, summary: Summary, batch: Any, doubts: list[Doubt]) -> Advice:
+def advice_on(
+    procedure: Procedure, summary: Summary, batch: int | None, doubts: list[Doubt]
+) -> Advice:
     arguments.require_rival(procedure)
-    size = None if batch is None else whole_number("batch", batch, most=MOST_BATCH)
     if not all(np.isfinite(part).all() for part in jax.tree.leaves(summary)):
         raise ValueError("the rewards are too large to add up; rescale them")
     with jax.enable_x64(True):
@@ -174,10 +176,9 @@ def advice_on(procedure: Procedure, summary: Summary, batch: Any, doubts: list[D
         refuted = any(doubt.plain for doubt in doubts)
         stop = bool(decision.stop) and not refuted
         require_intact(decision.evidence, decision.threshold, target, outlook.target)
-        remaining = math.nan if refuted else 0.0 if stop else outlook.remaining_pulls()
-        weights, whole = share_out(
-            summary.pulls, np.asarray(target), procedure.allowed, size, remaining
-        )
+        feasible = procedure.allowed.in_whole_pulls(batch)
+        remaining = math.nan if refuted else 0.0 if stop else outlook.remaining_pulls(feasible)
+        weights, whole = share_out(summary.pulls, np.asarray(target), feasible, batch, remaining)
         gaps = jax.device_get(_differences(procedure, outlook.state, np.int64(reference)))
         return Advice(
             stop,
@@ -213,18 +214,3 @@ def _survey(procedure: Procedure, summary: Summary) -> Any:
 @compiled
 def _differences(procedure: Procedure, state: State, reference: Array) -> Intervals:
     return procedure.differences(state, reference)
-
-
-def share_out(
-    pulls: np.ndarray,
-    target: np.ndarray,
-    allowed: split.Allowed,
-    batch: int | None,
-    remaining: float,
-) -> tuple[np.ndarray, np.ndarray | None]:
-    if batch is None:
-        so_far = max(pulls.sum(), len(pulls))
-        size = np.clip(remaining, so_far / 10, so_far) if remaining > 0 else so_far
-        return split.batch_weights(pulls, target, size, allowed.feasible), None
-    weights = split.batch_weights(pulls, target, batch, allowed.in_whole_pulls(batch).feasible)
-    return weights, split.whole_pulls(weights, batch, pulls)

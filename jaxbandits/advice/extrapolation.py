@@ -14,8 +14,10 @@ from jax import Array
 
 from jaxbandits.advice.procedure import ClosestMargin, Procedure
 from jaxbandits.advice.split import catch_up
+from jaxbandits.allocation.constraints import Feasible
 from jaxbandits.numerics.solvers.roots import least_sufficient
 from jaxbandits.numerics.tracing.programs import Program
+from jaxbandits.numerics.tracing.pytrees import Numeric
 from jaxbandits.rules.state import State
 from jaxbandits.rules.strategy import Decision
 
@@ -38,19 +40,20 @@ class Outlook(NamedTuple):
     target: Array  # the optimal allocation of the estimate
     race: ClosestMargin
 
-    def decision(self, more_pulls: float = 0, more_epsilon: float = 0) -> Decision:
-        procedure, pulls = self.procedure, np.asarray(self.state.pulls)
-        added = np.zeros_like(pulls)
-        if more_pulls:
-            feasible, target = procedure.allowed.feasible, np.asarray(self.target)
-            added = more_pulls * catch_up(pulls, target, more_pulls, feasible.floors, feasible)
-        return _decide(procedure, self.state, added, np.float64(more_epsilon))
+    def decision(self, added: Numeric = 0, more_epsilon: float = 0) -> Decision:
+        added = added + np.zeros_like(self.state.pulls)
+        return _decide(self.procedure, self.state, added, np.float64(more_epsilon))
 
-    def remaining_pulls(self) -> float:
+    def remaining_pulls(self, feasible: Feasible) -> float:
         if not self.race.measured:
             return math.nan
-        least = least_sufficient(lambda pulls: self.decision(pulls).stop, 0.5, _MOST_PULLS)
-        return float(np.ceil(least))
+        pulls, target = np.asarray(self.state.pulls), np.asarray(self.target)
+
+        def stops(more: float) -> Array:
+            shares = catch_up(pulls, target, more, feasible.floors, feasible)
+            return self.decision(more * shares).stop
+
+        return float(np.ceil(least_sufficient(stops, 0.5, _MOST_PULLS)))
 
     def suggested_epsilon(self) -> float | None:
         margin, error, slack, measured = map(float, self.race)

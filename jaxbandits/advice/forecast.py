@@ -7,15 +7,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxbandits.advice.arguments import (
-    MOST_BATCH,
-    checked_procedure,
-    problem_of,
-    require_one_order,
-    require_rival,
-)
-from jaxbandits.advice.draws import Truth, truth_of
-from jaxbandits.advice.planning import simulate
+from jaxbandits.advice import arguments
+from jaxbandits.advice.planning import Truth, simulate, truth_of
 from jaxbandits.advice.procedure import MOST_COUNT, Procedure
 from jaxbandits.allocation.constraints import Constraints
 from jaxbandits.goals import Goal
@@ -102,13 +95,13 @@ def plan(
     constraints = Constraints(floor, cap, within)
     if is_traced(bandit, goal, delta, constraints, threshold):
         raise TypeError("plan takes concrete numbers, so call it outside jit, vmap and grad")
-    require_one_order(bandit, **constraints._asdict())
+    arguments.require_one_order(bandit, **constraints._asdict())
     with jax.enable_x64(True):
         bandit, _, _ = checked_with_goal(checked_bandit(bandit, np.float64)[0], goal)
         if bandit.batch_shape:
             raise ValueError("the bandit is a stack, but a plan is for one experiment")
-        problem = problem_of(bandit.problem, bandit.problem.num_arms)
-        procedure = checked_procedure(problem, goal, delta, threshold, constraints)
+        problem = arguments.problem_of(bandit.problem, bandit.problem.num_arms)
+        procedure = arguments.checked_procedure(problem, goal, delta, threshold, constraints)
         sizes = checked_sizes(procedure, batch, deadline, max_batches, runs)
         seed = whole_number("seed", seed, least=0, most=MOST_COUNT)
         return plan_for(procedure, truth_of(bandit), sizes, seed)
@@ -123,8 +116,8 @@ def checked_sizes(
     spelled: Callable[[str], str] = str,
 ) -> dict[str, int]:
     """`spelled` gives an argument's name as the user wrote it."""
-    require_rival(procedure)
-    batch = whole_number(spelled("batch"), batch, most=MOST_BATCH)
+    arguments.require_rival(procedure)
+    batch = whole_number(spelled("batch"), batch, most=arguments.MOST_BATCH)
     deadline = whole_number(spelled("deadline"), deadline, most=_MOST_BATCHES)
     last = min(10 * deadline, _MOST_BATCHES) if last is None else last
     last = whole_number(spelled("max_batches"), last, least=deadline, most=_MOST_BATCHES)

@@ -86,10 +86,8 @@ class LinearProcedure(Procedure):
         own = self.strategy.threshold
         threshold: Any = own if isinstance(own, kinds) else Mixture()
         level = threshold(state.pulls, self.log_inverse_delta, state.problem, self.goal)
-        vectors, fit = (
-            state.frame.coordinates(directions),
-            state.fit(as_threshold(threshold).stopping_rule.penalty),
-        )
+        vectors = state.frame.coordinates(directions)
+        fit = state.fit(as_threshold(threshold).stopping_rule.penalty)
         values, norms = dot(vectors, fit.parameter), fit.squared_norms(vectors)
         widths = jnp.where(norms == 0, 0, confidence_widths(norms, level))
         return Intervals(

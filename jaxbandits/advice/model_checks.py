@@ -21,6 +21,8 @@ _HEAVY_KURTOSIS, _KURTOSIS_NOISE = 5, 30
 class Doubt(NamedTuple):
     note: str
     plain: bool = True  # whether the check failed, so that nothing may be decided
+    # Options under which the file may have been meant, and under which a stop must hold too.
+    other_reading: dict[str, Any] | None = None
 
 
 NEGATIVE_BASE = Doubt(
@@ -146,10 +148,8 @@ def about_fit(names: list[Any], summary: Summary, problem: Any, words: Spelling)
     if not (pulled.any() and np.isfinite(totals).all()):
         return []
     precisions = (np.sqrt(pulls) / problem.noise_std)[pulled]
-    design, scores = (
-        features[pulled] * precisions[:, None],
-        totals[pulled] / pulls[pulled] * precisions,
-    )
+    design = features[pulled] * precisions[:, None]
+    scores = totals[pulled] / pulls[pulled] * precisions
     # Columns of one length, so that the rank does not depend on the features' units.
     lengths = np.linalg.norm(design, axis=0)
     design = design / np.where(lengths > 0, lengths, 1)

@@ -12,16 +12,39 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.advice import split
-from jaxbandits.advice.draws import Truth
 from jaxbandits.advice.extrapolation import PLAIN_CODE
 from jaxbandits.advice.procedure import Procedure, require_intact
+from jaxbandits.families import Family
 from jaxbandits.families.shared.rewards import Summary
 from jaxbandits.goals.built_in import rounding_of
+from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.numerics.tracing.programs import Program
 from jaxbandits.rules.strategy import Decision
 
 # Runs are computed in tiles of one shape, so that finished ones cost nothing and none recompiles.
 _WIDEST_TILE, _TILE_NUMBERS = 128, 20_000
+
+
+class Truth(NamedTuple):
+    """An arm's rewards in a batch are drawn at once, however many they are."""
+
+    means: np.ndarray
+    values: np.ndarray
+    law: Family
+
+    def start(self, runs: int) -> Summary:
+        nothing = np.zeros((runs, len(self.means)), np.int64)
+        return self.add(np.random.default_rng(0), Summary(1.0 * nothing, 1.0 * nothing), nothing)
+
+    def add(self, generator: np.random.Generator, before: Summary, added: np.ndarray) -> Summary:
+        return self.law.after_batch(generator, self.means, before, added)
+
+
+def truth_of(bandit: BaseBandit) -> Truth:
+    """For a checked bandit."""
+    if bandit.rewards is not None:
+        raise ValueError("a plan draws from the model, so it takes no rewards=; use jb.identify")
+    return Truth(np.asarray(bandit.means), np.asarray(bandit.values), bandit.law)
 
 
 class Trials(NamedTuple):
@@ -46,7 +69,7 @@ def simulate(
     """Runs experiments that look at their results after each batch. The input has been checked."""
     generator, count = np.random.default_rng(seed), procedure.problem.num_arms
     width = int(np.clip(_TILE_NUMBERS // procedure.comparisons(), 1, _WIDEST_TILE))
-    feasible = procedure.allowed.in_whole_pulls(batch).feasible
+    feasible = procedure.allowed.in_whole_pulls(batch)
     trials = Trials(np.full(runs, np.inf), np.zeros(runs, bool), np.zeros((runs, count)))
     going, summary = np.arange(runs), truth.start(runs)
     for number in range(1, max_batches + 1):

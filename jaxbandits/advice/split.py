@@ -8,8 +8,9 @@ from typing import NamedTuple, Self
 import numpy as np
 import scipy
 
-from jaxbandits.allocation.constraints import Constraints, Feasible
+from jaxbandits.allocation.constraints import Constraints, Feasible, checked_shares
 from jaxbandits.numerics.maximin.limits import Limits
+from jaxbandits.numerics.tracing.checks import require
 from jaxbandits.numerics.tracing.pytrees import Numeric
 
 # A product of a share and a batch that is this close to a whole number is that number.
@@ -25,11 +26,18 @@ class Allowed(NamedTuple):
     feasible: Feasible
 
     @classmethod
-    def checked(cls, given: Constraints, size: int) -> Self:
-        return cls(given, Feasible.checked(size, np.float64, *given)[0])
+    def checked(cls, given: Constraints, size: int, names: list[str] | None = None) -> Self:
+        floor, cap = (checked_shares(x, getattr(given, x), size, float) for x in ("floor", "cap"))
+        feasible, _ = Feasible.checked(size, np.float64, floor, cap, given.within, names)
+        wanted = (feasible.floors == 0) & (cap is None or cap > 0)
+        message = "the floors must leave something for an arm that has none"
+        require(not wanted.any() or feasible.floors.sum() < 1 - 1e-12, message)
+        return cls(Constraints(floor, cap, given.within), feasible)
 
-    def in_whole_pulls(self, batch: int) -> "Allowed":
+    def in_whole_pulls(self, batch: int | None) -> Feasible:
         """With floors and caps at whole pulls, where there is room, so that rounding keeps them."""
+        if batch is None:
+            return self.feasible
         floor, cap, within = self.given
         if cap is not None and (starved := (cap > 0) & (cap * batch * (1 + _ROUNDING) < 1)).any():
             raise ValueError(
@@ -38,14 +46,24 @@ class Allowed(NamedTuple):
             )
         least = np.ceil(self.feasible.floors.astype(float) * batch * (1 - _ROUNDING))
         if least.sum() + (cap is None and not least.all()) > batch:
-            return self
+            return self.feasible
         floor = floor if floor is None else np.maximum(floor, least / batch)
         if cap is not None:
             cap = np.floor(np.asarray(cap, float) * batch * (1 + _ROUNDING)) / batch
         try:
-            return self.checked(Constraints(floor, cap, within), self.feasible.size)
+            return Feasible.checked(self.feasible.size, np.float64, floor, cap, within)[0]
         except ValueError:
-            return self
+            return self.feasible
+
+
+def share_out(
+    pulls: np.ndarray, target: np.ndarray, feasible: Feasible, batch: int | None, remaining: float
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """One experiment's next shares, and given a `batch`, its whole pulls."""
+    so_far = max(pulls.sum(), len(pulls))
+    usual = np.clip(remaining, so_far / 10, so_far) if remaining > 0 else so_far
+    weights = batch_weights(pulls, target, batch or usual, feasible)
+    return weights, None if batch is None else whole_pulls(weights, batch, pulls)
 
 
 def batch_weights(

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,11 @@ def cell(value: Any, spec: str | None = None) -> str:
 
 def facts(values: Mapping[str, str]) -> str:
     return "\n".join(f"{name}: {value}" for name, value in values.items())
+
+
+def lines(notes: Iterable[str]) -> str:
+    """A note may hold a heading of the user's."""
+    return "\n".join(map(printable, notes))
 
 
 def table(rows: Sequence[Mapping[str, Any]], formats: Mapping[str, str] | None = None) -> str:

@@ -45,7 +45,7 @@ def test_any_past_gives_an_allowed_batch(seed, shape, batch):
         with pytest.raises(ValueError, match="leaves its arm no whole pull"):
             allowed_by(numbers, 6).in_whole_pulls(batch)
         return
-    feasible = allowed_by(numbers, 6).in_whole_pulls(batch).feasible
+    feasible = allowed_by(numbers, 6).in_whole_pulls(batch)
     shares = split.batch_weights(pulls, target, batch, feasible)
     whole = split.whole_pulls(shares, batch, pulls)
     assert excess(shares, numbers) < 1e-12 and (whole.sum(1) == batch).all()
@@ -66,6 +66,16 @@ def test_a_long_batch_follows_the_constrained_optimum():
     best = jb.characteristic_time(bandit, jb.Best(), **keywords(numbers))
     assert excess(advice.next_pulls, numbers, 10**11) <= 1
     assert jb.allocation_time(bandit, jb.Best(), advice.weights) < 1.005 * best
+
+    # Only the first arm's pulls count here, and a batch of 10 gives it 1, where 20 give it 3.
+    pulls[0], means[0] = 100, 0.71
+    pulls[1:] *= 1000
+    given = jb.Gaussian(), pulls, pulls * means, jb.Best()
+    ten, twenty = (
+        jb.advise(*given, **options | {"batch": x}, **keywords(numbers)).remaining_pulls
+        for x in (10, 20)
+    )
+    assert ten / twenty == pytest.approx(1.5, rel=0.01)
 
 
 @pytest.mark.long

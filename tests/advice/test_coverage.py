@@ -7,7 +7,7 @@ from scipy import stats
 
 import jaxbandits as jb
 from jaxbandits.advice.arguments import checked_procedure, problem_of
-from jaxbandits.advice.draws import truth_of
+from jaxbandits.advice.planning import truth_of
 from jaxbandits.models.checks import checked_bandit
 
 LOOKS, DELTA = 25, 0.3

@@ -10,7 +10,7 @@ from tiers import long
 
 import jaxbandits as jb
 from jaxbandits.advice.arguments import checked_procedure
-from jaxbandits.advice.draws import truth_of
+from jaxbandits.advice.planning import truth_of
 
 pytestmark = pytest.mark.shares("advice")
 

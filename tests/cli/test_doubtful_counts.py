@@ -87,13 +87,21 @@ def test_deviations_and_rows_that_disagree_are_refused(read, content, options, m
         read(content, options)
 
 
+def test_a_named_column_of_successes_comes_before_one_of_means(read):
+    table = "arm,trials,sales,mean\na,10,5,0.1\nb,20,8,0.9"
+    assert read(table, "--successes-column sales", allocate).bandit.means.tolist() == [0.5, 0.4]
+
+
 @pytest.mark.parametrize("step", [1, -1])
 def test_running_totals_are_noted_and_can_be_read(read, step):
     lines = ["a,100,9", "b,100,12", "a,210,20", "b,190,25", "a,300,31", "b,320,40", "b,320,41"]
     log = HEADER + "\n".join(lines[::step])
     (doubt,) = read(log).doubts
     assert doubt.plain and "--rows running" in doubt.note
-    assert read(log, command=allocate).notes == [doubt.note]
+    with pytest.raises(ValueError, match=re.escape(doubt.note)):
+        read(log, command=allocate)
+    means = read(log, "--rows running", allocate).bandit.means
+    assert sorted(means) == pytest.approx([31 / 300, 41 / 320])
     for rows, a, b in (("running", (300, 31), (320, 41)), ("batches", (610, 60), (930, 118))):
         experiment = read(log, f"--rows {rows}")
         names, trials, totals, _ = experiment.counts

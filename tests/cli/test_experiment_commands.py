@@ -11,7 +11,7 @@ from scipy import stats
 import jaxbandits as jb
 from jaxbandits.advice import planning
 from jaxbandits.advice.arguments import checked_procedure
-from jaxbandits.advice.draws import truth_of
+from jaxbandits.advice.planning import truth_of
 from jaxbandits.allocation.constraints import Constraints
 from jaxbandits.cli.main import main
 

@@ -73,6 +73,41 @@ def test_drift_under_a_steady_split_keeps_its_proven_stop(invoke, content, optio
     assert "under a steady split" in result["notes"][0]
 
 
+@pytest.mark.parametrize(
+    ("start", "content"),
+    [
+        ("allocate --means a", as_table),
+        ("plan --batch 9 --deadline 2 --means a", as_table),
+        ("plan --batch 9 --deadline 2 --means a --bounds 0 1", as_table),
+        (f"plan --batch 9 --deadline 2 --means a {WON}", as_log),
+    ],
+)
+def test_results_that_fail_a_check_are_no_guess_at_the_truth(invoke, start, content):
+    assert "drift over date while the split changes" in invoke(start, a=content(SIMPSON))
+
+
+@pytest.mark.parametrize(("lead", "stops"), [(33, False), (80, True)])
+@pytest.mark.parametrize("step", [1, -1])
+def test_two_rows_that_may_be_running_totals_stop_only_if_those_would(invoke, lead, stops, step):
+    rows = ["a,900,90", f"b,900,{90 + lead}", "a,1000,100", f"b,1000,{104 + lead}"][::step]
+    save({"a": lines(COUNTS + " / ".join(rows))})
+    assert invoke("advise a --rows batches --json")["stop"]
+    assert invoke("advise a --rows running --json")["stop"] == stops
+    result = invoke("advise a --json")
+    assert result["stop"] == result["proven"] == stops and "--rows running" in result["notes"][0]
+
+
+def test_summaries_and_deviations_have_their_other_reading():
+    days = "arm,n,mean,sd / a,20,5.5,1 / b,25,6.5,3 / b,15,6,2 / a,10,5,1"
+    ((_, latest),) = read("a", a=lines(days)).other_readings
+    assert counted(latest) == {"a": (20, 110), "b": (25, 162.5)}
+    np.testing.assert_allclose(latest.tally[0], [19, 24 * 9])
+    few = "arm,trials,total,sd / a,{},9,0.5 / b,40,90,2"
+    ((_, estimated),) = read("a", a=lines(few.format(3))).other_readings
+    np.testing.assert_allclose(estimated.tally[0], [2 * 0.25, 39 * 4])
+    assert not read("a", a=lines(few.format(30))).other_readings
+
+
 @pytest.mark.parametrize("title", TIMES)
 @pytest.mark.parametrize(
     ("content", "options"), [(as_table, ""), (as_table, "--bounds 0 1"), (as_log, WON)]

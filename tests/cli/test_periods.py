@@ -211,7 +211,7 @@ def first_stop(seed, leads, levels, splits, goal, size=2000):
         arms, values, counts, places = np.array(rows).T
         rewards = Rewards(arms, 1.0 * values, counts, count)
         periods = within.Periods(list(map(str, range(day + 1))), rewards, places, day + 1)
-        advice = within.advice_on_periods(periods, names, question, 0, size, procedure, [])
+        advice = within.advice_on_periods(periods, names, question, 0, size, procedure.allowed, [])
         if advice.stop:
             return day + 1, advice.answer
     return math.inf, None

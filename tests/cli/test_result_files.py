@@ -104,6 +104,13 @@ def test_a_cell_split_by_its_comma_is_refused_wherever_a_chunk_starts(monkeypatc
         ("advise --ratings a", "arm;1;2\np;2.000;5", "is ambiguous"),
         ("advise --ratings a", "arm,1,2\np,1,5\np,2,3", "names an arm twice"),
         ("advise --ratings a --bounds 0 1", "arm,1,2\np,1,5", "not all within --bounds"),
+        (f"advise a {ROWS} --trials-column n", "", "does not go with --trials-column"),
+        ("advise --ratings a --ignore-column x", "", "does not go with --ignore-column"),
+        ("plan --arms a --theta 1 --ignore-column x", "", "--ignore-column goes with a file of"),
+        ("advise a --seed 1", "", "--seed goes with --period-column or --item-column"),
+        (f"advise a {ROWS} --period-column t --costs 1 2", "arm,y,t\np,1,1\nq,0,1", "with --costs"),
+        (f"advise a {ROWS} --floor q=0.3 --cap q=0.2", as_log(p=[1], q=[0]), "floor of arm 'q' is"),
+        ("advise a --rows running", "arm,n,mean,sd\np,5,2,1", "keep only each arm's latest"),
         ("advise", "", "give either files of results, or --ratings"),
         (f"plan --means a {ROWS} --family gaussian", as_log(p=[1, 1], q=[0, 1]), "arm 'p' has too"),
         ("plan --means 1 9 --bounds 0 5", "", "not within --bounds"),
@@ -182,6 +189,13 @@ def test_arms_that_beat_a_control(invoke):
     )
     assert "compared with old:" in text and "whichever" not in text
     assert "answer: none" in invoke("advise a --control old --margin 0.1")
+
+
+@pytest.mark.slow
+def test_a_negative_control_under_a_relative_margin_is_a_failed_check(invoke):
+    counts = "arm,trials,total\nold,900,-900\nB,900,-500"
+    text = invoke("advise a --std 1 --control old --kind multiplicative --threshold glr", a=counts)
+    assert "decision: none" in text and "heuristic" not in text and "Some arms" not in text
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxbandits.advice.arguments import MOST_BATCH, Bounded
+from jaxbandits.advice.arguments import Bounded, checked_batch
 from jaxbandits.advice.paired.races import Question, Race, lot
 from jaxbandits.advice.paired.tables import Table
 from jaxbandits.advice.procedure import MOST_COUNT
@@ -127,7 +127,7 @@ def advise_items(
         Question.checked(goal, delta, (low, high), table.arms),
         order,
         whole_number("seed", seed, least=0, most=MOST_COUNT),
-        None if batch is None else whole_number("batch", batch, most=MOST_BATCH),
+        checked_batch("batch", batch),
         None if sample is None else table.cells("sample", sample),
         checked_costs(costs, np.float64, (len(table.arms),))[0],
     )

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 
-from jaxbandits.advice.decision import Advice, share_out
+from jaxbandits.advice.decision import Advice
 from jaxbandits.advice.model_checks import LEVEL, Doubt
 from jaxbandits.advice.paired.races import Question, Race, lot
-from jaxbandits.advice.procedure import Procedure
+from jaxbandits.advice.split import Allowed, share_out
 from jaxbandits.families.shared.rewards import Rewards
 from jaxbandits.numerics.special import paired
 
@@ -46,13 +46,10 @@ def advice_on_periods(
     question: Question,
     seed: int,
     batch: int | None,
-    procedure: Procedure,
+    allowed: Allowed,
     doubts: list[Doubt],
 ) -> Advice:
-    """The `means` are adjusted for the periods, and have no intervals, as no mean is steady.
-
-    The `procedure` only limits the split.
-    """
+    """The `means` are adjusted for the periods, and have no intervals, as no mean is steady."""
     cells = _Cells(periods, names, question, seed)
     answer, races = question.races(means := cells.adjusted_means())
     if (len(races) + len(names)) * periods.whole > _MOST_PAIRINGS:
@@ -73,7 +70,7 @@ def advice_on_periods(
     # A trial counts only if it finds a partner in its period, so no arm can catch up later.
     target = racing / racing.sum() if racing.any() else np.full(len(names), 1 / len(names))
     so_far = target * periods.rewards.counts.sum(dtype=float)
-    weights, whole = share_out(so_far, target, procedure.allowed, batch, remaining)
+    weights, whole = share_out(so_far, target, allowed.in_whole_pulls(batch), batch, remaining)
 
     reference = question.goal.reference_value(answer, means)
     ends = 2 * question.goal.count_differences(len(names))

@@ -177,10 +177,12 @@ def _moments(texts: list[str]) -> np.ndarray:
     return found
 
 
-def add_column_options(parser: argparse.ArgumentParser) -> Any:
-    """The options that `Context` reads. It returns their group."""
+def add_column_options(parser: argparse.ArgumentParser) -> None:
+    """The options that `Context` reads."""
     group = parser.add_argument_group("checking the results")
-    group.add_argument("--period-column", metavar="NAME", help="days or batches to compare within")
+    group.add_argument(
+        "--period-column", metavar="NAME", help="days or batches; advise pairs by it"
+    )
     group.add_argument(
         "--ignore-column",
         action="append",
@@ -188,4 +190,3 @@ def add_column_options(parser: argparse.ArgumentParser) -> Any:
         help="it holds no times, units or metrics; repeatable",
     )
     group.add_argument("--no-sums", action="store_true", help="no row is a sum of others")
-    return group

@@ -43,7 +43,8 @@ def about_drift(title: str, moments: np.ndarray, residuals: Residuals, *, dated:
         grid = _Grid.of(residuals, periods, len(starts))
         if min(grid.trials.shape) < 2:
             continue
-        (chance, drift), (changes, change) = grid.drift(residuals), grid.change()
+        (chance, drift), (change, *law) = grid.drift(residuals), _pearson(grid.trials)
+        changes = tail(change, *law) < LEVEL
         overlap = grid.overlap() if dated and changes and count <= _FEW_PERIODS else 1
         if overlap < _LEAST_OVERLAP:
             note = (
@@ -84,14 +85,10 @@ def about_split_within(
         return []
     cells = np.ravel_multi_index((periods[known], parts, residuals.arms[known]), shape)
     trials = np.bincount(cells, residuals.trials[known], np.prod(shape)).reshape(shape)
-    by_part, by_arm = trials.sum(2, keepdims=True), trials.sum(1, keepdims=True)
-    expected = by_part * by_arm / by_arm.sum(2, keepdims=True).clip(1)
-    inverse = 1 / np.where(expected > 0, expected, np.inf)
-    statistics = ((trials - expected) ** 2 * inverse).sum((1, 2))
-    freedom = np.prod([((x > 0).sum((1, 2)) - 1).clip(0) for x in (by_part, by_arm)], 0)
-    if not (used := freedom > 0).any():
+    own = _pearson(trials)
+    if not (used := own[1] > 0).any():
         return []
-    own = np.array([statistics, freedom, 2 * freedom + inverse.sum((1, 2))])[:, used]
+    own = own[:, used]
     # One period among many is judged far out, where the scaled law is too thin.
     if tail(*own.sum(1)) >= LEVEL and tail(*own).min() >= LEVEL**2 / used.sum():
         return []
@@ -101,6 +98,16 @@ def about_split_within(
         "give --ignore-column."
     )
     return [Doubt(note)]
+
+
+def _pearson(trials: np.ndarray) -> np.ndarray:
+    """The statistic that the last two axes are independent, with its mean and its variance."""
+    axes, rows, columns = (-2, -1), trials.sum(-1, keepdims=True), trials.sum(-2, keepdims=True)
+    expected = rows * columns / trials.sum(axes, keepdims=True).clip(1)
+    inverse = 1 / np.where(expected > 0, expected, np.inf)
+    freedom = np.prod([((x > 0).sum(axes) - 1).clip(0) for x in (rows, columns)], 0)
+    statistic = ((trials - expected) ** 2 * inverse).sum(axes)
+    return np.array([statistic, freedom, 2 * freedom + inverse.sum(axes)])
 
 
 class _Grid(NamedTuple):
@@ -120,14 +127,6 @@ class _Grid(NamedTuple):
         arms = np.flatnonzero(trials.any(1))
         trials, sums = (x[arms][:, trials.any(0)] for x in (trials, sums))
         return cls(arms, trials, sums - trials * (sums.sum(1) / trials.sum(1))[:, None])
-
-    def change(self) -> tuple[bool, float]:
-        """Whether the split changes, and Pearson's statistic for that."""
-        trials = self.trials
-        expected = np.outer(trials.sum(1), trials.sum(0)) / trials.sum()
-        statistic = ((trials - expected) ** 2 / expected).sum()
-        freedom = (len(trials) - 1) * (trials.shape[1] - 1)
-        return tail(statistic, freedom, 2 * freedom + (1 / expected).sum()) < LEVEL, statistic
 
     def overlap(self) -> float:
         """The least share of what is known of an arm's lead that comes from within periods."""

@@ -19,7 +19,7 @@ def about_rows(
     rows: Rows, family: Family, declared: str | None, periods: Any = None
 ) -> list[Doubt]:
     """`declared` is what `--rows` says they are. With no `family`, any spread will do."""
-    found = [] if declared else about_order(rows, family or Gaussian())
+    found = [] if declared else _about_order(rows, family or Gaussian())
     if not family:
         return found
     batches, places = _with_late_outcomes(rows)
@@ -55,7 +55,7 @@ def turns(arms: np.ndarray, count: int) -> np.ndarray:
     return np.argsort(arms, kind="stable").argsort() % (len(arms) / count)
 
 
-def about_order(rows: Rows, family: Family) -> list[Doubt]:
+def _about_order(rows: Rows, family: Family) -> list[Doubt]:
     rows = rows.take((rows.trials > 0) | (rows.totals != 0))
     for ordered in (rows, rows.take(np.arange(len(rows.arms))[::-1])):  # the newest may be first
         arms, trials, totals = ordered.take(np.argsort(ordered.arms, kind="stable")).steps()
@@ -69,7 +69,7 @@ def about_order(rows: Rows, family: Family) -> list[Doubt]:
                 "Each arm's rows only grow, as running totals do, but they were added up. Give "
                 "--rows running if they are running totals, or --rows batches if not."
             )
-            return [Doubt(note, bool(rises >= _PLAIN_RISES))]
+            return [Doubt(note, bool(rises >= _PLAIN_RISES), {"rows": "running"})]
     return []
 
 
@@ -77,8 +77,6 @@ def _with_late_outcomes(rows: Rows) -> tuple[Rows, np.ndarray]:
     """The rows with trials, each with the totals of those after it with none, and their places."""
     arms, trials, totals = rows.take(order := np.argsort(rows.arms, kind="stable"))
     starts = np.flatnonzero((trials > 0) | (np.diff(arms, prepend=-1) > 0))
-    joined, kept = (
-        Rows(arms[starts], trials[starts], np.add.reduceat(totals, starts)),
-        trials[starts] > 0,
-    )
+    joined = Rows(arms[starts], trials[starts], np.add.reduceat(totals, starts))
+    kept = joined.trials > 0
     return joined.take(kept), order[starts][kept]

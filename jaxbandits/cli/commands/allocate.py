@@ -7,12 +7,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxbandits.allocation.constraints import Feasible
 from jaxbandits.allocation.times import optimal_allocation
 from jaxbandits.cli.options.by_arm import add_constraint_options, constraints_from
-from jaxbandits.cli.options.goal import add_goal_options, goal_from, model_facts
+from jaxbandits.cli.options.goal import add_goal_options, goal_from
 from jaxbandits.cli.options.model import NamedBandit, add_bandit_options
 from jaxbandits.cli.options.model_variants import add_variant_options, any_bandit_from
-from jaxbandits.cli.text import cell, facts, printable, table
+from jaxbandits.cli.output.headlines import answer_fields, answer_in_words, model_facts
+from jaxbandits.cli.text import cell, facts, lines, printable, table
 from jaxbandits.goals import Goal
 from jaxbandits.models.independent.costings import ArmSwaps
 from jaxbandits.models.linear.costings import Rivals
@@ -42,10 +44,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> tuple[Any, str]:
     named = any_bandit_from(arguments)
     with jax.enable_x64(True):
-        constraints = constraints_from(arguments, named.arm_names)
-        goal = _goal(
-            arguments, named, even=constraints.cap is None and not np.ndim(constraints.floor)
-        )
+        constraints = constraints_from(arguments, arms := named.arm_names)
+        feasible, _ = Feasible.checked(len(arms), np.float64, *constraints, arms)
+        goal = _goal(arguments, named, even=feasible.is_even)
         options = {"method": arguments.method, **constraints._asdict()}
         best = jax.device_get(optimal_allocation(named.bandit, goal, **options))
     # Where a quicker answer may have been missed, the weights still serve.
@@ -53,29 +54,21 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
         raise ValueError(
             f"the solver stopped at a gap of {best.gap:.1g}; are the numbers of very unlike sizes?"
         )
-    answer = np.flatnonzero(best.answer) if best.answer.dtype == bool else best.answer
-    chosen = [named.answer_names[index] for index in np.ravel(answer)]
     needed, costs = float(best.time) * abs(math.log(arguments.delta)), named.bandit.costs
     result = {
         "model": named.bandit.problem.described(),
         "features": named.features,
-        "answer": chosen if np.ndim(best.answer) else chosen[0],
-        "answer_index": answer,
+        **answer_fields(best.answer, named.answer_names),
         "time": float(best.time),
         "delta": arguments.delta,
         "pulls": needed if costs is None else needed / float(best.weights @ costs),
         **({} if costs is None else {"cost": needed}),
         "gap": float(best.gap),
-        "arms": named.arm_names,
+        "arms": arms,
         "weights": best.weights,
-        "notes": [
-            *named.notes,
-            *_notes(
-                float(best.time), goal, costs is not None, bool(best.converged), best.weights.all()
-            ),
-        ],
+        "notes": [*named.notes, *_notes(best, goal, has_costs=costs is not None)],
     }
-    return result, _describe(result, chosen)
+    return result, _describe(result)
 
 
 def _goal(arguments: argparse.Namespace, named: NamedBandit, *, even: bool) -> Goal:
@@ -118,28 +111,28 @@ def _require_linear_fits(named: NamedBandit, method: str | None) -> None:
         raise ValueError(f"{rows:,} arms or answers are over the limit of {most:,}{reason}")
 
 
-def _notes(time: float, goal: Any, has_costs: bool, exact: bool, all_pulled: bool) -> list[str]:
-    if math.isinf(time) and not all_pulled:
+def _notes(best: Any, goal: Any, *, has_costs: bool) -> list[str]:
+    if math.isinf(best.time) and not best.weights.all():
         return ["The arms that may be pulled cannot settle this, or else there is a tie."]
-    if math.isinf(time):
+    if math.isinf(best.time):
         return [f"{goal.ties[0]}, so no number of pulls will do. Give --{goal.tolerance_name}."]
-    if time == 0:
+    if best.time == 0:
         return ["The answer cannot be wrong, so it needs no pulls."]
     notes = ["Pulls are T ln(1/delta), the limit for small delta. Real stopping rules need more."]
     if has_costs:
         notes[0] = notes[0].replace("Pulls are", "With costs, the spending is")
-    if not exact:
+    if not best.converged:
         notes.append(
             "T is only an upper bound: these weights achieve it, and others may do better."
         )
     return notes
 
 
-def _describe(result: dict[str, Any], chosen: list[str]) -> str:
+def _describe(result: dict[str, Any]) -> str:
     weights, pulls, notes = result["weights"], result["pulls"], result["notes"]
     headline = {
         **model_facts(result),
-        "answer": ", ".join(map(printable, chosen)) or "none",
+        "answer": answer_in_words(result),
         "characteristic time T": cell(result["time"]),
         f"pulls for delta = {result['delta']:g}": cell(np.ceil(pulls)),
     }
@@ -160,4 +153,4 @@ def _describe(result: dict[str, Any], chosen: list[str]) -> str:
             for arm in shown
         ]
         parts.append(table(rows))
-    return "\n\n".join([*parts, "\n".join(notes)])
+    return "\n\n".join([*parts, lines(notes)])

@@ -6,22 +6,27 @@ from typing import Any
 
 import jax
 
-from jaxbandits.advice.arguments import checked_procedure
 from jaxbandits.advice.forecast import checked_sizes, plan_for
 from jaxbandits.advice.procedure import MOST_COUNT
-from jaxbandits.cli.options import goal as goal_options
 from jaxbandits.cli.options.assumed_truth import add_guess_options, guess_from
-from jaxbandits.cli.options.by_arm import add_constraint_options, constraints_from
-from jaxbandits.cli.options.goal import goal_from
-from jaxbandits.cli.text import cell, facts, table
+from jaxbandits.cli.options.by_arm import add_constraint_options
+from jaxbandits.cli.options.conflicts import flag
+from jaxbandits.cli.options.goal import (
+    add_goal_options,
+    add_threshold_option,
+    goal_from,
+    procedure_from,
+)
+from jaxbandits.cli.output.headlines import UNPROVEN, question_facts
+from jaxbandits.cli.text import cell, facts, lines, table
 from jaxbandits.numerics.tracing.checks import whole_number
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_guess_options(parser)
-    goal_options.add_goal_options(parser)
+    add_goal_options(parser)
     add_constraint_options(parser)
-    goal_options.add_threshold_option(parser)
+    add_threshold_option(parser)
     parser.add_argument(
         "--batch", type=float, required=True, metavar="PULLS", help="the pulls between two looks"
     )
@@ -40,13 +45,11 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
     with jax.enable_x64(True):
         problem, truth, named = guess_from(arguments)
         asked = goal_from(arguments, named.answer_names)
-        constraints = constraints_from(arguments, named.arm_names)
-        threshold = goal_options.THRESHOLDS[arguments.threshold](problem)
-        procedure = checked_procedure(problem, asked, arguments.delta, threshold, constraints)
+        procedure = procedure_from(arguments, problem, asked, named.arm_names)
         if procedure.goal.multiplicative:
             procedure.goal.check_values(truth.values)
         given = arguments.batch, arguments.deadline, arguments.max_batches, arguments.runs
-        sizes = checked_sizes(procedure, *given, lambda name: f"--{name.replace('_', '-')}")
+        sizes = checked_sizes(procedure, *given, flag)
         plan = plan_for(procedure, truth, sizes, seed)
     result = {
         "model": problem.described(),
@@ -62,11 +65,11 @@ def run(arguments: argparse.Namespace) -> tuple[Any, str]:
         "e_value": plan.e_value and plan.e_value._asdict(),
         "notes": list(named.notes),
     }
-    goal = goal_options.question_in_words(asked, arguments.delta, named.answer_names)
-    return result, _describe(result, goal, priced=problem.costs is not None)
+    setting = question_facts(result, asked, named.answer_names)
+    return result, _describe(result, setting, priced=problem.costs is not None)
 
 
-def _describe(result: dict[str, Any], goal: str, *, priced: bool) -> str:
+def _describe(result: dict[str, Any], setting: dict[str, str], *, priced: bool) -> str:
     runs, last = result["runs"], result["max_batches"]
 
     def column(summary: dict[str, Any]) -> dict[str, str]:
@@ -97,17 +100,12 @@ def _describe(result: dict[str, Any], goal: str, *, priced: bool) -> str:
         "+- is one standard error of the simulation, which takes the guessed means as true.",
     ]
     if not result["proven"]:
-        notes.append(goal_options.UNPROVEN)
+        notes.append(UNPROVEN)
     if math.isinf(result["advised"]["median_batches"]):
         notes.append("Most runs never decided. Try a larger --epsilon, --batch or --max-batches.")
-    setting = {
-        **goal_options.model_facts(result),
-        "goal": goal,
-        "test": result["test"],
-        "deadline": f"{result['deadline']:,} batches of {result['batch']:,} pulls",
-    }
+    setting["deadline"] = f"{result['deadline']:,} batches of {result['batch']:,} pulls"
     rows = [
         {"": name} | {title: own[name] for title, own in columns.items()}
         for name in columns["advised"]
     ]
-    return "\n\n".join([facts(setting), table(rows), "\n".join(notes)])
+    return "\n\n".join([facts(setting), table(rows), lines(notes)])

@@ -1,18 +1,18 @@
 """The truth that `plan` assumes: a bandit as `allocate` takes it, or the log of a pilot."""
 
 import argparse
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from jaxbandits.advice.arguments import problem_of
-from jaxbandits.advice.draws import Truth, truth_of
-from jaxbandits.cli.options.conflicts import refuse
-from jaxbandits.cli.options.model import NamedBandit, add_bandit_options
+from jaxbandits.advice.planning import Truth, truth_of
+from jaxbandits.cli.options.conflicts import refuse, refuse_without
+from jaxbandits.cli.options.experiment import bounds_from
+from jaxbandits.cli.options.model import NamedBandit, add_bandit_options, notes_on_guess
 from jaxbandits.cli.options.model_variants import add_variant_options, any_bandit_from
 from jaxbandits.cli.options.results import (
     add_result_options,
-    bounds_from,
     experiment_from,
     is_log,
     require_log_options,
@@ -25,44 +25,33 @@ _ONLY_MEANS = (
 )
 
 
-class Guess(NamedTuple):
-    problem: Any
-    truth: Truth
-    named: NamedBandit  # for its names and notes
-
-
 def add_guess_options(parser: argparse.ArgumentParser) -> None:
     add_variant_options(parser, add_bandit_options(parser))
     add_result_options(parser)
 
 
-def guess_from(arguments: argparse.Namespace) -> Guess:
-    """Callers turn on 64-bit mode."""
+def guess_from(arguments: argparse.Namespace) -> tuple[Any, Truth, NamedBandit]:
+    """The problem, its truth, and its names and notes. Callers turn on 64-bit mode."""
     require_log_options(arguments)
     if is_log(arguments):
         return _from_pilot(arguments)
-    if arguments.unit_column or arguments.planned_split or arguments.file_per_arm:
-        raise ValueError("--unit-column, --planned-split and --file-per-arm go with a pilot's log")
+    refuse_without(arguments, "a pilot's log", "unit_column", "planned_split", "file_per_arm")
     if (bounds := bounds_from(arguments)) is None:
-        return _of_bandit(any_bandit_from(arguments))
+        named = any_bandit_from(arguments)
+        bandit, _ = checked_bandit(named.bandit, np.float64)
+        return problem_of(bandit.problem, len(named.arm_names)), truth_of(bandit), named
     refuse(arguments, "--bounds", "ratings")
-    # As Gaussian, any means can be read.
-    named = any_bandit_from(argparse.Namespace(**vars(arguments) | {"family": "gaussian"}))
+    # As Gaussian, any means can be read. No reward within the bounds has a larger deviation.
+    named = any_bandit_from(arguments, np.array([bounds.highest - bounds.lowest]) / 2)
     means, pulls = np.asarray(named.bandit.means), np.ones(len(named.arm_names))
     if not bounds.in_support(means).all():
         raise ValueError(f"the means {means.min():g} to {means.max():g} are not within --bounds")
     law, means = bounds.law_behind(bounds.of_totals(pulls, means, None))
-    truth = Truth(means, means, law)
     problem = problem_of(bounds, len(means), named.bandit.costs)
-    return Guess(problem, truth, named._replace(notes=[_ONLY_MEANS]))
+    return problem, Truth(means, means, law), named._replace(notes=[_ONLY_MEANS, *named.notes])
 
 
-def _of_bandit(named: NamedBandit) -> Guess:
-    bandit, _ = checked_bandit(named.bandit, np.float64)
-    return Guess(problem_of(bandit.problem, len(named.arm_names)), truth_of(bandit), named)
-
-
-def _from_pilot(arguments: argparse.Namespace) -> Guess:
+def _from_pilot(arguments: argparse.Namespace) -> tuple[Any, Truth, NamedBandit]:
     refuse(arguments, "--reward-column", "arms", "ratings", "theta")
     pilot = experiment_from(arguments, arguments.means)
     names = pilot.answer_names
@@ -70,5 +59,5 @@ def _from_pilot(arguments: argparse.Namespace) -> Guess:
         law, means = pilot.problem.family.law_behind(pilot.summary)
     for arm in np.flatnonzero(np.isnan(means)):
         raise ValueError(f"arm {names[arm]!r} has too few different rewards to guess its law from")
-    named = NamedBandit(None, names, names, notes=[doubt.note for doubt in pilot.doubts])
-    return Guess(pilot.problem, Truth(means, means, law), named)
+    named = NamedBandit(None, names, names, notes=notes_on_guess(pilot.doubts))
+    return pilot.problem, Truth(means, means, law), named

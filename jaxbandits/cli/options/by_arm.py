@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxbandits.allocation.constraints import Constraints, Feasible
-from jaxbandits.cli.options.model import typed_numbers
+from jaxbandits.allocation.constraints import Constraints
+from jaxbandits.cli.options.conflicts import flag
+from jaxbandits.cli.options.model import numbers_from, typed_numbers
 from jaxbandits.sweeps.planning.grid import nearest
 
 
@@ -27,13 +28,6 @@ def place_of(option: str, name: str, names: list[str]) -> int:
     return names.index(name)
 
 
-def numbers_from(arguments: argparse.Namespace, name: str) -> np.ndarray:
-    option, words = f"--{name.replace('_', '-')}", getattr(arguments, name)
-    if (numbers := typed_numbers(option, words, arguments.decimal)) is None:
-        raise ValueError(f"{option} must be numbers, got {words[0]!r}")
-    return numbers
-
-
 def constraints_from(arguments: argparse.Namespace, names: list[str]) -> Constraints:
     """An arm's own floor or cap replaces the one for all."""
 
@@ -44,14 +38,12 @@ def constraints_from(arguments: argparse.Namespace, names: list[str]) -> Constra
         own = _named(option, [word for word in words if "=" in word], names, arguments)
         return np.array([own.get(arm, common) for arm in range(len(names))]) if own else common
 
-    found = Constraints(shares("--floor", arguments.floor, 0), shares("--cap", arguments.cap, 1))
-    Feasible.checked(len(names), np.float64, *found, names)
-    return found
+    return Constraints(shares("--floor", arguments.floor, 0), shares("--cap", arguments.cap, 1))
 
 
 def each_from(arguments: argparse.Namespace, name: str, names: list[str]) -> np.ndarray | None:
     """A number for every arm: in their order, or each as NAME=NUMBER."""
-    option, words = f"--{name.replace('_', '-')}", getattr(arguments, name)
+    option, words = flag(name), getattr(arguments, name)
     if words is None:
         return None
     if not all("=" in word for word in words):
@@ -82,11 +74,8 @@ def _named(
 
 
 def _number(option: str, word: str, arguments: argparse.Namespace) -> float:
-    numbers = (
-        None
-        if option in ("--floor", "--cap")
-        else typed_numbers("--costs", [word], arguments.decimal)
-    )
+    is_share = option in ("--floor", "--cap")
+    numbers = None if is_share else typed_numbers("--costs", [word], arguments.decimal)
     try:
         return float(word) if numbers is None else numbers.item()
     except ValueError:

@@ -1,12 +1,15 @@
-"""What is asked, from the command line: the goal and the confidence."""
+"""What is asked, from the command line: the goal, the confidence and the test."""
 
 import argparse
 import dataclasses
 from typing import Any
 
-from jaxbandits.cli.options.by_arm import place_of
-from jaxbandits.cli.options.conflicts import is_given, refuse
-from jaxbandits.cli.text import printable
+import jax
+
+from jaxbandits.advice.arguments import checked_procedure
+from jaxbandits.advice.procedure import Procedure
+from jaxbandits.cli.options.by_arm import constraints_from, place_of
+from jaxbandits.cli.options.conflicts import flag, is_given, refuse, refuse_without
 from jaxbandits.goals import Best, Goal, TopM
 from jaxbandits.goals.above_level import AboveLevel
 from jaxbandits.goals.all_good import AllGood
@@ -17,13 +20,13 @@ from jaxbandits.stopping.e_values.e_value import EValue
 from jaxbandits.stopping.thresholds import LogLog
 
 # Each gives the threshold for a problem.
-THRESHOLDS = {
+_THRESHOLDS = {
     "proven": lambda _: None,
     "e-value": lambda _: EValue(),
     "glr": glr_threshold,
     "heuristic": lambda _: LogLog(),
 }
-UNPROVEN = "The threshold is a heuristic: the chance of a wrong answer may be above delta."
+E_VALUE_THRESHOLDS = "proven", "e-value"
 
 
 def add_goal_options(parser: argparse.ArgumentParser) -> None:
@@ -64,7 +67,7 @@ def add_goal_options(parser: argparse.ArgumentParser) -> None:
 def add_threshold_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--threshold",
-        choices=THRESHOLDS,
+        choices=_THRESHOLDS,
         default="proven",
         help="proven is e-value wherever that serves, and else glr, which needs about twice the "
         "pulls. heuristic has no guarantee. Choose before the trial (default: proven)",
@@ -73,8 +76,8 @@ def add_threshold_option(parser: argparse.ArgumentParser) -> None:
 
 def goal_from(arguments: argparse.Namespace, names: list[str]) -> Goal:
     for option, needed in ("slack", "all_good"), ("margin", "control"), ("pairwise", "top"):
-        if is_given(arguments, option) and not is_given(arguments, needed):
-            raise ValueError(f"--{option} goes with --{needed.replace('_', '-')}")
+        if not is_given(arguments, needed):
+            refuse_without(arguments, flag(needed), option)
     best: Any = _best_from(arguments, len(names))
     if arguments.all_good:
         refuse(arguments, "--all-good", "top", "lowest", "above", "control")
@@ -88,13 +91,9 @@ def goal_from(arguments: argparse.Namespace, names: list[str]) -> Goal:
             raise ValueError("--above takes only an additive epsilon")
         refuse(arguments, option, "control")
         return AboveLevel(arguments.above, arguments.epsilon, lowest=arguments.lowest)
-    control = place_of("--control", arguments.control, names)
+    control, margin = place_of("--control", arguments.control, names), arguments.margin or 0.0
     return BeatsControl(
-        control,
-        arguments.margin or 0.0,
-        arguments.epsilon,
-        lowest=arguments.lowest,
-        kind=arguments.kind,
+        control, margin, arguments.epsilon, lowest=arguments.lowest, kind=arguments.kind
     )
 
 
@@ -109,16 +108,10 @@ def _best_from(arguments: argparse.Namespace, num_arms: int) -> Goal:
     return TopM(size, arguments.epsilon, pairwise=arguments.pairwise)
 
 
-def model_facts(result: dict[str, Any]) -> dict[str, str]:
-    """The first lines of a result. They list the features, so that a column left out shows."""
-    features = result["features"]
-    listed = {"features": ", ".join(map(printable, features))} if features else {}
-    assumed = {"assumes": result["assumption"]} if "assumption" in result else {}
-    return {"model": result["model"], **listed, **assumed}
-
-
-def question_in_words(goal: Any, delta: float, names: list[str]) -> str:
-    tolerance = getattr(goal, goal.tolerance_name)
-    within = f", to within {goal.amount_in_words(tolerance)}" if tolerance else ""
-    wanted = goal.wanted_in_words(lambda index: printable(names[index]))
-    return f"{wanted}{within}, with delta = {delta:g}"
+def procedure_from(
+    arguments: argparse.Namespace, problem: Any, goal: Goal, arm_names: list[str]
+) -> Procedure:
+    constraints = constraints_from(arguments, arm_names)
+    with jax.enable_x64(True):
+        threshold = _THRESHOLDS[arguments.threshold](problem)
+        return checked_procedure(problem, goal, arguments.delta, threshold, constraints, arm_names)

@@ -10,15 +10,18 @@ from jaxbandits.cli.checks.columns import Context
 from jaxbandits.cli.checks.groups import refuse_metrics
 from jaxbandits.cli.checks.residuals import Residuals
 from jaxbandits.cli.checks.review import review_chunk
-from jaxbandits.cli.options.conflicts import is_given, refuse
-from jaxbandits.cli.options.results import bounds_from, is_log, require_log_options
+from jaxbandits.cli.options.conflicts import refuse
+from jaxbandits.cli.options.experiment import bounds_from
+from jaxbandits.cli.options.goal import E_VALUE_THRESHOLDS
+from jaxbandits.cli.options.model import TABLE_OPTIONS
+from jaxbandits.cli.options.results import is_log, require_log_options
 from jaxbandits.cli.reading.items import Scores, arm_columns, read_scores
 from jaxbandits.families.bounded import InRange
 from jaxbandits.numerics.tracing.checks import whole_number
 
-_OWN = "items", "order", "arm_names", "epochs", "pending", "next"
+ITEM_OPTIONS = "items", "order", "arm_names", "epochs", "pending", "next"
 _MODELS = "family", "std", "unknown_variance", "arms", "answers", "ratings", "scale"
-_COUNTS = "rows", "successes_column", "unit_column", "period_column", "planned_split"
+_COUNTS = *TABLE_OPTIONS, "unit_column", "period_column", "planned_split"
 
 
 def add_item_options(parser: argparse.ArgumentParser) -> None:
@@ -41,16 +44,10 @@ def add_item_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--next", metavar="FILE", help="write which arm answers which items next")
 
 
-def require_item_column(arguments: argparse.Namespace) -> None:
-    for name in _OWN:
-        if is_given(arguments, name):
-            raise ValueError(f"--{name.replace('_', '-')} goes with --item-column")
-
-
 def scores_from(arguments: argparse.Namespace) -> tuple[Scores, InRange]:
     """The scores, and their range."""
     refuse(arguments, "--item-column", *_MODELS, *_COUNTS, "floor", "cap", "plot")
-    if arguments.threshold not in ("proven", "e-value"):
+    if arguments.threshold not in E_VALUE_THRESHOLDS:
         raise ValueError(f"--item-column does not go with --threshold {arguments.threshold}")
     if arguments.items is None and arguments.order not in (None, "population"):
         raise ValueError(f"--order {arguments.order} needs --items FILE, the list of all items")

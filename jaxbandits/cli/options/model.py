@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxbandits.advice.model_checks import Doubt
 from jaxbandits.cli.checks.columns import add_column_options
 from jaxbandits.cli.checks.review import refuse_table_sums, review_table
+from jaxbandits.cli.options.conflicts import flag, refuse_without
 from jaxbandits.cli.reading.cells import NUMBER, Sheet, grouped
 from jaxbandits.cli.reading.counts import CountColumns, Counts, add_count_options, counts_in
 from jaxbandits.cli.reading.matrices import Matrix, matrix_in, matrix_start, read_matrix
@@ -17,11 +19,14 @@ from jaxbandits.cli.reading.reader import Start, Tops, header_with
 from jaxbandits.cli.reading.selection import read_table
 from jaxbandits.cli.reading.source import Source, add_file_options, source_from
 from jaxbandits.cli.reading.summaries import known_std, read_means
+from jaxbandits.cli.text import printable
 from jaxbandits.families import Family, Gaussian
 from jaxbandits.models.independent.bandit import Bandit
 from jaxbandits.models.linear.bandit import LinearBandit
 from jaxbandits.tuning.json_values import FAMILIES
 
+TABLE_OPTIONS = "rows", "trials_column", "successes_column"
+ROW_OPTIONS = "where", "period_column", "ignore_column"
 _FAMILIES = {name.lower(): kind for name, kind in FAMILIES.items()}
 
 
@@ -66,22 +71,19 @@ def add_model_options(parser: argparse.ArgumentParser, *, std_default: str) -> N
 
 
 def checked_std(arguments: argparse.Namespace) -> np.ndarray | None:
-    std = (
-        None if arguments.std is None else typed_numbers("--std", arguments.std, arguments.decimal)
-    )
-    if arguments.std is not None and std is None:
-        raise ValueError(f"--std must be numbers, got {arguments.std[0]!r}")
+    std = None if arguments.std is None else numbers_from(arguments, "std")
     if arguments.family not in (None, "gaussian") and (arguments.std or arguments.arms):
         option = "--std" if arguments.std else "--arms"
         raise ValueError(f"{option} is for Gaussian rewards, but --family is {arguments.family}")
     return std
 
 
-def bandit_from(arguments: argparse.Namespace) -> NamedBandit:
-    std = checked_std(arguments)
+def bandit_from(arguments: argparse.Namespace, std: np.ndarray | None = None) -> NamedBandit:
+    """`std` stands in for `--std`."""
+    std = checked_std(arguments) if std is None else std
     means = arguments.means and typed_numbers("--means", arguments.means, arguments.decimal)
-    if arguments.where and (means is not None or arguments.arms):
-        raise ValueError("--where goes with a file of results")
+    if means is not None or arguments.arms:
+        refuse_without(arguments, "a file of results", *TABLE_OPTIONS, *ROW_OPTIONS)
     if arguments.arms is not None:
         return _linear(arguments, std)
     if arguments.theta is not None or arguments.answers is not None:
@@ -89,6 +91,13 @@ def bandit_from(arguments: argparse.Namespace) -> NamedBandit:
     if means is None:
         return _independent_from_file(arguments, std)
     return _named(Bandit(family_from(arguments, std), means), None)
+
+
+def numbers_from(arguments: argparse.Namespace, name: str) -> np.ndarray:
+    words = getattr(arguments, name)
+    if (numbers := typed_numbers(flag(name), words, arguments.decimal)) is None:
+        raise ValueError(f"{flag(name)} must be numbers, got {words[0]!r}")
+    return numbers
 
 
 def typed_numbers(option: str, words: Sequence[str], decimal: str | None) -> np.ndarray | None:
@@ -145,6 +154,17 @@ def counts_from(
     return family, counts
 
 
+def notes_on_guess(doubts: list[Doubt]) -> list[str]:
+    """Results that fail a check would give a wrong truth, and so wrong numbers."""
+    for doubt in doubts:
+        if doubt.plain:
+            raise ValueError(
+                "the results fail a check of advise, so give --means the means that you believe, "
+                f"or follow its note: {printable(doubt.note)}"
+            )
+    return [doubt.note for doubt in doubts]
+
+
 def _named(bandit: Bandit, names: list[str] | None) -> NamedBandit:
     names = names or numbered(bandit.num_arms)
     return NamedBandit(bandit, names, names)
@@ -166,15 +186,16 @@ def _means_start(columns: CountColumns, source: Source, tops: Tops) -> Start:
 def _independent_from_file(arguments: argparse.Namespace, std: np.ndarray | None) -> NamedBandit:
     columns = CountColumns.of(arguments)
     table, files = read_table(arguments, arguments.means, functools.partial(_means_start, columns))
-    if not table.has("mean") and not table.has(columns.trials):
+    of_counts = columns.successes or (table.has(columns.trials) and not table.has("mean"))
+    if not of_counts and not table.has("mean"):
         vector = matrix_in(table).as_row()
         return _named(Bandit(family_from(arguments, std), vector.values[0]), vector.column_names)
-    if not table.has("mean"):
+    if of_counts:
         family, counts = counts_from(arguments, table, std)
         names, trials, totals, _ = counts
         if not trials.all():
             table.source.refuse(f"arm {names[np.argmin(trials)]!r} has no trials, and so no mean")
-        notes = [doubt.note for doubt in review_table(arguments, table, files, counts, family)[0]]
+        notes = notes_on_guess(review_table(arguments, table, files, counts, family)[0])
         return NamedBandit(Bandit(family, totals / trials), names, names, notes=notes)
     if std is None and arguments.family in (None, "gaussian"):
         std = known_std(table)

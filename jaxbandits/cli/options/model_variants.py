@@ -8,9 +8,16 @@ from typing import Any
 import numpy as np
 
 from jaxbandits.cli.checks.sums import refuse_sums
-from jaxbandits.cli.options.by_arm import each_from, numbers_from
-from jaxbandits.cli.options.conflicts import is_given, refuse
-from jaxbandits.cli.options.model import NamedBandit, bandit_from, numbered
+from jaxbandits.cli.options.by_arm import each_from
+from jaxbandits.cli.options.conflicts import is_given, refuse, refuse_without
+from jaxbandits.cli.options.model import (
+    ROW_OPTIONS,
+    TABLE_OPTIONS,
+    NamedBandit,
+    bandit_from,
+    numbered,
+    numbers_from,
+)
 from jaxbandits.cli.reading.cells import NUMBER
 from jaxbandits.cli.reading.counts import Rows
 from jaxbandits.cli.reading.matrices import Matrix, matrix_in, matrix_sheet
@@ -36,15 +43,14 @@ def add_variant_options(parser: argparse.ArgumentParser, sources: Any) -> None:
     )
 
 
-def any_bandit_from(arguments: argparse.Namespace) -> NamedBandit:
-    if arguments.scale is not None and arguments.ratings is None:
-        raise ValueError("--scale goes with --ratings")
+def any_bandit_from(arguments: argparse.Namespace, std: np.ndarray | None = None) -> NamedBandit:
     if arguments.ratings is not None:
         names, scale, counts = read_ratings(arguments, shares=True)
         bandit: Any = RatingsBandit(scale, counts / counts.sum(1, keepdims=True))
         named = NamedBandit(bandit, names, names)
     else:
-        named = bandit_from(arguments)
+        refuse_without(arguments, "--ratings", "scale")
+        named = bandit_from(arguments, std)
     arguments.marks.settle()
     bandit = named.bandit
     if is_given(arguments, "logistic"):
@@ -65,7 +71,7 @@ def read_ratings(
     """The arms, the scale in increasing order, and the counts, or if allowed the `shares`."""
     others = "std", "family", "theta", "answers", "logistic", "arms", "unknown_variance"
     refuse(arguments, "--ratings", *others, "reward_column", "column_per_arm", "file_per_arm")
-    refuse(arguments, "--ratings", "where", "rows", "unit_column", "period_column")
+    refuse(arguments, "--ratings", "unit_column", *TABLE_OPTIONS, *ROW_OPTIONS)
     sheet = matrix_sheet(source_from(arguments, arguments.ratings), arguments.arm_column)
     if arguments.arm_column != "arm":
         sheet.column(arguments.arm_column)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxbandits.advice.decision import Advice
-from jaxbandits.cli.options.results import Experiment
+from jaxbandits.cli.options.experiment import Experiment
 from jaxbandits.cli.text import cell, printable
 
 _LONGEST_NAME = 32
@@ -60,11 +60,8 @@ def _draw_intervals(ax: Any, advice: Advice, answers: np.ndarray) -> None:
     ax.locator_params("x", nbins=6)
     chosen = np.isin(answers, advice.answer)
     label = "answer" if advice.stop else "leading"
-    for among, colour, name in (
-        (measured & chosen, "C1", label),
-        (measured & ~chosen, "0.3", None),
-    ):
-        if among.any():
+    for group, colour, name in (chosen, "C1", label), (~chosen, "0.3", None):
+        if (among := measured & group).any():
             ax.hlines(rows[among], lower[among], upper[among], color=colour)
             ax.plot(means[among], rows[among], "o", color=colour, markersize=4, label=name)
     for row in rows[~measured]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from jaxbandits.advice.paired.items import ItemAdvice
+from jaxbandits.cli.output.headlines import decision_facts, question_facts
 from jaxbandits.cli.reading.cells import NUMBER
 from jaxbandits.cli.reading.items import Scores
 from jaxbandits.cli.reading.source import source_from
@@ -80,14 +81,16 @@ def notes_on(arguments: argparse.Namespace, scores: Scores, advice: ItemAdvice) 
             "a score, or delete its row to ask again."
         )
     elif order == "population" and not advice.next_cells:
-        racing = ", ".join(repr(own.arms[arm][:60]) for arm in np.flatnonzero(advice.racing)[:20])
+        racing = ", ".join(
+            repr(own.arms[arm][:60]) for arm in np.flatnonzero(advice.racing)[:_MOST_SHOWN]
+        )
         notes.append(f"Draw new items for {racing} to answer, or add them to --items.")
     if advice.next_cells and arguments.next is None:
         notes.append("--next FILE writes which arm answers which items next.")
     return notes
 
 
-def described(arguments: argparse.Namespace, result: dict[str, Any], goal: str) -> str:
+def described(arguments: argparse.Namespace, result: dict[str, Any], goal: Any) -> str:
     names, stop, costs = result["arms"], result["stop"], result["costs"]
     asked: dict[str, list[str]] = collections.defaultdict(list)
     for pull in result["next"]:
@@ -97,20 +100,11 @@ def described(arguments: argparse.Namespace, result: dict[str, Any], goal: str) 
         spent += f" of {len(names) * result['num_items']:,}"
     if costs is not None:
         spent += f", at a cost of {cell(costs @ result['answered'])}"
-    summary = {
-        "model": result["model"],
-        "assumes": result["assumption"],
-        "goal": goal,
-        "scores": spent,
-        "decision": "stop" if stop else "keep going",
-        "answer" if stop else "leading": ", ".join(map(printable, np.ravel(result["answer"])))
-        or "none",
-    }
+    summary = question_facts(result, goal, names) | {"scores": spent} | decision_facts(result)
     if stop and result["certain"]:
         summary["evidence"] = "certain, whatever the other scores are"
-    elif arguments.order is not None:
-        level = cell(result["threshold"])
-        summary["evidence"] = f"{cell(result['evidence'])}, against a threshold of {level}"
+    elif arguments.order is None:
+        del summary["evidence"]
     if result["next"]:
         summary["next"] = f"{len(result['next']):,} scores"
         if costs is not None:
@@ -126,7 +120,10 @@ def described(arguments: argparse.Namespace, result: dict[str, Any], goal: str) 
             return found
         own = asked[names[arm]]
         first = [printable(x if len(x) <= 20 else x[:17] + "...") for x in own[:_MOST_NAMED]]
-        return found | {"next": len(own), "items": ", ".join(first + ["..."] * (len(own) > 3))}
+        return found | {
+            "next": len(own),
+            "items": ", ".join(first + ["..."] * (len(own) > _MOST_NAMED)),
+        }
 
     gaps = result["differences"]
     ranks = np.nan_to_num(gaps if arguments.lowest else -gaps, nan=np.inf)

@@ -72,6 +72,10 @@ class Column(NamedTuple):
         new = np.diff(np.maximum.accumulate(self.places), prepend=-1) > 0
         self.require(new | ~self.map(bool), f"is repeated{problem}")
 
+    def require_labels(self) -> None:
+        self.require(self.map(bool), "is missing")
+        self.require(self.map(self.title.__ne__), "repeats the header; delete the row")
+
     def require_no_total(self) -> None:
         named = self.map(lambda text: text.casefold().rstrip(":") in _TOTALS)
         named[1:-1] = False
@@ -168,10 +172,8 @@ class Sheet:
     def column(self, name: str, hint: str = "") -> Column:
         places = [i for i, title in enumerate(self.titles) if folded(str(title)) == folded(name)]
         if len(places) != 1:
-            count, titles = (
-                "more than one" if places else "no",
-                ", ".join(map(str, self.titles))[:200],
-            )
+            count = "more than one" if places else "no"
+            titles = ", ".join(map(str, self.titles))[:200]
             self.source.refuse(f"has {count} column {name!r}; its columns are {titles}{hint}")
         return self.at(places[0])
 

@@ -26,7 +26,8 @@ class CountColumns(NamedTuple):
 
     @classmethod
     def of(cls, arguments: argparse.Namespace) -> "CountColumns":
-        return cls(arguments.arm_column, arguments.trials_column, arguments.successes_column)
+        trials = arguments.trials_column or "trials"
+        return cls(arguments.arm_column, trials, arguments.successes_column)
 
     @property
     def totals(self) -> tuple[str, ...]:
@@ -64,7 +65,7 @@ def add_count_options(parser: argparse.ArgumentParser) -> None:
     """The options that `CountColumns.of` and `counts_in` take."""
     group = parser.add_argument_group("other names for the columns")
     group.add_argument("--arm-column", default="arm", metavar="NAME")
-    group.add_argument("--trials-column", default="trials", metavar="NAME")
+    group.add_argument("--trials-column", metavar="NAME")
     group.add_argument("--successes-column", "--total-column", metavar="NAME")
     parser.add_argument(
         "--rows",
@@ -114,9 +115,8 @@ class Arms:
                 raise ValueError(f"--arm-names has {name!r}, which is empty or repeats a name")
 
     def places(self, column: Column) -> np.ndarray:
-        column.require(column.map(bool), "is missing")
+        column.require_labels()
         column.require_no_total()
-        column.require(column.map(column.title.__ne__), "repeats the header; delete the row")
         column = column.rewritten(self._spelled)
         places = column.map(self._place, np.intp)
         column.require(places < (self._declared or np.inf), "is not among --arm-names")
@@ -158,10 +158,8 @@ def counts_in(sheet: Sheet, family: Family, columns: CountColumns, running: bool
         sheet.source.refuse("has both successes and total; choose one with --successes-column")
     arm_cells = sheet.column(columns.arm, ". Give --arm-column to name it, or --file-per-arm")
     sizes, outcomes = sheet.column(columns.trials), sheet.column((present or columns.totals)[0])
-    arms, hint = (
-        (named := Arms()).places(arm_cells),
-        f"; rewards are taken to be {kind}{OTHER_REWARDS}",
-    )
+    arms = (named := Arms()).places(arm_cells)
+    hint = f"; rewards are taken to be {kind}{OTHER_REWARDS}"
     trials, totals = known_rows(sizes, outcomes, counts=not family.in_support(0.5), hint=hint)
     outcomes.require(totals >= family.lowest, f"is negative, but rewards are {kind}")
 

@@ -11,8 +11,7 @@ from jaxbandits.cli.text import revived
 
 def names_in(column: Column) -> Column:
     """They are the same with or without the mark that keeps a spreadsheet from running them."""
-    column.require(column.map(bool), "is missing")
-    column.require(column.map(column.title.__ne__), "repeats the header; delete the row")
+    column.require_labels()
     return column.rewritten(lambda text: revived(unicodedata.normalize("NFC", text)))
 
 

@@ -69,9 +69,8 @@ def chunks(source: Source, find: Finder, *, table: bool) -> Iterator[Sheet]:
                 _parse(source, text, mark, width, row, kinds, last=True)
             _require_text(source, text := text + block, row)
         row += len(cells)
-        if (
-            not table and kinds is object and len(cells) > 1000
-        ):  # few different texts are quicker so
+        if not table and kinds is object and len(cells) > 1000:
+            # A column of few different texts is read faster as categories.
             kinds = {i: "category" if cells[i][:999].nunique() < 100 else object for i in cells}
         if table and row * width > MOST_CELLS:
             source.refuse(f"is over the limit of {MOST_CELLS:,} cells")

@@ -22,6 +22,14 @@ def read_means(sheet: Sheet, columns: CountColumns) -> Counts:
     return Counts(arms.names, pulls.astype(np.int64), totals, Rows(places, trials, trials * means))
 
 
+def latest_rows(sheet: Sheet, columns: CountColumns) -> np.ndarray:
+    """The place of each arm's row with the most trials, in the order of the arms."""
+    arms = Arms().places(sheet.column(columns.arm))
+    trials, _ = known_rows(sheet.column(columns.sizes_title(sheet)), columns.outcomes(sheet))
+    order = np.lexsort((trials, arms))
+    return order[np.diff(arms[order], append=-1) != 0]
+
+
 def std_column(sheet: Sheet) -> tuple[Column, bool] | None:
     """The cells of standard deviations, if any, and whether they hold their squares."""
     matches = {x: _STD_TITLE.fullmatch(re.sub("[ ._-]", "", folded(x))) for x in sheet.titles}

@@ -1,4 +1,4 @@
-"""The tables of `advise`: the arms, their differences, and the next split."""
+"""What `advise` prints of counts: the decision, the arms, their differences and the next split."""
 
 import math
 from typing import Any
@@ -6,10 +6,54 @@ from typing import Any
 import numpy as np
 
 from jaxbandits.advice.decision import Advice
-from jaxbandits.cli.options.results import Experiment
-from jaxbandits.cli.text import printable, table
+from jaxbandits.cli.options.experiment import Experiment
+from jaxbandits.cli.output.headlines import UNPROVEN, decision_facts, question_facts
+from jaxbandits.cli.text import cell, facts, lines, printable, table
 
 _MOST_SHOWN = 20
+
+
+def notes_on(experiment: Experiment, goal: Any, advice: Advice, refuted: bool) -> list[str]:
+    notes = [*advice.doubts] + [UNPROVEN] * (not advice.proven and not refuted)
+    if advice.suggested_epsilon is not None:
+        tie = goal.ties[1]
+        notes.append(
+            f"{tie}. With --epsilon {advice.suggested_epsilon:g} you could stop now; half of that "
+            "takes about four times the pulls."
+        )
+        if math.isfinite(advice.remaining_pulls):
+            notes.append("With so close a race, the pulls still needed are only a guess.")
+    elif math.isinf(advice.remaining_pulls):
+        option = f"--{goal.tolerance_name}"
+        notes.append(f"At these means no number of pulls would do. Give a larger {option}.")
+    if math.isnan(advice.remaining_pulls) and not refuted:
+        lack = experiment.problem.family.unmeasured_in_words
+        lack = "no whole period with their rival" if experiment.periods else lack
+        notes.append(f"Some arms have {lack}, so the pulls still needed are unknown.")
+    if advice.evidence == math.inf:
+        notes.append("No rewards could make this answer wrong. Check --epsilon and any features.")
+    whichever = goal.reference_in_words
+    if experiment.periods and not refuted:
+        notes += [
+            "The means are adjusted, as if all arms had the same share of each period.",
+            f"With chance 1 - delta the intervals hold all steady differences{whichever}.",
+        ]
+    elif not refuted:
+        notes += [
+            "With chance 1 - delta the intervals hold all true means, however often you look.",
+            f"With a chance 1 - delta of their own, so do those of all differences{whichever}.",
+        ]
+    return [*notes, "Assign each trial to its arm at random, never by who or what receives it."]
+
+
+def described(result: dict[str, Any], goal: Any, parts: list[str], refuted: bool) -> str:
+    summary = question_facts(result, goal, result["answers"]) | decision_facts(result)
+    if refuted:
+        summary["decision"] = "none, as the results contradict the model: see the notes below"
+    if 0 < (remaining := result["remaining_pulls"]) < math.inf:
+        rough = float(f"{remaining:.2g}")
+        summary["pulls still needed"] = f"about {cell(rough)}, if the means stay as they are"
+    return "\n\n".join([facts(summary), *parts, lines(result["notes"])])
 
 
 def shown(experiment: Experiment, advice: Advice, *, lowest: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -46,11 +90,8 @@ def tables(
     def compared(answer: int) -> dict[str, Any]:
         gap = None if np.isnan(advice.differences[answer]) else advice.differences[answer]
         ends = {"lower": advice.difference_lower[answer], "upper": advice.difference_upper[answer]}
-        return {
-            "arm" if arms is answers else "answer": printable(names[answer]),
-            "difference": gap,
-            **ends,
-        }
+        title = "arm" if arms is answers else "answer"
+        return {title: printable(names[answer]), "difference": gap, **ends}
 
     def planned(arm: int) -> dict[str, Any]:
         whole = {} if advice.next_pulls is None else {"next_pulls": advice.next_pulls[arm]}
