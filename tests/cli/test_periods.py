@@ -177,6 +177,7 @@ def test_what_breaks_its_assumptions_decides_nothing(invoke):
         ("01/02/2026,a,9,1 / 02/01/2026,b,9,1", "", "cannot be put in the order of time"),
         ("1,a,9,1 / ,b,9,1", "", "row 3: day is missing"),
         ("1,a,9,1 / 1,b,9,1 / 2,a,0,3", "", "row 4: successes '3' is more than its row's trials"),
+        ("1,a,9,2 / 2,a,5,1", "--rows running", "row 3: trials '5' is no running total"),
         ("1,a,5,1 / 2,a,9,1 / 2,b,9,1", "--rows running", "row 4: successes '1' follows a period"),
         ("1,a,2e9,1 / 1,b,9,1", "--whole-periods", "give shorter ones"),
     ],

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxbandits.advice.model_checks import Doubt
 from jaxbandits.cli.reading.cells import Sheet, folded
-from jaxbandits.cli.reading.counts import CountColumns, Rows
+from jaxbandits.cli.reading.counts import CountColumns, Rows, known_rows
 from jaxbandits.cli.reading.labels import RowLabels
 from jaxbandits.cli.reading.source import Source
 
@@ -35,14 +35,19 @@ def calendar_of_log(arguments: argparse.Namespace, source: Source, labels: RowLa
 
 def calendar_of_table(arguments: argparse.Namespace, table: Sheet, rows: Rows) -> Calendar:
     labels = RowLabels(arguments.period_column)
-    places, outcomes = labels.of(table), CountColumns.of(arguments).outcomes(table)
+    places, outcomes = labels.of(table), (columns := CountColumns.of(arguments)).outcomes(table)
     late = "is more than its row's trials; to pair them, count outcomes in the row of their trials"
     outcomes.require(rows.totals <= rows.trials, late)
     waiting = places[outcomes.unknown()]
     found = _calendar(arguments, table.source, labels, rows.arms, places, waiting)
     if arguments.rows == "running":
+        trials, _ = known_rows(sizes := table.column(columns.trials), outcomes)
+        most = np.zeros((rows.arms.max() + 1, len(found.names) + 1))  # of the period before
+        np.maximum.at(most, (rows.arms, found.places + 1), trials)
+        grown = trials >= np.maximum.accumulate(most, 1)[rows.arms, found.places]
+        sizes.require(grown | (trials == 0), "is no running total: an earlier period has more")
         # After a gap, what a row adds is from several periods.
-        present = np.zeros((rows.arms.max() + 1, len(found.names) + 1), bool)
+        present = np.zeros(most.shape, bool)
         present[rows.arms, found.places + 1] = present[:, 0] = True
         gap = "follows a period with no row of this arm, which running totals need to be paired"
         outcomes.require(present[rows.arms, found.places] | (rows.trials == 0), gap)
