@@ -3,12 +3,14 @@
 This is a few passes over the arms, which NumPy finishes long before XLA would have compiled them.
 """
 
+import contextlib
 from typing import NamedTuple, Self
 
 import numpy as np
 import scipy
 
 from jaxbandits.allocation.constraints import Constraints, Feasible, checked_shares
+from jaxbandits.allocation.rounding import whole_bounds
 from jaxbandits.numerics.maximin.limits import Limits
 from jaxbandits.numerics.tracing.checks import require
 from jaxbandits.numerics.tracing.pytrees import Numeric
@@ -44,16 +46,14 @@ class Allowed(NamedTuple):
                 f"a cap of {np.min(cap, where=starved, initial=1):g} leaves its arm no whole pull "
                 f"in a batch of {batch:,}; raise either, or make the cap 0"
             )
-        least = np.ceil(self.feasible.floors.astype(float) * batch * (1 - _ROUNDING))
-        if least.sum() + (cap is None and not least.all()) > batch:
-            return self.feasible
-        floor = floor if floor is None else np.maximum(floor, least / batch)
-        if cap is not None:
-            cap = np.floor(np.asarray(cap, float) * batch * (1 + _ROUNDING)) / batch
-        try:
-            return Feasible.checked(self.feasible.size, np.float64, floor, cap, within)[0]
-        except ValueError:
-            return self.feasible
+        size, floors = self.feasible.size, self.feasible.floors.astype(float)
+        with contextlib.suppress(ValueError):
+            (least, most), _ = whole_bounds(size, batch, floors, cap)
+            if cap is not None or least.all() or least.sum() < batch:
+                floor = floor if floor is None else np.maximum(floor, least / batch)
+                cap = cap if cap is None else most / batch
+                return Feasible.checked(size, np.float64, floor, cap, within)[0]
+        return self.feasible
 
 
 def share_out(
