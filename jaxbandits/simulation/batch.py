@@ -6,7 +6,7 @@ import itertools
 import math
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -26,9 +26,6 @@ from jaxbandits.simulation.play import RunSetup
 
 if TYPE_CHECKING:
     from jaxbandits.simulation.task import Task
-
-
-T = TypeVar("T")
 
 # Counts are int32, and a run's last block may go past its end.
 MOST_PULLS = 2 * 10**9
@@ -212,8 +209,12 @@ def simulation(function: Callable[..., Any]) -> Program:
     return Program(functools.wraps(function)(one_at_a_time(function)), options=COMPILER_OPTIONS)
 
 
-def warn_of_derivatives(task: T, name: str) -> T:
-    """The task as it is. Simulated outcomes are piecewise constant, so their derivatives are 0."""
+def warn_of_derivatives(task: "Task", name: str) -> "Task":
+    """The task as it is. Results are constants to JAX.
+
+    A run's own derivative would hold its pulls fixed, and so miss how a rule answers a change. For
+    the regret in a gap it can have the opposite sign to the derivative of the mean.
+    """
 
     @jax.custom_jvp
     def watched(leaf: Array) -> Array:
@@ -222,16 +223,15 @@ def warn_of_derivatives(task: T, name: str) -> T:
     @watched.defjvp
     def watched_jvp(primals: Any, tangents: Any) -> Any:
         warnings.warn(
-            f"the derivatives of {name} are all 0, since its outcomes move only in steps. Use "
-            "jb.characteristic_time, jb.tuning.smooth_estimates or jb.tuning.tune_policy; or "
-            "jax.lax.stop_gradient on its arguments, if 0 is what you want",
+            f"the derivatives of {name} are all 0: its results count as constants, though their "
+            "means are not. Use jb.characteristic_time, jb.tuning.smooth_estimates or "
+            "jb.tuning.tune_policy; or jax.lax.stop_gradient on its arguments, to keep them so",
             stacklevel=1,
         )
         return primals[0], tangents[0]
 
     def watch(leaf: Any) -> Any:
-        return (
-            watched(leaf) if is_traced(leaf) and jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
-        )
+        moves = is_traced(leaf) and jnp.issubdtype(leaf.dtype, jnp.floating)
+        return watched(leaf) if moves else leaf
 
     return jax.tree.map(watch, task)

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxbandits.numerics import random
@@ -37,8 +36,8 @@ class Leap(NamedTuple):
     sums: Array
 
     @property
-    def end(self) -> Array:
-        return self.time + self.pulls.sum(dtype=jnp.int32)
+    def length(self) -> Array:
+        return self.pulls.sum(dtype=jnp.int32)
 
 
 def _leap(setup: RunSetup, number: Array, state: State) -> tuple[State, Leap]:
@@ -70,18 +69,3 @@ class BlockRecorder(StoppingRecorder):
             jnp.where(running, answer, record.answer),
             record.pulls + jnp.where(running[:, None] & (evidence <= 0), pulls[None], 0),
         )
-
-
-def in_single_pulls(leaps: Leap, time: int, deviations: np.ndarray, seed: list[int]) -> Any:
-    """The arm and reward of the first `time` pulls, and the assessment before and after each.
-
-    Normal rewards are drawn given their sums, as a replay needs them.
-    """
-    count = int(np.argmax(np.cumsum(leaps.pulls.sum(1)) > time)) + 1
-    pulls, sums = leaps.pulls[:count].ravel(), leaps.sums[:count].ravel()
-    places = np.repeat(np.arange(len(pulls)), pulls)
-    blocks, arms = np.divmod(places, leaps.pulls.shape[1])
-    noise = np.random.default_rng(seed).normal(size=len(places)) * deviations[arms]
-    shifts = (sums - np.bincount(places, noise, len(pulls))) / np.maximum(pulls, 1)
-    rewards = (noise + shifts[places]).astype(sums.dtype)
-    return arms.astype(np.int32), rewards, *(x[blocks] for x in leaps.assessment)

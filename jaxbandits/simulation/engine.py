@@ -18,6 +18,7 @@ slow to overwrite only some entries. And a simulation is compiled so that XLA do
 short loops among threads.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
@@ -79,6 +80,10 @@ def tile_width_for(
     return min(width + 64 if width >= 128 else width, problem.most_lanes)
 
 
+def first_lane(tree: object) -> Any:
+    return jax.tree.map(lambda x: x.array[..., 0] if is_lanes(x) else x, tree, is_leaf=is_lanes)
+
+
 class _Run(NamedTuple):
     """All that changes in a run."""
 
@@ -112,10 +117,7 @@ class Instances(NamedTuple):
         arguments = jax.tree.map(marked, axes, arguments, is_leaf=lambda axis: axis is None)
         size = next(filter(is_lanes, jax.tree.leaves(arguments, is_lanes))).array.shape[-1]
         tree = over_lanes(build, size, keep_shared=True)(*arguments)
-        first = jax.tree.map(
-            lambda x: x.array[..., 0] if is_lanes(x) else x, tree, is_leaf=is_lanes
-        )
-        return cls(size, tree, changing_leaves(first))
+        return cls(size, tree, changing_leaves(first_lane(tree)))
 
     def load(self, indices: Array) -> tuple[RunSetup, _Run]:
         """The instance of each lane, and a fresh run on it."""
@@ -138,7 +140,7 @@ class Instances(NamedTuple):
         def one(instance: RunSetup, number: Array, run: _Run) -> tuple[_Run, Array, Block]:
             moving, block = play_block(instance, number, run.time, run.moving, self.changing)
             record = instance.recorder.observe(run.record, block)
-            time = block.end if instance.leap else run.time + len(block.times)
+            time = run.time + block.length
             return _Run(time, moving, record), instance.recorder.finished(record), block
 
         with PRODUCT_LANES(self.rounds_as):
@@ -189,48 +191,45 @@ def simulate(instances: Instances, jobs: Jobs, room: int, first_run: Array, widt
     return lax.while_loop(lambda carry: carry[3] - width < end, until_some_finish, start)[-1]
 
 
-def simulate_in_step(
-    instances: Instances, jobs: Jobs, room: int, first_run: Array, width: int
+def _in_tiles(
+    play: Callable[..., Any],
+    instances: Instances,
+    jobs: Jobs,
+    room: int,
+    first_run: Array,
+    width: int,
 ) -> Any:
-    """`simulate` for runs of one length. Lanes share the time, and all that depends on it alone."""
-
-    def load(job: Array) -> tuple[RunSetup, _Run]:
-        return instances.load(jobs.at(job, instances.size)[0])
-
-    def whole_tile(number: Array, records: Any) -> Any:
-        job = number * width + jnp.arange(width, dtype=jnp.int32)
-        (tile, fresh), numbers = load(job), first_run + jobs.at(job, instances.size)[1]
-
-        def block(carry: tuple[_Run, Array]) -> tuple[_Run, Array]:
-            lanes, finished, _ = instances.advance(tile, numbers, carry[0])
-            return lanes._replace(time=lanes.time.array[0]), finished.all()
-
-        start = fresh._replace(time=jnp.int32(0)), jnp.array(False)
-        lanes, _ = lax.while_loop(lambda carry: ~carry[1], block, start)
-        return _saved(records, job, lanes.record)
-
-    tiles = -(-jobs.count // width)
-    blank = _blank(load(jnp.zeros(width, jnp.int32))[1].record, room)
-    return lax.fori_loop(jnp.int32(0), jnp.int32(tiles), whole_tile, blank)
-
-
-def simulate_whole(
-    instances: Instances, jobs: Jobs, room: int, first_run: Array, width: int
-) -> Any:
-    """`simulate` for runs that their recorder can `play` from start to end, with no steps."""
-
-    def play(instance: Any, number: Array) -> Any:
-        return instance.recorder.play(instance, number)
+    """`simulate` for runs of one length. `play` gives the records of a whole tile of them."""
 
     def whole_tile(number: Array, records: Any) -> Any:
         job = number * width + jnp.arange(width, dtype=jnp.int32)
         index, run = jobs.at(job, instances.size)
-        with PRODUCT_LANES(instances.rounds_as):
-            record = over_lanes(play, width)(instances.load(index)[0], Lanes(first_run + run))
-        return _saved(records, job, record)
+        return _saved(records, job, play(instances, *instances.load(index), first_run + run))
 
     blank = _blank(instances.load(jnp.zeros(width, jnp.int32))[1].record, room)
     return lax.fori_loop(jnp.int32(0), jnp.int32(-(-jobs.count // width)), whole_tile, blank)
+
+
+def _in_step(instances: Instances, tile: RunSetup, fresh: _Run, numbers: Array) -> Any:
+    """Lanes share the time, and all that depends on it alone."""
+
+    def block(carry: tuple[_Run, Array]) -> tuple[_Run, Array]:
+        lanes, finished, _ = instances.advance(tile, numbers, carry[0])
+        return lanes._replace(time=lanes.time.array[0]), finished.all()
+
+    start = fresh._replace(time=jnp.int32(0)), jnp.array(False)
+    return lax.while_loop(lambda carry: ~carry[1], block, start)[0].record
+
+
+def _at_once(instances: Instances, tile: RunSetup, fresh: _Run, numbers: Array) -> Any:
+    """For runs that their recorder can `play` from start to end, with no steps."""
+    play = over_lanes(lambda setup, number: setup.recorder.play(setup, number), len(numbers))
+    with PRODUCT_LANES(instances.rounds_as):
+        return play(tile, Lanes(numbers))
+
+
+simulate_in_step = functools.partial(_in_tiles, _in_step)
+simulate_whole = functools.partial(_in_tiles, _at_once)
 
 
 def _running_count(flags: Array) -> Array:

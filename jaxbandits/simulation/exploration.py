@@ -13,12 +13,7 @@ from jaxbandits.goals import Goal, require_goal
 from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.numerics import random
 from jaxbandits.numerics.tracing.ownership import holds_users_code, overridden
-from jaxbandits.numerics.tracing.pytrees import (
-    Numeric,
-    is_traced,
-    pytree,
-    static,
-)
+from jaxbandits.numerics.tracing.pytrees import Numeric, is_traced, pytree, static
 from jaxbandits.rules.rule import SamplingRule
 from jaxbandits.rules.state import State
 from jaxbandits.rules.strategy import Algorithm
@@ -218,17 +213,12 @@ def explore(
     """Simulates runs of `budget` pulls, and keeps the answer that each would give at a few times.
 
     Args:
-        key: A JAX random key. With the instance and the run's number it fixes a run's randomness.
         algorithm: Any sampling rule that needs no δ.
-        bandit: One instance, or a `stack` of them.
-        goal: One of the library's, or a `Goal` of your own.
         budget: The pulls in each run, whatever they cost.
-        runs: The number of runs on each instance.
         times: Increasing numbers of pulls at which to keep the answer; the budget is added if it
             is missing. None gives up to 100 log-spaced ones.
         batch: The rule sees rewards only after each so many pulls, and at the budget.
-        first_run: The number of the first run, for making a large study in pieces.
-        tile_width: The runs computed side by side. None suits the problem's size and the device.
+        key, bandit, goal, runs, first_run, tile_width: As in `identify`.
 
     Example:
         found = jb.explore(key, jb.SuccessiveRejects(), bandit, jb.Best(), budget=60, runs=1000)

@@ -47,6 +47,7 @@ class _InBatches(NamedTuple):
 
     player: Any
     size: Array
+    max_pulls: Array | None  # if the player gives evidence. The cut-off ends the last batch
 
     @property
     def rule(self) -> Self:
@@ -60,7 +61,12 @@ class _InBatches(NamedTuple):
         return None
 
     def assess(self, state: State, key: Array) -> Any:
-        return self.player.assess(_parted(state)[0], key)
+        noted = self.player.assess(_parted(state)[0], key)
+        if self.max_pulls is None:
+            return noted
+        answer, evidence = noted
+        ends = (state.time % self.size == 0) | (state.time == self.max_pulls)
+        return Assessment(answer, jnp.where(ends, evidence, -jnp.inf))
 
     def select(self, state: State, key: Array) -> tuple[Array, State]:
         rule, (real, stale) = self.player.rule, _parted(state)
@@ -75,40 +81,14 @@ class _InBatches(NamedTuple):
         return _joined(rule.advance(real, arm, reward), _Copy.of(planned, copy.expected))
 
 
-class _AtEnds(NamedTuple):
-    """A strategy that has evidence only as a batch ends. The cut-off ends the last."""
-
-    strategy: Any
-    size: Array
-    max_pulls: Array
-
-    @property
-    def rule(self) -> Any:
-        return self.strategy.rule
-
-    def running_fit(self, state: State) -> None:
-        return None
-
-    def assess(self, state: State, key: Array) -> Assessment:
-        answer, evidence = self.strategy.assess(state, key)
-        ends = (state.time % self.size == 0) | (state.time == self.max_pulls)
-        return Assessment(answer, jnp.where(ends, evidence, -jnp.inf))
-
-
 def checked_batch_size(batch: int) -> Any:
     """None for 1, which needs no copy."""
     size = whole_number("batch", batch)
     return None if size == 1 else np.asarray(size, np.int32)
 
 
-def in_batches(instance: RunSetup, size: Array | None) -> RunSetup:
+def in_batches(instance: RunSetup, size: Array | None, max_pulls: Array | None = None) -> RunSetup:
     if size is None:
         return instance
     state = _joined(instance.state, _Copy.of(instance.state))
-    return instance._replace(player=_InBatches(instance.player, size), state=state)
-
-
-def stopping_in_batches(instance: RunSetup, size: Array | None, max_pulls: Array) -> RunSetup:
-    if size is None:
-        return instance
-    return in_batches(instance._replace(player=_AtEnds(instance.player, size, max_pulls)), size)
+    return instance._replace(player=_InBatches(instance.player, size, max_pulls), state=state)

@@ -1,6 +1,5 @@
 """Simulated identification with fixed confidence."""
 
-import dataclasses
 import warnings
 from typing import Any
 
@@ -139,4 +138,4 @@ def identification_runs(task: Task, batch: RunRange) -> Runs:
         x.reshape(*batch.shape, *levels.shape, *x.shape[2:]) for x in summaries(*truth, in_a_row)
     ]
     proven = is_proven(strategy, bandit, goal) & task.valid.all()
-    return dataclasses.replace(Runs(*[*fields, proven]), test=strategy.test)
+    return Runs(*[*fields, proven, strategy.test])

@@ -44,6 +44,10 @@ class Block(NamedTuple):
     keys: random.Words  # those given to `select`
     noise: Any  # `reward_from` turns it into the reward
 
+    @property
+    def length(self) -> int:
+        return len(self.times)
+
     def pulls_before(self, end: Array, num_arms: int) -> tuple[Array, Array]:
         """The pulls of each arm up to the time `end`, and whether all those arms exist."""
         counted = self.times < end

@@ -10,11 +10,7 @@ from jax import Array
 from jaxbandits.allocation.precision import widening
 from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.numerics import random
-from jaxbandits.numerics.tracing.pytrees import (
-    Numeric,
-    is_traced,
-    pytree,
-)
+from jaxbandits.numerics.tracing.pytrees import Numeric, is_traced, pytree
 from jaxbandits.rules.rule import SamplingRule
 from jaxbandits.rules.state import State
 from jaxbandits.rules.strategy import Algorithm
@@ -131,16 +127,13 @@ def minimize_regret(
     On a linear bandit, the policies ignore `answers` and `parameter_set`. Regret ignores costs.
 
     Args:
-        key: A JAX random key. With the instance and the run's number it fixes a run's randomness.
         algorithm: A sampling rule that needs no goal.
         bandit: One instance, or a `stack` of them. On a linear one, the best arm sets the regret.
         horizon: The pulls in each run.
-        runs: The number of runs on each instance.
         times: Increasing numbers of pulls at which to keep the regret; the horizon is added if it
             is missing. None gives up to 100 log-spaced ones.
         batch: The rule sees rewards only after each so many pulls.
-        first_run: The number of the first run, for making a large study in pieces.
-        tile_width: The runs computed side by side. None suits the problem's size and the device.
+        key, runs, first_run, tile_width: As in `identify`.
 
     Example:
         curve = jb.minimize_regret(key, jb.KLUCB(), bandit, horizon=20_000, runs=1000)

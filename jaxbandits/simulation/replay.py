@@ -14,14 +14,14 @@ from jaxbandits.goals import Goal
 from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.models.statistics import Statistics
 from jaxbandits.numerics import random
-from jaxbandits.numerics.lanes.values import is_lanes
 from jaxbandits.numerics.tracing.checks import require_scalar, whole_number
 from jaxbandits.numerics.tracing.programs import Program
 from jaxbandits.numerics.tracing.pytrees import Numeric, is_traced, unstack
 from jaxbandits.rules.state import State
 from jaxbandits.rules.strategy import Algorithm
 from jaxbandits.simulation.batch import COMPILER_OPTIONS, RunRange, require_intact
-from jaxbandits.simulation.blocks import Leap, in_single_pulls
+from jaxbandits.simulation.blocks import Leap
+from jaxbandits.simulation.engine import first_lane
 from jaxbandits.simulation.play import BLOCK_LENGTH, Block, pull
 from jaxbandits.simulation.stopping import INVALID, RUNNING, STOPPED
 from jaxbandits.simulation.task import Task
@@ -112,49 +112,40 @@ def replay(
 
     time = int(outcome.pulls.array.sum())
     played = jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
-    if isinstance(played, Leap):
-        played = _from_blocks(
-            played, time, unstack(task, (index,) * len(stack), task.axes()), wanted
-        )
-    steps, looks = played
-    arms, rewards, words = jax.tree.map(lambda x: x[:time], steps)
-    answers, evidence, levels, intervals = jax.tree.map(lambda x: x[: time + 1], looks)
+    if task.plays_whole_blocks:
+        own = unstack(task, index, task.axes())
+        played = _in_single_pulls(played, time, own.bandit.problem, wanted)
+    arms, rewards, words = jax.tree.map(lambda x: x[:time], played[0])
+    answers, evidence, levels, intervals = jax.tree.map(lambda x: x[: time + 1], played[1])
     truth = task.bandit.values, task.bandit.value_errors
     values, errors = (jnp.asarray(x[index] if stack else x) for x in truth)
     stopped = bool(status == STOPPED)
     correct = stopped and bool(task.goal.is_correct(values, answers[-1], errors))
-    keys = random.as_key(words)
-    return Trace(
-        arms,
-        rewards,
-        keys,
-        answers,
-        evidence,
-        levels,
-        intervals,
-        stopped,
-        correct,
-        task.strategy.test,
-    )
+    keys, test = random.as_key(words), task.strategy.test
+    return Trace(arms, rewards, keys, answers, evidence, levels, intervals, stopped, correct, test)
 
 
-def _from_blocks(leaps: Leap, time: int, task: Task, batch: RunRange) -> Any:
+def _in_single_pulls(leaps: Leap, time: int, problem: Any, batch: RunRange) -> Any:
+    """What `_describe` gives, for the first `time` pulls. Rewards are drawn given their sums."""
+    count = int(np.argmax(np.cumsum(leaps.pulls.sum(1)) > time)) + 1
+    pulls, sums = leaps.pulls[:count].ravel(), leaps.sums[:count].ravel()
+    places = np.repeat(np.arange(len(pulls)), pulls)
+    blocks, arms = np.divmod(places, problem.num_arms)
     seed = [int(x) for x in (batch.first_run, *np.ravel(batch.keys)[:4])]
-    deviations = np.broadcast_to(task.bandit.problem.noise_std, leaps.pulls.shape[1:])
-    arms, rewards, answers, evidence = in_single_pulls(leaps, time, deviations, seed)
-    unread = np.zeros(len(arms), np.uint32)
-    return (arms, rewards, (unread, unread)), (answers, evidence, np.zeros_like(evidence), None)
-
-
-def _first_lane(tree: object) -> Any:
-    return jax.tree.map(lambda x: x.array[..., 0] if is_lanes(x) else x, tree, is_leaf=is_lanes)
+    deviations = np.broadcast_to(problem.noise_std, problem.num_arms)
+    noise = np.random.default_rng(seed).normal(size=len(places)) * deviations[arms]
+    shifts = (sums - np.bincount(places, noise, len(pulls))) / np.maximum(pulls, 1)
+    rewards, unread = (noise + shifts[places]).astype(sums.dtype), np.zeros(len(arms), np.uint32)
+    answers, evidence = (x[blocks] for x in leaps.assessment)
+    looks = answers, evidence, np.zeros_like(evidence), None
+    return (arms.astype(np.int32), rewards, (unread, unread)), looks
 
 
 @functools.partial(Program, options=COMPILER_OPTIONS)
 def _begin(task: Task, batch: RunRange, index: Array) -> Any:
     tile, lanes = batch.instances(task).load(jnp.full(batch.width, index, jnp.int32))
     # A second state only counts rewards, from which the threshold and the intervals follow.
-    return lanes, _first_lane(tile.state).replace(memory=None)
+    return lanes, first_lane(tile.state).replace(memory=None)
 
 
 @functools.partial(Program, options=COMPILER_OPTIONS)
@@ -165,13 +156,13 @@ def _continue(task: Task, batch: RunRange, index: Array, progress: Any) -> tuple
 
     def play(lanes: Any, _: Any) -> tuple[Any, Block]:
         lanes, _, block = instances.advance(tile, jnp.full(batch.width, batch.first_run), lanes)
-        return lanes, _first_lane(block)
+        return lanes, first_lane(block)
 
     lanes, blocks = jax.lax.scan(play, lanes, length=_BLOCKS)
-    if isinstance(blocks, Leap):
+    if task.plays_whole_blocks:
         return (lanes, counted), blocks
     steps = jax.tree.map(lambda x: x.reshape(_BLOCKS * BLOCK_LENGTH, *x.shape[2:]), blocks)
-    describe = functools.partial(_describe, task, *_first_lane((tile.law, tile.means)))
+    describe = functools.partial(_describe, task, *first_lane((tile.law, tile.means)))
     counted, piece = jax.lax.scan(describe, counted, steps)
     return (lanes, counted), piece
 

@@ -11,7 +11,7 @@ from jaxbandits.numerics import random
 from jaxbandits.numerics.tracing.pytrees import Numeric, pytree
 from jaxbandits.rules.strategy import Strategy
 from jaxbandits.simulation import engine
-from jaxbandits.simulation.feedback import stopping_in_batches
+from jaxbandits.simulation.feedback import in_batches
 from jaxbandits.simulation.play import Block, RunSetup
 
 if TYPE_CHECKING:
@@ -44,17 +44,13 @@ class StoppingRecorder:
 
     @classmethod
     def setup(cls, task: "Task", key: random.Words) -> RunSetup:
-        strategy, bandit, goal, level = (
-            task.strategy,
-            task.bandit,
-            task.goal,
-            task.log_inverse_delta,
-        )
+        strategy, bandit, goal = task.strategy, task.bandit, task.goal
+        level = task.log_inverse_delta
         state = strategy.first_state(bandit.problem, goal, level.dtype, level)
         limits = level.reshape(-1), task.max_pulls, task.valid, blank_answer(bandit, goal)
         recorder = cls(strategy, bandit.problem, goal, *limits)
         instance = RunSetup(key, bandit.law, bandit.means, strategy, state, recorder)
-        return stopping_in_batches(instance, task.batch_size, task.max_pulls)
+        return in_batches(instance, task.batch_size, task.max_pulls)
 
     @staticmethod
     def bytes_per_run(task: "Task") -> int:

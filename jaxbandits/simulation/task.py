@@ -145,10 +145,9 @@ class Task:
 
     @property
     def can_draw_sums(self) -> bool:
-        plain = (
-            self.batch_size is None and self.bandit.rewards is None and not overridden(self.rule)
-        )
-        return self.rule.plans_pulls and plain and self.bandit.problem.reads_only_sums
+        plain = self.batch_size is None and self.bandit.rewards is None
+        planned = self.rule.plans_pulls and not overridden(self.rule)
+        return plain and planned and self.bandit.problem.reads_only_sums
 
     @property
     def plays_whole_blocks(self) -> bool:
