@@ -1,4 +1,4 @@
-"""Laws of rewards. Each is a one-parameter exponential family, indexed by its mean."""
+"""Laws of rewards, indexed by their means."""
 
 from jaxbandits.families.bernoulli import Bernoulli
 from jaxbandits.families.exponential import Exponential

@@ -72,9 +72,6 @@ class Bernoulli(ClosedForm):
     def hoeffding_radius(self, level: Array) -> Array:
         return 0.5 * jnp.sqrt(2 * level)
 
-    def require_light_tails(self, user: str, alternative: str) -> None:
-        pass
-
     def densest(self, first: Array, second: Array) -> tuple[Array, Array]:
         mirrored = first + second > 1
         return jnp.where(mirrored, 1 - first, first), jnp.where(mirrored, 1 - second, second)
@@ -91,9 +88,6 @@ class Bernoulli(ClosedForm):
 
     def tilts(self, pulls: Array, means: Array) -> BernoulliTilts:
         return BernoulliTilts(pulls, pulls * means * (1 - means), 0.25, means)
-
-    def lacks_tilts(self, *, of_swaps: bool) -> None:
-        return None
 
     def posterior_sample(self, key: Array, pulls: Array, totals: Array) -> Array:
         return beta(random.key_words(key), *_shapes(pulls, totals))

@@ -1,7 +1,6 @@
 """What a family gives, all derived here from its divergence and its draws."""
 
 import dataclasses
-import functools
 import math
 from typing import Any, ClassVar, Self
 
@@ -11,11 +10,12 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
+from jaxbandits.families.shared.bounds import bound, searched_bound
 from jaxbandits.families.shared.calibration import exponential_calibration
-from jaxbandits.families.shared.rewards import Rewards, Summary
+from jaxbandits.families.shared.rewards import Observed
 from jaxbandits.families.shared.swaps import Side, Swap, first_share, searched_swap
 from jaxbandits.numerics import random
-from jaxbandits.numerics.solvers.roots import bisect, slope_of
+from jaxbandits.numerics.solvers.roots import slope_of
 from jaxbandits.numerics.tracing.checks import Valid, require, require_finite, require_one_reading
 from jaxbandits.numerics.tracing.ownership import overridden
 from jaxbandits.numerics.tracing.pytrees import (
@@ -29,10 +29,8 @@ from jaxbandits.numerics.tracing.pytrees import (
 # After 0, the nodes of Gauss's rule for ∫ t f(t) over [0, 1]; and the weight of the first.
 _PLACES, _SHARE = np.array([0, 6 - 6**0.5, 6 + 6**0.5]) / 10, 1 / 4 - 6**0.5 / 36
 
-DEVIATIONS = "deviations go with jb.Gaussian(known=False), which needs them beside pulls and totals"
 
-
-class Family:
+class Family(Observed):
     """A one-parameter exponential family of rewards, indexed by its mean.
 
     Subclass it as a `@jb.pytree`, and write `divergence` and `sample`, both elementwise. The
@@ -69,6 +67,10 @@ class Family:
     # The valid means and rewards, in words, where the range does not say it all.
     _means: ClassVar[str] = ""
     _rewards: ClassVar[str] = ""
+    # Methods that only some families have.
+    summed: ClassVar[Any] = None  # (key, means, pulls) draws the sum of each arm's rewards
+    tilts: ClassVar[Any] = None  # (pulls, means) gives the supermartingales behind `EValue`
+    hoeffding_radius: ClassVar[Any] = None  # of a level
 
     def divergence(self, mean: Numeric, other: Numeric) -> Array:
         """The KL divergence d(mean, other) from the law with one mean to the law with the other."""
@@ -105,17 +107,13 @@ class Family:
 
     def upper_bound(self, mean: Numeric, level: Numeric) -> Array:
         """The largest q with d(mean, q) ≤ level. The level may be inf; below 0 it counts as 0."""
-        return _bound(True, *self.cast(mean, level))
+        return bound(True, *self.cast(mean, level))
 
     def lower_bound(self, mean: Numeric, level: Numeric) -> Array:
         """The smallest q with d(mean, q) ≤ level. The level may be inf; below 0 it counts as 0."""
-        return _bound(False, *self.cast(mean, level))
+        return bound(False, *self.cast(mean, level))
 
     # The rest serves the package, whose own families replace much of it with closed forms.
-
-    @property
-    def in_words(self) -> str:
-        return f"{type(self).__name__} rewards"
 
     def as_told(self) -> "Family":
         """What an algorithm may know of it."""
@@ -125,11 +123,11 @@ class Family:
         """Raises an error if there is no divergence between any two means."""
 
     def require_light_tails(self, user: str, alternative: str) -> None:
-        """Raises an error if there is no `hoeffding_radius`."""
-        raise ValueError(
-            f"{user} needs Bernoulli or Gaussian rewards, because Hoeffding's inequality does not "
-            f"hold for {type(self).__name__} ones; use {alternative}"
-        )
+        if self.hoeffding_radius is None:
+            raise ValueError(
+                f"{user} needs Bernoulli or Gaussian rewards, because Hoeffding's inequality does "
+                f"not hold for {type(self).__name__} ones; use {alternative}"
+            )
 
     def quantile_range(
         self, tail: Array, pulls: Array, totals: Array
@@ -139,7 +137,7 @@ class Family:
 
     def lacks_tilts(self, *, of_swaps: bool) -> str | None:
         """Why `EValue` cannot serve it, if it cannot."""
-        return f"EValue has no closed form for {self.in_words}"
+        return None if self.tilts else f"EValue has no closed form for {self.in_words}"
 
     def can_count(self, reward: Array) -> Array:
         """A mean needs only rewards in its range, such as fractions in place of 0 and 1."""
@@ -149,50 +147,9 @@ class Family:
         """Two means with the same divergences as these, where floats are closest together."""
         return first, second
 
-    # On the host, for the results of an experiment.
-
-    def described(self) -> str:
-        return self.in_words
-
-    def assumed(self) -> str:
-        """What an arm's rewards do."""
-        return f"follow one {type(self).__name__} law"
-
-    def impossible_in_words(self, advice: str) -> str:
-        return f"is impossible for {self.in_words}{advice}"
-
-    unmeasured_in_words: ClassVar[str] = "no pulls yet"
-
-    def of_totals(self, pulls: np.ndarray, totals: np.ndarray, deviations: Numeric) -> Summary:
-        if deviations is not None:
-            raise ValueError(DEVIATIONS)
-        return Summary(pulls, totals)
-
-    def of_rewards(self, rewards: Rewards) -> Summary:
-        return Summary(*rewards.centred()[:2])
-
-    def law_behind(self, summary: Summary) -> tuple["Family", np.ndarray]:
-        """The one that best explains it, and its means. They are NaN where it is too little."""
-        return self, summary.totals / summary.pulls
-
-    def total_reward(
-        self, generator: np.random.Generator, means: Numeric, pulls: Numeric
-    ) -> Numeric:
-        raise ValueError(f"a plan cannot draw sums of {self.in_words}; use jb.identify")
-
-    def after_batch(
-        self, generator: np.random.Generator, means: Numeric, before: Summary, added: np.ndarray
-    ) -> Summary:
-        """With so many more rewards of each arm, drawn at once."""
-        return Summary(
-            before.pulls + added, before.totals + self.total_reward(generator, means, added)
-        )
-
     def interval_level(self, counts: Array, log_inverse_delta: Array, arms: int) -> Array:
         """What the evidence against the true means of some arms, with these mean pulls, exceeds."""
         return self.deviation_level(jnp.log(jnp.maximum(counts, 1)), log_inverse_delta / arms, arms)
-
-    # In runs and solvers.
 
     def around(self, means: Array) -> "Family":
         """The family whose divergence is the cost of moving these true means."""
@@ -225,16 +182,8 @@ class Family:
         return jnp.where(((q <= self.lowest) | (q >= self.highest)) & (p != q), jnp.inf, divergence)
 
     def _invert(self, p: Array, level: Array, upward: bool) -> Array:
-        """The value of a confidence bound. `_bound` gives it derivatives."""
-        end, sign, info = *((self.highest, 1) if upward else (self.lowest, -1)), jnp.finfo(p.dtype)
-        p, least = jnp.clip(p, self.lowest, self.highest), jnp.full_like(p, info.tiny**0.5)
-        most = jnp.clip(abs(end - p), least, 1 / least)
-
-        def within(distance: Array) -> Array:
-            return self.kl(p, p + sign * distance) <= level
-
-        _, distance = bisect(within, least, most, info.nmant + 10, geometric=True)
-        return jnp.where(level <= 0, p, jnp.where(distance < most, p + sign * distance, end))
+        """The value of a confidence bound. `bound` gives it derivatives."""
+        return searched_bound(self, p, level, upward)
 
     def _swap(self, falling: Side, rising: Side, epsilon: Array) -> Swap:
         return searched_swap(falling, rising, epsilon)
@@ -249,9 +198,6 @@ class Family:
     def reward(self, mean: Array, noise: Any) -> Array:
         reward = self.sample(random.as_key(noise), mean)
         return jnp.asarray(reward, mean.dtype).reshape(mean.shape)
-
-    # A method (key, means, pulls) that draws the sum of each arm's rewards, if that has a law.
-    summed: ClassVar[Any] = None
 
     def deviation_level(self, log_pulls: Array, level: Array, arms: int) -> Array:
         """What Σ N d(m, μ) over some arms ever exceeds with chance exp(−arms · level) at most.
@@ -392,30 +338,6 @@ def require_family(family: Any) -> None:
         raise TypeError(
             f"{name} must subclass jb.Family itself, and define both divergence and sample"
         )
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _bound(upward: bool, family: Family, p: Array, level: Array) -> Array:
-    return family._invert(p, level, upward)
-
-
-@_bound.defjvp
-def _bound_jvp(upward: bool, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    """Differentiates d(p, q) = level, in which the slope in q is (q − p) / variance(q)."""
-    family, p, level = primals
-    q = _bound(upward, *primals)
-    flat = (q == p) | jnp.isinf(q)
-    moved = jnp.where(flat, p, q)
-    _, drift = jax.jvp(lambda f, p: f.kl(p, moved), (family, p), tangents[:2])
-    variance = family.variance(moved)
-    tangent = variance / jnp.where(flat, 1, moved - p) * (tangents[2] - drift)
-    # An interval too narrow to show in q is p ± sqrt(2 variance level).
-    narrow = (q == p) & ((variance > 0) | (level == 0))
-    per_level = jnp.sqrt(jnp.where(narrow & (variance > 0), variance, 1)) * jax.lax.rsqrt(
-        2 * jnp.where(narrow, jnp.maximum(level, jnp.finfo(p.dtype).tiny), 1)
-    )
-    widening = tangents[1] + (per_level if upward else -per_level) * tangents[2]
-    return q, jnp.where(narrow, widening, jnp.where(flat, 0, tangent))
 
 
 def floats(*values: Numeric, on_host: bool = False) -> list[Array]:

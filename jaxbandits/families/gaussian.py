@@ -106,9 +106,6 @@ class Gaussian(ClosedForm):
     def hoeffding_radius(self, level: Array) -> Array:
         return self.std * jnp.sqrt(2 * level)
 
-    def require_light_tails(self, user: str, alternative: str) -> None:
-        pass
-
     def described(self) -> str:
         std = np.ravel(self.std)
         each = f"a std for each arm, from {std.min():g} to {std.max():g}"
@@ -126,9 +123,6 @@ class Gaussian(ClosedForm):
 
     def tilts(self, pulls: Array, means: Array) -> GaussianTilts:
         return GaussianTilts(pulls, pulls * self.std**2, self.std**2, means)
-
-    def lacks_tilts(self, *, of_swaps: bool) -> None:
-        return None
 
     def posterior_sample(self, key: Array, pulls: Array, totals: Array) -> Array:
         words = random.threefry(random.key_words(key), jnp.arange(len(pulls)), 0)

@@ -11,7 +11,7 @@ from jaxbandits.families.family import ClosedForm, floats
 from jaxbandits.families.shared.swaps import Interval, Side, Swap
 from jaxbandits.families.shared.tilts import PoissonTilts
 from jaxbandits.numerics import random
-from jaxbandits.numerics.random import quantiles, variates
+from jaxbandits.numerics.random import quantiles
 from jaxbandits.numerics.random.gamma import gamma
 from jaxbandits.numerics.random.variates import poisson
 from jaxbandits.numerics.solvers.cubics import one_ramp_root
@@ -51,7 +51,7 @@ class Poisson(ClosedForm):
         return span.swap_at(one_ramp_root(low, span.ratio / scale))
 
     def reward(self, mean: Array, noise: random.Words) -> Array:
-        return variates.poisson(noise, mean)
+        return poisson(noise, mean)
 
     def summed(self, key: random.Words, means: Array, pulls: Array) -> Array:
         words = random.threefry(key, jnp.arange(len(means)), 0)
@@ -71,15 +71,10 @@ class Poisson(ClosedForm):
     def tilts(self, pulls: Array, means: Array) -> PoissonTilts:
         return PoissonTilts(pulls, pulls * means, 1.0, means)
 
-    def lacks_tilts(self, *, of_swaps: bool) -> None:
-        return None
-
     def posterior_sample(self, key: Array, pulls: Array, totals: Array) -> Array:
         draws = gamma(random.key_words(key), 1 + totals) / jnp.maximum(pulls, 1)
         return jnp.where(pulls == 0, jnp.inf, draws)
 
     def posterior_quantile(self, tail: Array, pulls: Array, totals: Array) -> Array:
-        return (
-            quantiles.gamma_quantile(1 + totals, jnp.broadcast_to(tail, pulls.shape), upper=True)
-            / pulls
-        )
+        tails = jnp.broadcast_to(tail, pulls.shape)
+        return quantiles.gamma_quantile(1 + totals, tails, upper=True) / pulls

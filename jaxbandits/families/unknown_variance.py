@@ -13,8 +13,8 @@ from jax import Array
 from jax.scipy.special import gammaln, logsumexp
 from jax.typing import DTypeLike
 
-from jaxbandits.families.family import DEVIATIONS, ClosedForm, Family, Undetermined
-from jaxbandits.families.shared.rewards import Rewards, Summary
+from jaxbandits.families.family import ClosedForm, Family, Undetermined
+from jaxbandits.families.shared.rewards import DEVIATIONS, Rewards, Summary
 from jaxbandits.numerics.special.sums import add_at
 from jaxbandits.numerics.tracing.pytrees import Numeric, pytree
 

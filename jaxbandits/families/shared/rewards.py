@@ -1,8 +1,12 @@
 """The rewards of an experiment, and the few numbers an arm that a family keeps of them."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+
+from jaxbandits.numerics.tracing.pytrees import Numeric
+
+DEVIATIONS = "deviations go with jb.Gaussian(known=False), which needs them beside pulls and totals"
 
 
 class Summary(NamedTuple):
@@ -38,3 +42,48 @@ class Rewards(NamedTuple):
         offsets = self.values - origins[self.arms]
         excess = self.sums(offsets)
         return pulls, pulls * origins + excess, offsets - (excess / pulls.clip(1))[self.arms]
+
+
+class Observed:
+    """What a family does on the host: it sums up, describes and forecasts an experiment."""
+
+    @property
+    def in_words(self) -> str:
+        return f"{type(self).__name__} rewards"
+
+    def described(self) -> str:
+        return self.in_words
+
+    def assumed(self) -> str:
+        """What an arm's rewards do."""
+        return f"follow one {type(self).__name__} law"
+
+    def impossible_in_words(self, advice: str) -> str:
+        return f"is impossible for {self.in_words}{advice}"
+
+    unmeasured_in_words: ClassVar[str] = "no pulls yet"
+
+    def of_totals(self, pulls: np.ndarray, totals: np.ndarray, deviations: Numeric) -> Summary:
+        if deviations is not None:
+            raise ValueError(DEVIATIONS)
+        return Summary(pulls, totals)
+
+    def of_rewards(self, rewards: Rewards) -> Summary:
+        return Summary(*rewards.centred()[:2])
+
+    def law_behind(self, summary: Summary) -> tuple[Any, np.ndarray]:
+        """The family that best explains it, and its means. They are NaN where it is too little."""
+        return self, summary.totals / summary.pulls
+
+    def total_reward(
+        self, generator: np.random.Generator, means: Numeric, pulls: Numeric
+    ) -> Numeric:
+        raise ValueError(f"a plan cannot draw sums of {self.in_words}; use jb.identify")
+
+    def after_batch(
+        self, generator: np.random.Generator, means: Numeric, before: Summary, added: np.ndarray
+    ) -> Summary:
+        """With so many more rewards of each arm, drawn at once."""
+        return Summary(
+            before.pulls + added, before.totals + self.total_reward(generator, means, added)
+        )
