@@ -122,10 +122,8 @@ class BeatsControl(Mask):
         if self.multiplicative:
             message = "is a share of the control's value, such as 0.05 for 5%, and must be"
             valid &= require(goal.epsilon < 1, f"epsilon {message} below 1", got=goal.epsilon)
-            bound, within = (
-                "below 1" if self.lowest else "above -1",
-                goal.oriented(goal.margin) > -1,
-            )
+            bound = "below 1" if self.lowest else "above -1"
+            within = goal.oriented(goal.margin) > -1
             valid &= require(within, f"margin {message} {bound}", got=goal.margin)
         control = whole_number("control", self.control, least=0)
         return dataclasses.replace(goal, control=control), valid

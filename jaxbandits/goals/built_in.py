@@ -187,10 +187,8 @@ class Tolerant(BuiltIn):
         return self.multiplicative | near_another
 
     def check_answer(self, answer: Array, count: int, batch_ndim: int) -> Valid:
-        known, message = (
-            (answer >= 0) & (answer < count),
-            f"answer must be between 0 and {count - 1}",
-        )
+        known = (answer >= 0) & (answer < count)
+        message = f"answer must be between 0 and {count - 1}"
         return require(known, message, got=answer, batch_ndim=batch_ndim)
 
     def require_comparison(self, size: int, noun: str) -> None:

@@ -148,8 +148,8 @@ class SamplingRule:
         """Whether the run must follow the furthest answer at the estimate, and its weights."""
         return False
 
-    def check_stopping(self, stopping: str, goal: Goal, threshold: AnyThreshold) -> None:
-        """Raises an error if one of `stopping_rules` cannot serve this goal or threshold."""
+    def check_stopping(self, stopping: str, goal: Goal) -> None:
+        """Raises an error if one of `stopping_rules` cannot serve this goal."""
 
     def least_budget(self, problem: BaseProblem) -> int:
         return 1
@@ -277,16 +277,15 @@ def as_rule(algorithm: Any) -> SamplingRule:
         raise TypeError(f"algorithm must have init, select and update; got {algorithm!r:.60}")
     if jax.tree_util.all_leaves([algorithm]):
         raise TypeError(f"{type(algorithm).__name__} must be a pytree; decorate it with @jb.pytree")
+    if not issubclass(kind := type(algorithm), SamplingRule):
+        return _Adapted(algorithm)
     # The engine takes short cuts past `init` and `update`, so it must not skip a subclass's own.
-    plain = isinstance(algorithm, SamplingRule) and all(
-        getattr(type(algorithm), name) is getattr(SamplingRule, name) for name in ("init", "update")
-    )
-    if isinstance(algorithm, SamplingRule) and not plain:
+    if kind.init is not SamplingRule.init or kind.update is not SamplingRule.update:
         raise TypeError(
             f"{algorithm.name} overrides init or update; a SamplingRule keeps its memory through "
             "start and observe"
         )
-    return algorithm if plain else _Adapted(algorithm)
+    return algorithm
 
 
 def checked_problem(problem: BaseProblem, goal: Any) -> tuple[Any, Any, Any]:

@@ -71,7 +71,7 @@ class Strategy:
             empirically correct answer with the most evidence; "greedy" the one with the highest
             estimate; "furthest" the quickest to confirm if the estimate were true. For the
             highest of independent arms, "greedy" is the default of `TopM`, and under `EValue`. It
-            is always the default of a `StoppingRule` of yours.
+            is always the default on a table, and of a `StoppingRule` of yours.
         stopping: "glr", the name of the sampling rule's own, or a `StoppingRule` of yours. None
             means the sampling rule's default. "elimination", for a rule that has none of that name,
             is the GLR rule with a memory: a piece stays ruled out once its evidence has passed the
@@ -153,19 +153,23 @@ class Strategy:
             require_choice("recommend", tested, RECOMMENDATIONS)
             given = UsersRule(statistic) if self.threshold is None else self.threshold
             level, sound = checked_threshold(given, "glr", problem, dtype)
-            return type(self)(
-                rule, threshold=level, recommend=tested, stopping=statistic
-            ), valid & sound
+            filled = type(self)(rule, threshold=level, recommend=tested, stopping=statistic)
+            return filled, valid & sound
         stopping = str(self.stopping or rule.stopping_rules[0])
         offered = [*rule.stopping_rules, *["elimination"] * ("glr" in rule.stopping_rules)]
         require_choice(f"stopping for {rule.name}", stopping, dict.fromkeys(offered))
         use = stopping if stopping in rule.stopping_rules else "glr"
-        rule.check_stopping(use, goal, self.threshold)
-        if self.threshold is not None and use != "glr" and not rule.uses_threshold:
-            raise ValueError(
-                f"{rule.name} stops by its own assess, which cannot read a threshold. Set "
-                "uses_threshold = True on it and read state.level(), or leave the threshold out"
-            )
+        rule.check_stopping(use, goal)
+        if self.threshold is not None and use != "glr":
+            if rule.has_own_widths:
+                raise ValueError(
+                    f'{rule.name} stops by its {use}, with no threshold; one needs stopping="glr"'
+                )
+            if not rule.uses_threshold:
+                raise ValueError(
+                    f"{rule.name} stops by its own assess, which cannot read a threshold. Set "
+                    "uses_threshold = True on it and read state.level(), or leave the threshold out"
+                )
         threshold, threshold_valid = checked_threshold(
             self.threshold, use, problem, dtype, goal, reads_level=rule.reads_level
         )

@@ -33,11 +33,8 @@ def default_threshold(use: Any, problem: BaseProblem, goal: Any, *, reads_level:
 def default_recommendation(threshold: object, problem: BaseProblem, goal: Goal) -> str:
     """On swaps, the search for a further answer costs `TopM` much, and gains an e-value little."""
     plain = isinstance(threshold, EValue) or isinstance(goal, TopM)
-    return (
-        "greedy"
-        if problem.costing(goal) in (ArmSwaps, TableCosting) and plain
-        else "instant_furthest"
-    )
+    on_swaps = problem.costing(goal) in (ArmSwaps, TableCosting)
+    return "greedy" if on_swaps and plain else "instant_furthest"
 
 
 def glr_threshold(problem: BaseProblem) -> Threshold:

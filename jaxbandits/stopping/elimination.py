@@ -9,11 +9,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.allocation.arguments import blank_answer
-from jaxbandits.goals import Goal
-from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics import random
 from jaxbandits.numerics.tracing.pytrees import pytree, static
-from jaxbandits.stopping.rule import Assessment, StoppingRule
+from jaxbandits.stopping.rule import AgainstZero, Assessment, StoppingRule
 
 if TYPE_CHECKING:
     from jaxbandits.rules.state import State
@@ -25,16 +23,11 @@ class _Memory(NamedTuple):
 
 
 @pytree
-class Elimination(StoppingRule):
-    """It stops when its evidence is positive, so no later than its `rule` on the same pulls."""
+class Elimination(AgainstZero):
+    """It stops no later than its `rule` on the same pulls."""
 
     rule: StoppingRule
     recommend: str = static()
-
-    def level(
-        self, pulls: Array, log_inverse_delta: Array, problem: BaseProblem, goal: Goal
-    ) -> Array:
-        return jnp.zeros_like(log_inverse_delta)
 
     def assess(self, state: "State", key: Array, recommend: str) -> Assessment:
         return state.for_stopping().memory.assessment

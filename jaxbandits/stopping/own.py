@@ -1,16 +1,14 @@
-"""A sampling rule's own way to stop, whose evidence has the threshold built in."""
+"""A sampling rule's own way to stop."""
 
 from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.goals import Goal
-from jaxbandits.models.problem import BaseProblem
 from jaxbandits.numerics.tracing.checks import Valid
 from jaxbandits.numerics.tracing.ownership import holds_users_code
 from jaxbandits.numerics.tracing.pytrees import pytree
-from jaxbandits.stopping.rule import Assessment, StoppingRule
+from jaxbandits.stopping.rule import AgainstZero, Assessment
 
 if TYPE_CHECKING:
     from jaxbandits.rules.rule import SamplingRule
@@ -18,13 +16,8 @@ if TYPE_CHECKING:
 
 
 @pytree
-class OwnStopping(StoppingRule):
+class OwnStopping(AgainstZero):
     sampling: "SamplingRule"
-
-    def level(
-        self, pulls: Array, log_inverse_delta: Array, problem: BaseProblem, goal: Goal
-    ) -> Array:
-        return jnp.zeros_like(log_inverse_delta)
 
     def assess(self, state: "State", key: Array, recommend: str) -> Assessment:
         if not holds_users_code(self.sampling):

@@ -36,12 +36,7 @@ def is_proven(strategy: Any, bandit: BaseBandit, goal: Goal) -> Any:
 
 def is_covered(strategy: Any, bandit: Any, goal: Any) -> Any:
     """Whether a theorem applies, if the rewards follow their family."""
-    rule, threshold, use, problem = (
-        strategy.rule,
-        strategy.threshold,
-        strategy.use,
-        bandit.problem,
-    )
+    rule, threshold, use, problem = strategy.rule, strategy.threshold, strategy.use, bandit.problem
     ours = strategy, threshold, bandit, getattr(problem, "parameter_set", None)
     if bandit.rewards is not None or any(overridden(part) for part in ours if part is not None):
         return False

@@ -86,3 +86,12 @@ class StoppingRule:
             glr = costing.evidence(answer, weights)
         glr = jnp.where(jnp.isnan(state.totals).any(), jnp.nan, glr)
         return Assessment(answer, self.least_evidence(state.for_stopping(), answer, glr))
+
+
+class AgainstZero(StoppingRule):
+    """Its evidence has the threshold built in, so it stops when that is positive."""
+
+    def level(
+        self, pulls: Array, log_inverse_delta: Array, problem: BaseProblem, goal: Goal
+    ) -> Array:
+        return jnp.zeros_like(log_inverse_delta)

@@ -17,7 +17,6 @@ from jaxbandits.numerics.tracing.pytrees import as_pytree, pytree
 from jaxbandits.rules.rule import Assessment, SamplingRule, transition
 from jaxbandits.rules.state import State
 from jaxbandits.stopping.e_values.e_value import EValue
-from jaxbandits.stopping.thresholds import AnyThreshold
 from jaxbandits.stopping.wealth import (
     BETS_SHARE,
     Wealth,
@@ -91,26 +90,13 @@ class BlockBets(SamplingRule):
             raise TypeError(f"bets must be callable as bets(state, counts); got {self.bets!r:.60}")
         return True
 
-    def check_stopping(self, stopping: str, goal: Goal, threshold: AnyThreshold) -> None:
-        if stopping == "bets" and threshold is not None:
-            raise ValueError('BlockBets stops by its bets; a threshold needs stopping="glr"')
-
     def start(self, state: State) -> _Block:
         size, zeros, leader = len(state.frame.answers), 0 * state.totals, jnp.int32(0)
         wealth = Wealth.start(size, state.dtype)
         before = zeros, jnp.zeros(size, state.dtype), zeros, jnp.zeros_like(wealth.logs)
         even, verdict = zeros + 1 / state.num_arms, _verdict(state, wealth, leader)
-        return _Block(
-            jnp.int32(-1),
-            state.pulls + 1,
-            state.pulls,
-            *before,
-            wealth,
-            leader,
-            even,
-            zeros,
-            verdict,
-        )
+        plan = jnp.int32(-1), state.pulls + 1, state.pulls
+        return _Block(*plan, *before, wealth, leader, even, zeros, verdict)
 
     @transition
     def select(self, state: State, key: Array) -> tuple[Array, State]:

@@ -64,9 +64,9 @@ class FrankWolfe(Constrained):
 
     def observe(self, state: State, arm: Array, reward: Array) -> Any:
         memory = state.memory
-        return (
-            memory._replace(tracker=memory.tracker.pulled(arm)) if self.is_constrained else memory
-        )
+        if not self.is_constrained:
+            return memory
+        return memory._replace(tracker=memory.tracker.pulled(arm))
 
     @transition
     def select(self, state: State, key: Array) -> tuple[Array, State]:

@@ -16,7 +16,6 @@ from jaxbandits.numerics.tracing.checks import Valid
 from jaxbandits.numerics.tracing.pytrees import pytree
 from jaxbandits.rules.rule import Assessment, SamplingRule, transition
 from jaxbandits.rules.state import State
-from jaxbandits.stopping.thresholds import AnyThreshold
 
 
 @pytree
@@ -51,7 +50,7 @@ class LinGapE(SamplingRule):
             )
         return True
 
-    def check_stopping(self, stopping: str, goal: Goal, threshold: AnyThreshold) -> None:
+    def check_stopping(self, stopping: str, goal: Goal) -> None:
         if stopping == "gap" and getattr(goal, "multiplicative", False):
             raise ValueError("stopping='gap' needs an additive epsilon; use stopping='glr'")
 

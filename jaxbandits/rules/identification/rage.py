@@ -18,7 +18,6 @@ from jaxbandits.numerics.tracing.pytrees import pytree
 from jaxbandits.rules.parts.survivors import Survivors
 from jaxbandits.rules.rule import Assessment, SamplingRule, transition
 from jaxbandits.rules.state import State
-from jaxbandits.stopping.thresholds import AnyThreshold
 
 _LONGEST_PHASE = 2**30
 
@@ -57,10 +56,6 @@ class RAGE(SamplingRule):
     def check(self, problem: Any, goal: Goal) -> Valid:
         require_design_fits(self.name, problem, pairs=True, stack=False, method="newton")
         return True
-
-    def check_stopping(self, stopping: str, goal: Goal, threshold: AnyThreshold) -> None:
-        if stopping == "elimination" and threshold is not None:
-            raise ValueError("RAGE's elimination has its own widths, so it takes no threshold")
 
     def start(self, state: State) -> _Phase:
         return _unplanned(state, Survivors.start(state), jnp.ones((), state.dtype))

@@ -30,7 +30,7 @@ from jaxbandits.rules.state import State
 class _Memory(NamedTuple):
     running: Any  # of the empirical best's allocation, unless the state follows the furthest's
     tracker: Tracker | None
-    feasible: Feasible | None = None
+    feasible: Feasible | None
 
 
 @pytree
@@ -62,70 +62,62 @@ class TrackAndStop(Constrained):
     needs_goal = needs_costs = True
 
     def follows_furthest(self, problem: BaseProblem, goal: Goal) -> bool:
-        return problem.costing(goal) is not ArmSwaps and not self.is_constrained
+        return not (self.is_constrained or _follows_leaders(problem, goal))
 
     def check(self, problem: Any, goal: Goal) -> Valid:
         require_choice("tracking", self.tracking, ("C", "D"))
         return super().check(problem, goal)
 
     def start(self, state: State) -> _Memory:
-        tracker = Tracker.start(state.num_arms, state.dtype) if self.tracking == "C" else None
-        costing, _ = state.costing()
-        if self.is_constrained:
-            feasible, tracker = (
-                self.feasible(state.problem)[0],
-                Tracker.start(state.num_arms, state.dtype),
-            )
-            return _Memory(RunningAllocation.start(costing, feasible=feasible), tracker, feasible)
+        feasible = self.feasible(state.problem)[0] if self.is_constrained else None
+        sums_weights = self.tracking == "C" or self.is_constrained
+        tracker = Tracker.start(state.num_arms, state.dtype) if sums_weights else None
+        running: Any
         if self.follows_furthest(state.problem, state.goal):
-            return _Memory(None, tracker)
-        if state.problem.costs is not None:
-            return _Memory(RunningAllocation.start(costing), tracker)
-        running = RunningPairAllocation.start(state.num_arms, state.goal.size, state.dtype)
-        return _Memory(running, tracker)
+            running = None
+        elif self.is_constrained or state.problem.costs is not None:
+            running = RunningAllocation.start(state.costing()[0], feasible=feasible)
+        else:
+            running = RunningPairAllocation.start(state.num_arms, state.goal.size, state.dtype)
+        return _Memory(running, tracker, feasible)
 
     @transition
     def select(self, state: State, key: Array) -> tuple[Array, State]:
-        if self.is_constrained:
-            return _select_within(state, key)
-        running, tracker, _ = state.memory
-        weights, running = _optimal_weights(state, running, key)
-        weights = jnp.where((state.pulls > 0).all(), weights, 1 / state.num_arms)
-        tracker = tracker and tracker.add(weights)
-        owed = tracker.owed if tracker else behind(state, weights)
-        arm = random.argmax(force_exploration(state, owed), key)
-        return arm, state.replace(memory=_Memory(running, tracker))
+        (_, tracker, feasible), (weights, running) = state.memory, _optimal_weights(state, key)
+        if feasible is None:
+            weights = jnp.where((state.pulls > 0).all(), weights, 1 / state.num_arms)
+            tracker = tracker and tracker.add(weights)
+            owed = tracker.owed if tracker else behind(state, weights)
+            arm = random.argmax(force_exploration(state, owed), key)
+        else:
+            centre = feasible.centre(state.dtype)
+            explored = jnp.where(has_tried_all(state, centre), 0.5 / jnp.sqrt(state.round), 1)
+            tracker = tracker.add((1 - explored) * weights + explored * centre)
+            arm = next_allowed(tracker, centre, key)
+        return arm, state.replace(memory=_Memory(running, tracker, feasible))
 
     def observe(self, state: State, arm: Array, reward: Array) -> _Memory:
         tracker = state.memory.tracker
         return state.memory._replace(tracker=tracker and tracker.pulled(arm))
 
 
-def _select_within(state: State, key: Array) -> tuple[Array, State]:
-    running, tracker, feasible = state.memory
-    costing, costs, centre = state.costing()[0], state.problem.costs, feasible.centre(state.dtype)
-    if state.problem.costing(state.goal) is ArmSwaps:
-        listed = costing.listed(costing.greedy(state, key)[None])
-    else:
-        listed = costing.candidates()
-    running = running.advance(costing, listed, costs, feasible=feasible)
-    explored = jnp.where(has_tried_all(state, centre), 0.5 / jnp.sqrt(state.round), 1)
-    tracker = tracker.add(
-        (1 - explored) * running.pull_shares(feasible.at(costs)) + explored * centre
-    )
-    memory = _Memory(running, tracker, feasible)
-    return next_allowed(tracker, centre, key), state.replace(memory=memory)
-
-
-def _optimal_weights(state: State, running: Any, key: Array) -> tuple[Array, Any]:
-    family, costs = state.problem.family, state.problem.costs
+def _optimal_weights(state: State, key: Array) -> tuple[Array, Any]:
+    """As shares of pulls, and the running allocation after this round's step."""
+    (running, _, feasible), family, costs = state.memory, state.problem.family, state.problem.costs
     if running is None:
         return pull_shares(state.furthest.weights, costs), None
     costing: Any = state.costing()[0]
-    leaders = costing.greedy(state, key)
-    if costs is not None:
-        running = running.advance(costing, costing.listed(leaders[None]), costs)
+    leaders = costing.greedy(state, key) if _follows_leaders(state.problem, state.goal) else None
+    if feasible is None and costs is None:
+        # Until every arm has a mean, all are held to be tied.
+        means = jnp.where((state.pulls > 0).all(), state.means, family.typical(0.5))
+        return running.advance(family, means, state.goal.epsilon, costing.inside(leaders))
+    listed = costing.candidates() if leaders is None else costing.listed(leaders[None])
+    running = running.advance(costing, listed, costs, feasible=feasible)
+    if feasible is None:
         return pull_shares(running.weights, costs), running
-    # Until every arm has a mean, all are held to be tied.
-    means = jnp.where((state.pulls > 0).all(), state.means, family.typical(0.5))
-    return running.advance(family, means, state.goal.epsilon, costing.inside(leaders))
+    return running.pull_shares(feasible.at(costs)), running
+
+
+def _follows_leaders(problem: BaseProblem, goal: Goal) -> bool:
+    return problem.costing(goal) is ArmSwaps

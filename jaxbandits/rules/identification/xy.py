@@ -22,14 +22,6 @@ from jaxbandits.rules.rule import Assessment, SamplingRule, transition
 from jaxbandits.rules.state import State
 
 
-def _require_pairs_fit(name: str, problem: LinearProblem) -> Valid:
-    """For one run. Whether a whole tile fits is seen as it is traced."""
-    arms, (answers, size) = problem.num_arms, problem.answers.shape[-2:]
-    what, count = f"{name} on {arms:,} arms and {answers:,} answers", math.comb(answers, 2)
-    require_room(what, count * (arms + size), problem.arms.dtype, "Use fewer arms or answers")
-    return True
-
-
 def _most_useful_arm(state: State, fit: Fit, compared: Array, key: Array) -> Array:
     """The arm whose next pull leaves the least ρ over the pairs in `compared`, (Z, Z)."""
     first, second = jnp.triu_indices(len(compared), 1)
@@ -54,7 +46,11 @@ class XYStatic(SamplingRule):
     needs_goal = True
 
     def check(self, problem: Any, goal: Goal) -> Valid:
-        return _require_pairs_fit(self.name, problem)
+        """For one run. Whether a whole tile fits is seen as it is traced."""
+        arms, (answers, size) = problem.num_arms, problem.answers.shape[-2:]
+        what, count = f"{self.name} on {arms:,} arms and {answers:,} answers", math.comb(answers, 2)
+        require_room(what, count * (arms + size), problem.arms.dtype, "Use fewer arms or answers")
+        return True
 
     @transition
     def select(self, state: State, key: Array) -> tuple[Array, State]:
@@ -68,7 +64,7 @@ class _Phase(NamedTuple):
 
 
 @pytree
-class XYAdaptive(SamplingRule):
+class XYAdaptive(XYStatic):
     """`XYStatic` over the answers still active, in phases.
 
     With n the pulls in a phase, it ends when ρ/n has fallen tenfold, from 1/(d(d + 1) + 1) at
@@ -83,14 +79,8 @@ class XYAdaptive(SamplingRule):
         runs = jb.identify(key, jb.XYAdaptive(), bandit, jb.Best(0.05), delta=0.01, runs=1000)
     """
 
-    problems = (LinearProblem,)
-    goals = (Best,)
-    needs_goal = True
     uses_threshold = True
     stopping_rules = ("glr", "elimination")
-
-    def check(self, problem: Any, goal: Goal) -> Valid:
-        return _require_pairs_fit(self.name, problem)
 
     def start(self, state: State) -> _Phase:
         size = state.frame.arms.shape[1]

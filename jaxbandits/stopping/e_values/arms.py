@@ -15,7 +15,13 @@ from jaxbandits.goals.pieces import Pairs, Rows, Singles, Swaps
 from jaxbandits.models.costing import Costing
 from jaxbandits.numerics.solvers.linalg import dot
 from jaxbandits.numerics.tracing.pytrees import pytree
-from jaxbandits.stopping.e_values.martingales import JEFFREYS, Martingales, ahead, log_sum
+from jaxbandits.stopping.e_values.martingales import (
+    JEFFREYS,
+    EvidenceSummary,
+    Martingales,
+    ahead,
+    log_sum,
+)
 
 if TYPE_CHECKING:
     from jaxbandits.rules.state import State
@@ -35,7 +41,7 @@ class Arms(NamedTuple):
 
 
 @pytree
-class ArmSummary:
+class ArmSummary(EvidenceSummary):
     """Each piece as one row, whose errors Σ coefficients · d exceed its margin if it holds."""
 
     groups: tuple[Arms, ...]  # the leaders and the rivals of pairs, or else all arms
@@ -228,11 +234,7 @@ def _pairs(
     groups = [
         Arms(x, y, y, one / 2) for x, y in zip(_sides(state, own, pieces), rates, strict=True)
     ]
-    return (
-        groups,
-        jnp.where(rowless, -1e6, margins)[None],
-        _never(state, costing, answer),
-    )
+    return groups, jnp.where(rowless, -1e6, margins)[None], _never(state, costing, answer)
 
 
 def _singles(
@@ -254,10 +256,8 @@ def _rows(
     shares = used / jnp.maximum(used.sum(1, keepdims=True), 1).astype(state.dtype)
     # With no row that is clear of the estimate there is no evidence, and any row will do.
     clear = coefficients.any(1)
-    coefficients, margins = (
-        jnp.where(clear[:, None], coefficients, 1),
-        jnp.where(clear, margins, -1e6),
-    )
+    coefficients = jnp.where(clear[:, None], coefficients, 1)
+    margins = jnp.where(clear, margins, -1e6)
     arms = Arms(jax.tree.map(lambda x: x[:, None], own), coefficients.T, rows.sum(1).T, shares.T)
     prices = state.goal.union_prices(alternatives.pieces, answer)
     return [arms], margins[None], ~counted, None if prices is None else prices[None]

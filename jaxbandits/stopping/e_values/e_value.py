@@ -33,7 +33,7 @@ from jaxbandits.numerics.tracing.pytrees import (
 from jaxbandits.stopping.e_values.arms import ArmMartingales
 from jaxbandits.stopping.e_values.linear import LinearMartingales
 from jaxbandits.stopping.e_values.logistic import LogisticMartingales
-from jaxbandits.stopping.e_values.martingales import Martingales
+from jaxbandits.stopping.e_values.martingales import Martingales, NoMartingales
 from jaxbandits.stopping.e_values.stakes import StakeMartingales
 from jaxbandits.stopping.e_values.table import PairedMartingales
 from jaxbandits.stopping.e_values.unknown_variance import StudentMartingales
@@ -139,9 +139,8 @@ class EValue(Threshold, StoppingRule):
         """The evidence against each piece."""
         # Its formulas broadcast over whatever axes a batch adds, whatever the user has forbidden.
         with jax.numpy_rank_promotion("allow"):
-            return (
-                martingales_of(state.problem).summary(state, answer).log_e(self.spread(state.dtype))
-            )
+            summary = martingales_of(state.problem).summary(state, answer)
+            return summary.log_e(self.spread(state.dtype))
 
     def least_evidence(self, state: "State", answer: Array, glr: Array) -> Array:
         # An e-value is never above the GLR, which also knows when a goal has no meaning.
@@ -164,9 +163,8 @@ class EValue(Threshold, StoppingRule):
                 raise ValueError(
                     f"{name} must be one number, or one for each component; got shape {value.shape}"
                 )
-        valid = require_positive("sizes", sizes) & require_finite(
-            "shift", real_array("shift", self.shift)
-        )
+        valid = require_positive("sizes", sizes)
+        valid &= require_finite("shift", real_array("shift", self.shift))
         if (weights := given.get("weights")) is not None:
             valid &= require_positive("weights", weights, or_zero=True)
             total = weights.mean() * sizes.size
@@ -198,4 +196,4 @@ class EValue(Threshold, StoppingRule):
 def martingales_of(problem: BaseProblem | None) -> Martingales:
     kinds = (*type(problem and problem.family).__mro__, *type(problem).__mro__)
     known = (_MARTINGALES[kind] for kind in kinds if kind in _MARTINGALES)
-    return next(known, Martingales)(problem)
+    return next(known, NoMartingales)(problem)

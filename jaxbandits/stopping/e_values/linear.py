@@ -5,12 +5,11 @@ from typing import TYPE_CHECKING, Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.goals import Goal
 from jaxbandits.models.linear.bandit import LinearProblem
 from jaxbandits.models.linear.frame import Frame
 from jaxbandits.numerics.solvers.linalg import dot, inverse_form, weighted_gram
 from jaxbandits.numerics.tracing.pytrees import pytree
-from jaxbandits.stopping.e_values.martingales import Martingales, ahead, log_sum
+from jaxbandits.stopping.e_values.martingales import EvidenceSummary, Martingales, ahead, log_sum
 
 if TYPE_CHECKING:
     from jaxbandits.rules.state import State
@@ -21,9 +20,6 @@ _SQUARINGS = 8
 
 
 class LinearMartingales(Martingales):
-    def refusal(self, goal: Goal) -> None:
-        return None
-
     @property
     def dimension(self) -> int:
         return self.problem.arms.shape[-1]
@@ -54,16 +50,13 @@ class LinearMartingales(Martingales):
 
 
 @pytree
-class LinearSummary:
+class LinearSummary(EvidenceSummary):
     """In the frame, scaled so that the default R is the identity."""
 
     gram: Array  # V, (d, d)
     to_frame: Any  # (d, d), for a metric in the user's coordinates
     moves: Array  # (d, pieces), to the closest point of each
     costs: Array  # (pieces,)
-
-    def leader_share(self) -> None:
-        return None
 
     def log_e(self, rule: "EValue") -> Array:
         metric = _metric(rule, self.to_frame, self.gram)

@@ -6,10 +6,15 @@ from typing import TYPE_CHECKING
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.goals import Goal
 from jaxbandits.numerics.tracing.pytrees import pytree
 from jaxbandits.stopping.e_values.linear import log_volumes, scaled_design
-from jaxbandits.stopping.e_values.martingales import JEFFREYS, Martingales, ahead, log_sum
+from jaxbandits.stopping.e_values.martingales import (
+    JEFFREYS,
+    EvidenceSummary,
+    Martingales,
+    ahead,
+    log_sum,
+)
 
 if TYPE_CHECKING:
     from jaxbandits.rules.state import State
@@ -20,9 +25,6 @@ _PRECISION, _MOST_BEND = 0.1, 0.25
 
 
 class LogisticMartingales(Martingales):
-    def refusal(self, goal: Goal) -> None:
-        return None
-
     def summary(self, state: "State", answer: Array) -> "LogisticSummary":
         costing, weights = state.costing()
         gram, _, unit = scaled_design(state.frame, self.problem.linear, state.counts)
@@ -32,14 +34,11 @@ class LogisticMartingales(Martingales):
 
 
 @pytree
-class LogisticSummary:
+class LogisticSummary(EvidenceSummary):
     gram: Array  # V, where R is the identity
     length: Array  # of the estimate, squared
     jeffreys_regret: Array  # of forecasts that ignore the features, which suit separable data
     costs: Array
-
-    def leader_share(self) -> None:
-        return None
 
     def log_e(self, rule: "EValue") -> Array:
         precisions, size = _PRECISION * rule.sizes, len(self.gram)

@@ -6,7 +6,7 @@ pieces, then any axes of a batch. Components go before them all.
 """
 
 import dataclasses
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -23,22 +23,22 @@ if TYPE_CHECKING:
 JEFFREYS = 0.15
 
 
-class EvidenceSummary(Protocol):
-    def log_e(self, rule: "EValue") -> Array: ...
+class EvidenceSummary:
+    def log_e(self, rule: "EValue") -> Array:
+        raise NotImplementedError
 
     def leader_share(self) -> Array | None:
         """The default of the rule's `share`, if that has any effect."""
+        return None
 
 
 @dataclasses.dataclass(frozen=True)
 class Martingales:
-    """A model that has none is refused."""
-
     problem: Any
 
     def refusal(self, goal: Goal) -> str | None:
         """What keeps `EValue` from this goal, if anything."""
-        return "EValue has no closed form for a Model of your own"
+        return None
 
     def count(self, goal: Goal) -> int:
         """How many share δ."""
@@ -54,6 +54,11 @@ class Martingales:
 
     def level(self, rule: "EValue", counts: Array, log_inverse_delta: Array) -> Array:
         raise NotImplementedError
+
+
+class NoMartingales(Martingales):
+    def refusal(self, goal: Goal) -> str:
+        return "EValue has no closed form for a Model of your own"
 
 
 def ahead(values: Array, like: Array) -> Array:

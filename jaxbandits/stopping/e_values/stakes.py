@@ -17,7 +17,7 @@ from jaxbandits.numerics.lanes import loop_until_settled
 from jaxbandits.numerics.solvers.roots import bisect
 from jaxbandits.numerics.tracing.pytrees import Numeric, choose, pytree
 from jaxbandits.stopping.e_values.arms import ArmMartingales, ArmSummary
-from jaxbandits.stopping.e_values.martingales import ahead
+from jaxbandits.stopping.e_values.martingales import EvidenceSummary, ahead
 
 if TYPE_CHECKING:
     from jaxbandits.rules.state import State
@@ -194,11 +194,8 @@ def _inside(at: Array, wanted: Array) -> Array:
 
 
 @pytree
-class StakeSummary:
+class StakeSummary(EvidenceSummary):
     arms: ArmSummary
-
-    def leader_share(self) -> None:
-        return None
 
     def bettors(self) -> tuple[Bettors, Array, Array]:
         """With each arm's mean and variance, as it bets."""
@@ -214,10 +211,8 @@ class StakeSummary:
         # An arm outside the piece, or of a piece that needs no formula, has no bets to settle.
         used = (shares > 0) & jnp.isnan(self.arms.settled) & (self.arms.margins > 0)
         chances, points = jnp.stack(laws.shares), jnp.stack(laws.points)
-        points, rows = (
-            jnp.where(pattern < 0, 1 - points, points),
-            jnp.where(pattern < 0, -rows, rows),
-        )
+        points = jnp.where(pattern < 0, 1 - points, points)
+        rows = jnp.where(pattern < 0, -rows, rows)
         means, margins = (chances * points).sum(0), self.arms.margins[0] / jnp.sqrt(laws.scale[0])
         bound = (rows * means).sum(0) - jnp.where(used.any(0), margins, 0)
         counts = jnp.where(used, laws.pulls, 0) * chances

@@ -1,11 +1,12 @@
 """`EValue` on a table of scores. Its stakes are fixed, since the tally has to keep up each one."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from jax import Array
 
 from jaxbandits.goals import Goal
-from jaxbandits.stopping.e_values.martingales import Martingales
+from jaxbandits.numerics.tracing.pytrees import pytree
+from jaxbandits.stopping.e_values.martingales import EvidenceSummary, Martingales
 
 if TYPE_CHECKING:
     from jaxbandits.rules.state import State
@@ -13,9 +14,6 @@ if TYPE_CHECKING:
 
 
 class PairedMartingales(Martingales):
-    def refusal(self, goal: Goal) -> None:
-        return None
-
     def count(self, goal: Goal) -> int:
         return goal.union_size(self.problem.num_arms)
 
@@ -24,11 +22,9 @@ class PairedMartingales(Martingales):
         return PairedSummary(costing.costs(answer, weights))
 
 
-class PairedSummary(NamedTuple):
+@pytree
+class PairedSummary(EvidenceSummary):
     peaks: Array
-
-    def leader_share(self) -> None:
-        return None
 
     def log_e(self, rule: "EValue") -> Array:
         return self.peaks

@@ -12,6 +12,7 @@ from jaxbandits.families.shared.tilts import GaussianTilts
 from jaxbandits.goals import Goal
 from jaxbandits.numerics.tracing.pytrees import pytree, static
 from jaxbandits.stopping.e_values.arms import ArmMartingales, Arms, ArmSummary
+from jaxbandits.stopping.e_values.martingales import EvidenceSummary
 
 if TYPE_CHECKING:
     from jaxbandits.rules.state import State
@@ -50,17 +51,12 @@ class StudentMartingales(ArmMartingales):
         away = abs(self._power(state))
         weight = jnp.where(away == 0, _UNIT_WEIGHT, (1 - _UNIT_WEIGHT) / 2 / (away * (away + 1)))
         union, (costing, weights) = math.log(self.count(state.goal)), state.costing()
-        return StudentSummary(
-            super().summary(state, answer),
-            costing.costs(answer, weights),
-            jnp.log(weight),
-            state.num_arms,
-            union,
-        )
+        arms, costs = super().summary(state, answer), costing.costs(answer, weights)
+        return StudentSummary(arms, costs, jnp.log(weight), state.num_arms, union)
 
 
 @pytree
-class StudentSummary:
+class StudentSummary(EvidenceSummary):
     """The spreads are bounded at a δ, which evidence may not read. So it finds its own.
 
     For any L, the lesser of L and what the rule shows with spreads bounded at e^−L is safe.
@@ -96,9 +92,8 @@ class StudentSummary:
         parts = [x.tilts.spread * (x.coefficients / x.tilts.pulls) ** 2 for x in groups]
         rate = arms.over_arms(2 * x / freedom(y) for x, y in zip(parts, groups, strict=True))
         log_e = dataclasses.replace(arms, groups=groups).log_e(rule)
-        return jnp.where(beyond[0] > 0, jnp.minimum(log_e, 0), log_e), (
-            rate / arms.over_arms(parts)
-        )[0]
+        log_e = jnp.where(beyond[0] > 0, jnp.minimum(log_e, 0), log_e)
+        return log_e, (rate / arms.over_arms(parts))[0]
 
     def by_t_tests(self) -> Array:
         """−ln of a bound on the chance that the GLR of a piece's n arms is ever so high."""

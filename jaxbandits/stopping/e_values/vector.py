@@ -7,7 +7,7 @@ from jax import Array
 
 from jaxbandits.goals import Goal
 from jaxbandits.numerics.tracing.pytrees import pytree
-from jaxbandits.stopping.e_values.martingales import Martingales, ahead, log_sum
+from jaxbandits.stopping.e_values.martingales import EvidenceSummary, Martingales, ahead, log_sum
 
 if TYPE_CHECKING:
     from jaxbandits.rules.state import State
@@ -15,9 +15,6 @@ if TYPE_CHECKING:
 
 
 class VectorMartingales(Martingales):
-    def refusal(self, goal: Goal) -> None:
-        return None
-
     def count(self, goal: Goal) -> int:
         return goal.union_size(self.problem.num_arms)
 
@@ -33,15 +30,12 @@ class VectorMartingales(Martingales):
 
 
 @pytree
-class VectorSummary:
+class VectorSummary(EvidenceSummary):
     counts: Array  # (K, 1)
     ranks: Array  # (K, pieces or 1)
     costs: Array  # (pieces,)
     divergences: Array  # (pieces,), of all arms at the closest point
     price: Array  # (1,), of the answer
-
-    def leader_share(self) -> None:
-        return None
 
     def log_e(self, rule: "EValue") -> Array:
         live = (self.costs > 0) & (self.costs < jnp.inf)
