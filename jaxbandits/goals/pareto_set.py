@@ -39,9 +39,10 @@ class ParetoSet(OfVectors):
     """Flag the arms of a `VectorBandit` that no other beats in every objective. It gives a mask.
 
     The answer is wrong if a member is beaten, or if an outsider passes each member in some
-    objective. With s members that makes (K − s) Jˢ pieces, so a large set is refused. With two
-    objectives only s + 1 for each outsider can be closest, and a set of any size is served; but
-    past `max_pieces` its time is NaN if ε > 0 and the arms differ in the ratio of their deviations.
+    objective. With s members that makes (K − s) Jˢ pieces. More than `max_pieces` are refused, and
+    a run has no evidence while its estimate has more. With two objectives only s + 1 for each
+    outsider can be closest, and a set of any size is served; but past `max_pieces` its time is NaN
+    if ε > 0 and the arms differ in the ratio of their two deviations.
 
     Attributes:
         epsilon: One slack, or one for each objective. A member may be beaten by up to ε, and an

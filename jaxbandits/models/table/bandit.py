@@ -74,7 +74,8 @@ class TableProblem(BaseProblem):
 
     @property
     def most_lanes(self) -> int:
-        """Each lane may hold a table. A tile rewrites all pairs at a pull, and a lone run 2K."""
+        """Each lane may hold a table. A tile rewrites all pairs at a pull; in a lone run, XLA
+        updates 2K of them in place."""
         room = _TILE_CELLS // (self.num_arms * self.num_columns)
         return room if room >= 8 and self.num_arms <= _MOST_ARMS_IN_TILES else 1
 
@@ -165,6 +166,7 @@ class TableBandit(BaseBandit):
 
     Attributes:
         scores: (K, N), one row an arm, or (instances, K, N) for a stack. None may be missing.
+            A DataFrame's row labels are kept as `names`.
         replace: Whether the items are independent draws from the table, which never run out.
         bounds: The least and the greatest score that could occur. ε is in the same units.
         costs: As in `Bandit`. They are counted, but no rule of the library's samples by them.
