@@ -134,8 +134,8 @@ def identification_runs(task: Task, batch: RunRange) -> Runs:
     truth = unstack(((bandit.values, bandit.value_errors), goal), batch.owners(), axes)
     in_a_row = jax.tree.map(lambda x: x.reshape(-1, *x.shape[delta_axis:]), outcome)
     summaries: Any = jax.vmap(jax.vmap(summary, (None, None, 0)), (*axes, 0))
-    fields: Any = [
+    time, answer, correct, stopped, pulls = [
         x.reshape(*batch.shape, *levels.shape, *x.shape[2:]) for x in summaries(*truth, in_a_row)
     ]
     proven = is_proven(strategy, bandit, goal) & task.valid.all()
-    return Runs(*[*fields, proven, strategy.test])
+    return Runs(time, answer, correct, stopped, pulls, proven, strategy.test)
