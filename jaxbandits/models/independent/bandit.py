@@ -13,12 +13,10 @@ from jaxbandits.families import Family, require_family
 from jaxbandits.goals import Goal
 from jaxbandits.goals.pieces import Pairs, Rows, Singles, Sums, Swaps
 from jaxbandits.models.bandit import BaseBandit
-from jaxbandits.models.costing import Costing
 from jaxbandits.models.costs import checked_costs
 from jaxbandits.models.general.exact import ExactModel
 from jaxbandits.models.independent.alternatives import ArmPoint
 from jaxbandits.models.independent.costings import ArmPairs, ArmRows, ArmSingles, ArmSwaps
-from jaxbandits.models.independent.leaders import Leaders
 from jaxbandits.models.noise import independent_noise
 from jaxbandits.numerics.tracing.checks import Valid, whole_number
 from jaxbandits.numerics.tracing.labels import Labels
@@ -103,9 +101,9 @@ class Problem(ExactModel):
     def estimate(self, means: Array, weights: Array, start: Array) -> Array:
         return jnp.asarray(means, float_dtype(start))
 
-    def costing(self, goal: Goal) -> type[Costing]:
+    def costing(self, goal: Goal | None) -> type[ArmRows]:
         """A family's own swap needs a divergence between any two means."""
-        form = goal.piece_form
+        form = Rows if goal is None else goal.piece_form
         return _COSTINGS[Pairs if form is Swaps and not self.family.is_fixed_by_mean else form]
 
     def error_sets(self, goal: Goal | None) -> tuple[int, int]:
@@ -115,14 +113,10 @@ class Problem(ExactModel):
         return statistics.pulls > 0
 
     def start_tally(self, frame: None, goal: Any, dtype: DTypeLike) -> Any:
-        if goal is not None and self.costing(goal) is ArmSwaps and goal.size > 1:
-            return Leaders.start(self.num_arms, goal.size)
-        return self.family.start_tally(self.num_arms, dtype)
+        return self.costing(goal).start_tally(self, goal, dtype)
 
     def tally(self, before: "Statistics", after: "Statistics", arm: Array, reward: Array) -> Any:
-        if isinstance(before.tally, Leaders):
-            return before.tally.after_pull(arm, after.ranked_means)
-        return self.family.tally(before, arm, reward)  # type: ignore[attr-defined]
+        return self.costing(before.goal).tally(before, after, arm, reward)
 
     def squared_norms(self, frame: None, vectors: Array, weights: Array) -> Array:
         return jnp.where(vectors == 0, 0, vectors**2 / weights).sum(-1)

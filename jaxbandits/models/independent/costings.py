@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxbandits.families.shared.swaps import Side, Swap, pair_move, swap
 from jaxbandits.goals import AboveLevel
@@ -13,6 +14,7 @@ from jaxbandits.goals.built_in import Tolerant
 from jaxbandits.models.alternatives import costs_of_rows
 from jaxbandits.models.costing import Costing, DenseSlopes, Slopes, traced_once
 from jaxbandits.models.independent.alternatives import ArmPoint
+from jaxbandits.models.independent.leaders import Leaders
 from jaxbandits.numerics import random
 from jaxbandits.numerics.lanes import loop_until_settled
 from jaxbandits.numerics.maximin.solve import Method
@@ -29,6 +31,14 @@ _ANSWER_SALT = 7
 @pytree
 class ArmRows(Costing):
     point: ArmPoint
+
+    @staticmethod
+    def start_tally(problem: "BaseProblem", goal: Any, dtype: DTypeLike) -> Any:
+        return problem.family.start_tally(problem.num_arms, dtype)
+
+    @staticmethod
+    def tally(before: "Statistics", after: "Statistics", arm: Array, reward: Array) -> Any:
+        return before.problem.family.tally(before, arm, reward)
 
     def arms(self, weights: Array) -> Side:
         family, means = self.point.family.cast(self.point.values)
@@ -183,6 +193,14 @@ class ArmSwaps(ArmPairs):
     def has_own_solver(costs: Array | None, method: Method) -> bool:
         """That for pairs has only Newton's method, and knows no costs."""
         return costs is None and method != "projected_gradient"
+
+    @staticmethod
+    def start_tally(problem: "BaseProblem", goal: Any, dtype: DTypeLike) -> Leaders | None:
+        return Leaders.start(problem.num_arms, goal.size) if goal.size > 1 else None
+
+    @staticmethod
+    def tally(before: "Statistics", after: "Statistics", arm: Array, reward: Array) -> Leaders:
+        return before.tally.after_pull(arm, after.ranked_means)
 
     def greedy(self, statistics: "Statistics", key: Array) -> Array:
         if self.goal.size > 1:
