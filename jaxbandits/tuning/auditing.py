@@ -12,13 +12,7 @@ from jaxbandits.numerics.tracing.checks import require_choice, whole_number
 from jaxbandits.numerics.tracing.pytrees import Numeric
 from jaxbandits.rules.strategy import Algorithm
 from jaxbandits.stopping.thresholds import AnyThreshold
-from jaxbandits.tuning.trials.instance_set import (
-    Instances,
-    InstanceSet,
-    Tally,
-    checked_share,
-    stream,
-)
+from jaxbandits.tuning.trials.instance_set import Instances, InstanceSet, checked_share, stream
 
 
 class Audit(NamedTuple):
@@ -76,12 +70,11 @@ def audit(
         bandit: One instance, a `stack`, or a dict of either, whose sizes may differ. Or a
             function that draws independent instances from a key, one or a stack at a time: each
             gets one run, and the bound is on the error over their distribution.
-        goal: As in `identify`.
         delta: The chance of error allowed, or a list of them.
         runs: The runs on each instance.
         confidence: The chance that all the bounds hold.
         error: "average" bounds only the mean error over the instances, with no axis for them.
-        max_pulls, tile_width: As in `identify`.
+        goal, max_pulls, tile_width: As in `identify`.
 
     Example:
         check = jb.tuning.audit(key, jb.thresholds.LogLog(), rule, many, goal, delta=0.05)
@@ -93,8 +86,7 @@ def audit(
     instance_set = InstanceSet.checked(
         key, threshold, algorithm, bandit, goal, delta, max_pulls, tile_width
     )
-    counts = instance_set.tally(stream(key, "audit"), runs)
-    result = audit_of(instance_set, counts, runs, risk, pooled=error == "average")
+    result = audit_of(instance_set, stream(key, "audit"), runs, risk, pooled=error == "average")
     if not result.enough_runs:
         least = instance_set.deltas.min()
         needed = trials_needed(least, risk / result.error_rate.size)
@@ -108,19 +100,17 @@ def audit(
 
 
 def audit_of(
-    instance_set: InstanceSet, counts: Tally, runs: int, risk: float, *, pooled: bool = False
+    instance_set: InstanceSet, key: Array, runs: int, risk: float = 0.05, *, pooled: bool = False
 ) -> Audit:
+    counts = instance_set.tally(key, runs)
     shape, names, mean = instance_set.shape, instance_set.names, counts.pulls / runs
     variance = np.maximum(counts.squared_pulls / runs - mean**2, 0)
     error = np.sqrt(variance / (runs - 1)) if runs > 1 else np.full_like(mean, np.nan)
     if pooled:
         # A sum of unlike chances has lighter tails than a binomial (Hoeffding 1956).
         runs, mean, error = runs * len(mean), mean.mean(0), np.hypot.reduce(error) / len(mean)
-        counts, shape, names = (
-            Tally(*np.sum(counts, 1)),
-            instance_set.first.log_inverse_delta.shape,
-            ("average",),
-        )
+        counts, names = counts._make(np.sum(counts, 1)), ("average",)
+        shape = instance_set.first.log_inverse_delta.shape
     each = risk / counts.errors.size
     bounds = failure_bound(counts.failures, runs, each)
     return Audit(

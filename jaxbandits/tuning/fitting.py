@@ -1,8 +1,8 @@
 """Learning a stopping threshold: gradient descent, then a hard calibration."""
 
-import dataclasses
 import json
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -20,7 +20,7 @@ from jaxbandits.stopping.rule import StoppingRule
 from jaxbandits.stopping.thresholds import AnyThreshold, as_threshold
 from jaxbandits.tuning.calibrated import Calibrated
 from jaxbandits.tuning.descent.calibration import Standard, calibrate
-from jaxbandits.tuning.descent.heights import descend_at_aims, find_heights
+from jaxbandits.tuning.descent.heights import learn_at_aims
 from jaxbandits.tuning.descent.looks import Looked
 from jaxbandits.tuning.descent.loop import Optimizer, checked_optimizer
 from jaxbandits.tuning.descent.objectives import Candidates, Replayed, Simulated
@@ -103,10 +103,8 @@ def fit_threshold(
         key: A JAX random key. Fitting, calibration and `audit` draw disjoint streams from it.
         threshold: Where to start. Its floating-point leaves are learned.
         algorithm: A sampling rule or a `Strategy`.
-        bandit: One instance, a `stack`, or a dict of either, whose sizes may differ. Or a
-            function that draws from a key, quickest a stack at a time. The error is then that over
-            its distribution, `runs` are in all, and each run of the calibration has a new instance.
-        goal: As in `identify`.
+        bandit: As in `audit`. With a function, which is quickest a stack at a time, the error is
+            that over its distribution, `runs` are in all, and each calibration run has a new draw.
         delta: The chance of error allowed, or a list of them, each of which gets its own shift.
         error: "worst" bounds the error on every instance, and "average" only their mean.
         optimizer: Any optax optimiser. None means Adam.
@@ -116,7 +114,7 @@ def fit_threshold(
         calibration_runs: Fresh runs on each instance: by default 500/δ, from 2,000 to 10⁶.
         margin: The share of δ held back, so that an audit of finitely many runs can pass.
         confidence: The chance that the calibration holds, at every δ together.
-        max_pulls, tile_width: As in `identify`. Calibration counts cut-off runs as errors.
+        goal, max_pulls, tile_width: As in `identify`. Calibration counts cut-off runs as errors.
 
     Example:
         fit = jb.tuning.fit_threshold(key, jb.thresholds.LogLog(), rule, many, goal, delta=0.05)
@@ -135,8 +133,8 @@ class Settings(NamedTuple):
 
     error: str
     optimizer: Optimizer | None
-    steps: int | None
-    runs: int | None
+    steps: int | None = None
+    runs: int | None = None
     temperature: float = 0.2
     calibration_runs: int | None = None
     margin: float = 0.1
@@ -148,11 +146,11 @@ def fit_level(
     instance_set: InstanceSet,
     settings: Settings,
     learn: tuple[str, ...] = ("threshold",),
-) -> tuple[ThresholdFit, StoppingRule | None, float]:
-    """With the user's statistic as learned, and the share of pulls that e times the errors save."""
+) -> tuple[ThresholdFit, StoppingRule | None, Callable[[], float]]:
+    """With the user's statistic as learned, and the `saving` of `learn_at_aims`."""
     error, optimizer, steps, runs, temperature, calibration_runs, margin, confidence = settings
     strategy = instance_set.first.strategy
-    if strategy.rule.has_own_widths and strategy.stopping != "glr":
+    if not strategy.reads_threshold:
         raise ValueError(f"{strategy.rule.name} stops by {strategy.stopping!r} without a threshold")
     if as_threshold(strategy.threshold).stays_proven:
         raise ValueError("a shift would cost EValue its proof; learn it with fit_proven")
@@ -187,7 +185,7 @@ def fit_level(
         objective = (Replayed if by_table else Looked).of(
             fitting, instance_set, candidates, runs, temperature
         )
-    learned, statistic, heights, history, saving = _learn(objective, optimizer, steps)
+    learned, statistic, heights, history, saving = learn_at_aims(objective, optimizer, steps)
     instance_set = instance_set.judged_by(statistic)
 
     found = [
@@ -218,36 +216,6 @@ def fit_level(
 def _runs(name: str, runs: Any, delta: float, *, errors: int, least: int, most: int) -> int:
     default = math.ceil(min(max(errors / delta, least), most))
     return default if runs is None else whole_number(name, runs)
-
-
-def _learn(
-    objective: Any, optimizer: Optimizer, steps: int
-) -> tuple[Calibrated, StoppingRule | None, np.ndarray, np.ndarray, float]:
-    """The threshold and statistic that meet the aims, the heights, the history and the saving."""
-
-    def settled(parameters: Any, guess: np.ndarray) -> tuple[float, Any, np.ndarray, float]:
-        heights, (log_times, _) = find_heights(scores := objective.at(parameters), guess)
-        slower, safer = np.subtract(scores(heights + 0.25), scores(heights - 0.25)).mean(1)
-        return float(log_times.mean()), parameters, heights, max(slower / max(-safer, 0.125), 0)
-
-    first = objective.candidates
-    log_time, parameters, heights, saving = settled(
-        first.first_parameters(), first.log_inverse_deltas
-    )
-    # Now that the length of a run is known, heights are measured halfway through one.
-    typical = max(round(math.exp(log_time) / 2 / len(first.pulls)), 1)
-    candidates = dataclasses.replace(first, pulls=np.full_like(first.pulls, typical))
-    before, after = (own.threshold(parameters, heights).shifts for own in (first, candidates))
-    objective, heights = objective._replace(candidates=candidates), heights + before - after
-
-    best, history = (log_time, parameters, np.asarray(heights), saving), np.empty(0)
-    if steps and jax.tree.leaves(parameters):
-        parameters, history = descend_at_aims(objective, parameters, heights, optimizer, steps)
-        # A noisy descent can end above where it began.
-        best = min(best, settled(parameters, first.log_inverse_deltas), key=lambda each: each[0])
-    learned = candidates.threshold(*best[1:3]), candidates.statistic_at(best[1])
-    threshold, statistic = jax.tree.map(np.asarray, learned)
-    return threshold, statistic, best[2], history, float(best[3])
 
 
 @Program

@@ -83,26 +83,17 @@ def importance_sample(
     each = whole_number("runs", runs, least=2 * unit) // unit
     asked = threshold, algorithm, bandit, goal, delta, max_pulls, tile_width
     instance_set = InstanceSet.checked(key, *asked, sample=max(each // 2, 2))
-    found = np.array(
-        [
-            _estimate(
-                own,
-                task.replace(log_inverse_delta=level),
-                2 if instance_set.draw else each,
-                tile_width,
-            )
-            for own, task in instance_set.each(stream(key, "importance"))
-            for level in task.log_inverse_delta.reshape(-1)
-        ]
-    ).reshape(-1, len(instance_set.deltas), 5)
-    rate, error, effective, cut_off, can_err = np.moveaxis(found, -1, 0)
+    each = 2 if instance_set.draw else each
+    found = [
+        _estimate(own, task.replace(log_inverse_delta=level), each, tile_width)
+        for own, task in instance_set.each(stream(key, "importance"))
+        for level in task.log_inverse_delta.reshape(-1)
+    ]
+    columns = np.transpose(found).reshape(5, -1, len(instance_set.deltas))
+    rate, error, effective, cut_off, can_err = columns
     if instance_set.draw:
-        error, effective, can_err = (
-            rate.std(0, ddof=1) / len(rate) ** 0.5,
-            effective.sum(0),
-            can_err.any(0),
-        )
-        rate, cut_off = rate.mean(0), cut_off.mean(0)
+        rate, error = rate.mean(0), rate.std(0, ddof=1) / len(rate) ** 0.5
+        effective, cut_off, can_err = effective.sum(0), cut_off.mean(0), can_err.any(0)
     if (least := effective.min(where=can_err > 0, initial=np.inf)) < _LEAST_EFFECTIVE:
         warnings.warn(
             f"the effective sample size is only {least:.0f}, so the error rate and its "
@@ -121,7 +112,8 @@ class _Draws(NamedTuple):
     surpluses: Any  # each arm's rewards less its true mean, summed
 
 
-def _estimate(key: Array, task: Task, each: int, tile_width: int | None) -> list[float]:
+def _estimate(key: Array, task: Task, each: int, tile_width: int | None) -> tuple[float, ...]:
+    """The fields of `RareError` on one instance, and the number of wrong answers."""
     proposals = Proposals.of(task)
     random = generator(stream(key, "pilot"))
     batch, _ = RunRange.checked(key, task, each * _SIZE, 0, tile_width)
@@ -156,17 +148,13 @@ def _estimate(key: Array, task: Task, each: int, tile_width: int | None) -> list
     errors, cut_off = np.concatenate(
         [[w * d.erred, w * (d.status == CUT_OFF)] for d, w in parts], 2
     )
-    return [*_summarize(errors), cut_off.mean(), len(proposals.wrong)]
-
-
-def _summarize(errors: np.ndarray) -> tuple[float, float, float]:
     # Scaled, so that the squares of tiny weights do not underflow.
     unit = errors.max() or 1.0
     scaled = errors / unit
     # Each proposal has a fixed number of runs, so only the variance within them counts.
     error = np.sqrt(scaled.var(1, ddof=1).mean() / scaled.size)
     effective = scaled.sum() ** 2 / max((scaled**2).sum(), 1)
-    return errors.mean(), unit * error, effective
+    return errors.mean(), unit * error, effective, cut_off.mean(), len(proposals.wrong)
 
 
 class _SurplusRecorder(NamedTuple):
@@ -193,9 +181,8 @@ class _SurplusRecorder(NamedTuple):
 
 
 def _tilted(plain: RunSetup, task: Task, means: Array) -> RunSetup:
-    return plain._replace(
-        means=means, recorder=_SurplusRecorder(plain.recorder, means, plain.means)
-    )
+    recorder = _SurplusRecorder(plain.recorder, means, plain.means)
+    return plain._replace(means=means, recorder=recorder)
 
 
 @simulation

@@ -76,14 +76,12 @@ def tune(
     proof, a wrong answer costs it the pulls that a higher level would need to make up for it.
 
     Args:
-        key: A JAX random key.
+        key, goal, max_pulls, tile_width: As in `identify`.
         strategy: A `Strategy`, or a sampling rule.
-        instances: One bandit, a `stack`, a dict of either, or a function that draws from a key.
-        goal, max_pulls, tile_width: As in `identify`.
+        instances, error: As `bandit` and `error` in `fit_threshold`.
         delta: One δ or several. A sampler is learned at the middle one, and bets at the smallest.
         learn: Any of "sampling", "stopping" and "threshold". None means those of the last two that
             have numbers. Without a threshold, the last is the `level` of your `StoppingRule`.
-        error: As in `fit_threshold`.
         optimizer: Any of optax's, for each turn. None is Adam, with a rate that suits the part.
         steps, runs: Those of each turn. None gives each part the default of the function named
             above, and bets 150 steps of 64 runs. `steps=0` only calibrates.
@@ -128,10 +126,8 @@ def tune(
                 history.append(losses)
 
     final = study.checked(key, tuned)
-    tally = final.tally(stream(key, "tuned"), _AUDITED)
-    return Tuned(
-        tuned, proven, audit_of(final, tally, _AUDITED, 0.05, pooled=error == "average"), history
-    )
+    audit = audit_of(final, stream(key, "tuned"), _AUDITED, pooled=error == "average")
+    return Tuned(tuned, proven, audit, history)
 
 
 def _parts(task: Task, proven: bool, names: Sequence[str] | None) -> tuple[str, ...]:
@@ -140,17 +136,15 @@ def _parts(task: Task, proven: bool, names: Sequence[str] | None) -> tuple[str, 
     if not proven and not own.reads_threshold:
         raise ValueError(f"{own.test} has no proof here, and no threshold to calibrate")
     threshold = as_threshold(own.threshold)
+    is_free = own.reads_threshold and (not proven or threshold.stays_proven)
     movable = {
         "sampling": own.rule,
         "stopping": own.rule if task.plays_whole_blocks else own.statistic,
-        "threshold": threshold.uncalibrated
-        if own.reads_threshold and (not proven or threshold.stays_proven)
-        else None,
+        "threshold": threshold.uncalibrated if is_free else None,
     }
     able = [name for name, part in movable.items() if jax.tree.leaves(floats_of(part))]
-    parts = (
-        tuple(x for x in _PARTS[1:] if x in able) if names is None else tuple(dict.fromkeys(names))
-    )
+    usual = [x for x in _PARTS[1:] if x in able]
+    parts = tuple(usual if names is None else dict.fromkeys(names))
     lacking = [x for x in parts if x not in able] or ([] if parts or not proven else _PARTS[1:])
     if lacking:
         kept = " and keep its proof; use EValue(), BlockBets(bets) or fit_threshold" * proven
@@ -183,12 +177,9 @@ class _Study(NamedTuple):
         self, key: Array, strategy: Strategy, parts: tuple[str, ...]
     ) -> tuple[Strategy, float, np.ndarray]:
         """Calibrated, with the price of an error in pulls."""
-        plain = dataclasses.replace(
-            strategy, threshold=as_threshold(strategy.threshold).uncalibrated
-        )
-        settings = Settings(
-            self.error, self.optimizer, self.sizes.get("steps"), self.sizes.get("runs")
-        )
+        base = as_threshold(strategy.threshold).uncalibrated
+        plain = dataclasses.replace(strategy, threshold=base)
+        settings = Settings(self.error, self.optimizer, **self.sizes)
         learn = tuple(x for x in parts if x != "sampling")
         fit, statistic, saving = fit_level(key, self.checked(key, plain), settings, learn)
         middle = np.argmax(np.ravel(self.delta) == self.middle_delta)
@@ -196,10 +187,9 @@ class _Study(NamedTuple):
             x.reshape(-1, np.size(self.delta))[:, middle].mean()
             for x in (fit.mean_stopping_time, fit.error_rate)
         )
-        tuned = dataclasses.replace(
-            strategy, threshold=fit.threshold, stopping=statistic or strategy.stopping
-        )
-        return tuned, saving * pulls / max(errors, self.middle_delta / 10), fit.history
+        stopping = statistic or strategy.stopping
+        tuned = dataclasses.replace(strategy, threshold=fit.threshold, stopping=stopping)
+        return tuned, saving() * pulls / max(errors, self.middle_delta / 10), fit.history
 
     def with_e_value(
         self, key: Array, strategy: Strategy, start: Any
@@ -218,7 +208,6 @@ class _Study(NamedTuple):
             spent = price * (1 if costs is None else np.mean(costs))
             return FewPulls(task, np.asarray(spent, task.log_inverse_delta.dtype))
 
-        trials = RuleTrials(
-            key, strategy, self.instances, aim, self.sizes.get("runs", 1024), self.tile_width
-        )
-        return learn_sampler(key, trials, strategy, self.optimizer, self.sizes.get("steps", 40))
+        steps, runs = self.sizes.get("steps", 40), self.sizes.get("runs", 1024)
+        trials = RuleTrials(key, strategy, self.instances, aim, runs, self.tile_width)
+        return learn_sampler(key, trials, strategy, self.optimizer, steps)

@@ -8,12 +8,13 @@ import numpy as np
 
 from jaxbandits import thresholds
 from jaxbandits.families import Bernoulli, Exponential, Gaussian, Poisson
-from jaxbandits.goals import AboveLevel, AllGood, BeatsControl, Best, TopM
+from jaxbandits.goals import AboveLevel, AllGood, BeatsControl, Best, BestFeasible, ParetoSet, TopM
 from jaxbandits.models.independent.bandit import Bandit
 from jaxbandits.models.independent.ratings import RatingsBandit
 from jaxbandits.models.linear.bandit import LinearBandit
 from jaxbandits.models.logistic.bandit import LogisticBandit
 from jaxbandits.models.parameter_sets import Ball, Box, Polytope
+from jaxbandits.models.vector.bandit import VectorBandit
 
 
 def by_name(*makers: Any) -> dict[str, Any]:
@@ -27,6 +28,7 @@ PARAMETER_SETS = by_name(Box, Polytope, Ball)
 BANDITS = by_name(Bandit, LinearBandit, LogisticBandit, RatingsBandit)
 GOALS = by_name(Best, TopM, AboveLevel, AllGood, BeatsControl)
 _KINDS = THRESHOLDS | FAMILIES | PARAMETER_SETS | BANDITS | GOALS
+_KINDS |= by_name(VectorBandit, ParetoSet, BestFeasible)
 _INFINITIES = {np.inf: "inf", -np.inf: "-inf"}
 # Left out at their defaults, so that a file on an older problem is as it always was.
 _OPTIONAL = {"costs", "rewards", "lowest", "known", "BeatsControl.kind"}

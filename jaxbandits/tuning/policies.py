@@ -19,7 +19,7 @@ from jaxbandits.tuning.descent.loop import Optimizer, checked_optimizer
 from jaxbandits.tuning.descent.perturbation import learn_constants, require_fields
 from jaxbandits.tuning.trials.instance_set import (
     Instances,
-    named_instances,
+    on_each,
     require_concrete,
     some_instances,
     stream,
@@ -65,18 +65,14 @@ def tune_policy(
     regret. Candidates that are compared share their seeds.
 
     Args:
-        key: A JAX random key.
+        key, horizon, tile_width: As in `minimize_regret`.
         policy: A regret policy, such as `UCB1()`.
-        bandit: One instance, a `stack`, or a dict of either, whose sizes may differ. Or a
-            function that draws from a key: 64 instances to choose on, and 64 others to report on.
-        horizon: The pulls in each run.
+        bandit: As in `audit`. A function gives 64 instances to choose on, and 64 to report on.
         grid: Values for some constants, such as `{"alpha": [0.5, 1, 2]}`. All combinations run.
         learn: In place of a grid, the names of positive constants to learn, from their values now.
-        optimizer: Any optax optimiser, for `learn`. None means Adam.
-        steps: Its steps.
+        optimizer, steps: For `learn`: any optax optimiser, or None for Adam, and its steps.
         spread: The standard deviation of the logarithms drawn.
         runs: The runs of each candidate on each instance.
-        tile_width: As in `minimize_regret`.
 
     Example:
         family = jb.instances.random_bernoulli(key, instances=10, num_arms=3)
@@ -89,82 +85,56 @@ def tune_policy(
     if grid is not None and (optimizer is not None or not isinstance(grid, Mapping)):
         raise ValueError("grid must map names to lists of values, and takes no optimizer")
     runs = whole_number("runs", runs, least=2)
-    bandits = named_instances(some_instances(stream(key, "instances"), bandit))
-    names = [learn] if isinstance(learn, str) else list(grid or learn or ())
-    trial = _Trial(policy, names, bandits, horizon, runs, tile_width)
-    trial.check()
+    bandits = some_instances(stream(key, "instances"), bandit)
+    on_each(bandits, lambda own: regret_task(policy, own, horizon, None))
+    require_fields(policy, names := [learn] if isinstance(learn, str) else [*(grid or learn or ())])
+    simulate = functools.partial(minimize_regret, horizon=horizon, runs=runs, tile_width=tile_width)
+
+    def policy_at(point: Any) -> Any:
+        return dataclasses.replace(policy, **dict(zip(names, point, strict=True)))
+
+    def regrets_on(bandits: Any, key: Array, points: np.ndarray) -> np.ndarray:
+        """The regret at the horizon, as (point, instance, run)."""
+
+        def checked(own: BaseBandit) -> BaseBandit:
+            for point in points:  # which are traced below, and could raise no error there
+                regret_task(policy_at(point), own, horizon, None)
+            return own
+
+        def regret(name: str, own: BaseBandit, point: Array) -> Array:
+            curves = simulate(stream(key, name), policy_at(point), own, times=[horizon])
+            return curves.regret.reshape(-1, runs)
+
+        named = on_each(bandits, checked).items()
+        parts = [jax.vmap(functools.partial(regret, *own))(points) for own in named]
+        require_intact(all(np.isfinite(part).all() for part in parts), type(policy).__name__)
+        return np.concatenate(parts, 1, dtype=np.float64)
+
+    def means(key: Array, points: np.ndarray) -> np.ndarray:
+        return regrets_on(bandits, key, points).mean((1, 2))
+
     if grid is not None:
         tried = np.array(list(itertools.product(*(_axis(name, grid[name]) for name in names))))
-        regrets = trial.regrets(stream(key, "policy"), tried).mean((1, 2))
+        regrets = means(stream(key, "policy"), tried)
         chosen = tried[regrets.argmin()]
     else:
         require_number("spread", spread)
-        steps = whole_number("steps", steps)
-        optimizer = checked_optimizer(optimizer, 0.3, steps)
-        chosen, tried, regrets = _learn(stream(key, "policy"), trial, optimizer, steps, spread)
+        steps, start = whole_number("steps", steps), {x: getattr(policy, x) for x in names}
+        for name, value in start.items():
+            require_number(f"{name}, which is learned on a log scale,", value)
+        descent = checked_optimizer(optimizer, 0.3, steps), steps, spread
+        path, regrets = learn_constants(stream(key, "policy"), means, start, *descent)
+        chosen, tried = path[-1], path[:-1]
 
-    others = named_instances(some_instances(stream(key, "other instances"), bandit))
-    (fresh,) = trial._replace(bandits=others).regrets(stream(key, "policy audit"), chosen[None])
+    others = some_instances(stream(key, "other instances"), bandit)
+    (fresh,) = regrets_on(others, stream(key, "policy audit"), chosen[None])
     units = fresh.mean(1)[None] if callable(bandit) else fresh
     error = float(np.sqrt(units.var(1, ddof=1).mean() / units.size))
     columns = dict(zip(names, tried.T, strict=True))
-    return PolicyFit(trial.policy_at(chosen.tolist()), float(fresh.mean()), error, columns, regrets)
-
-
-class _Trial(NamedTuple):
-    policy: Any
-    names: list[str]
-    bandits: dict[str, Any]
-    horizon: int
-    runs: int
-    tile_width: int | None
-
-    def check(self) -> None:
-        self._require_valid(self.policy)
-        require_fields(self.policy, self.names)
-
-    def _require_valid(self, policy: Any) -> None:
-        for bandit in self.bandits.values():
-            regret_task(policy, bandit, self.horizon, None)
-
-    def policy_at(self, point: Any) -> Any:
-        return dataclasses.replace(self.policy, **dict(zip(self.names, point, strict=True)))
-
-    def regrets(self, key: Array, points: np.ndarray) -> np.ndarray:
-        """The regret at the horizon, as (point, instance, run)."""
-        for point in points:
-            self._require_valid(self.policy_at(point))
-        options: Any = {"horizon": self.horizon, "runs": self.runs, "tile_width": self.tile_width}
-
-        def regret(name: str, bandit: BaseBandit, point: Any) -> Array:
-            simulate: Any = functools.partial(minimize_regret, times=[self.horizon], **options)
-            curves = simulate(stream(key, name), self.policy_at(point), bandit)
-            return curves.regret.reshape(-1, self.runs)
-
-        parts = [jax.vmap(functools.partial(regret, *own))(points) for own in self.bandits.items()]
-        regrets = np.concatenate(parts, 1, dtype=np.float64)
-        require_intact(np.isfinite(regrets).all(), type(self.policy).__name__)
-        return regrets
+    return PolicyFit(policy_at(chosen.tolist()), float(fresh.mean()), error, columns, regrets)
 
 
 def _axis(name: str, values: Any) -> np.ndarray:
     values = real_array(f"grid[{name!r}]", values, np.float64)
     require(values.ndim == 1 and values.size > 0, f"grid[{name!r}] must be a list of numbers")
     return values
-
-
-def _learn(
-    key: Array, trial: _Trial, optimizer: Optimizer, steps: int, spread: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The constants reached, those before each step, and the regret around those."""
-    for name in trial.names:
-        require_number(f"{name}, which is learned on a log scale,", getattr(trial.policy, name))
-    path, regrets = learn_constants(
-        key,
-        lambda key, points: trial.regrets(key, points).mean((1, 2)),
-        {name: getattr(trial.policy, name) for name in trial.names},
-        optimizer,
-        steps,
-        spread,
-    )
-    return path[-1], path[:-1], regrets

@@ -13,26 +13,15 @@ from jaxbandits.goals import Goal
 from jaxbandits.numerics.tracing.checks import require_number, whole_number
 from jaxbandits.numerics.tracing.programs import Program
 from jaxbandits.numerics.tracing.pytrees import Numeric
-from jaxbandits.rules.state import State
 from jaxbandits.rules.strategy import Algorithm
 from jaxbandits.simulation.batch import RunRange, require_intact
 from jaxbandits.simulation.identification import identification_runs
 from jaxbandits.simulation.task import Task
 from jaxbandits.stopping.e_values.e_value import EValue, martingales_of
-from jaxbandits.tuning.descent.loop import (
-    Optimizer,
-    checked_optimizer,
-    descend,
-    improve,
-)
+from jaxbandits.tuning.descent.loop import Optimizer, checked_optimizer, descend, improve
 from jaxbandits.tuning.recorders.snapshots import Snapshots
 from jaxbandits.tuning.smooth import smoothed_times
-from jaxbandits.tuning.trials.instance_set import (
-    Instances,
-    InstanceSet,
-    some_instances,
-    stream,
-)
+from jaxbandits.tuning.trials.instance_set import Instances, InstanceSet, some_instances, stream
 
 # Runs are followed to this much more evidence than the starting rule needs.
 _BEYOND = 2.0
@@ -47,7 +36,7 @@ class ProvenFit(NamedTuple):
 
     Attributes:
         threshold: An `EValue`: the learned one, or the starting one if that did better.
-        mean_stopping_time: Its mean pulls over the instances.
+        mean_stopping_time: Its mean pulls over the instances, with cut-off runs at `max_pulls`.
         initial_stopping_time: Those of the starting rule, on the same runs.
         history: Before each gradient step, the smoothed mean pulls on the fitting runs.
     """
@@ -84,15 +73,11 @@ def fit_proven(
     metric, so no step can leave the valid range.
 
     Args:
-        key: A JAX random key.
         threshold: The `EValue` to start from. It keeps 3% of the weight.
-        algorithm: A sampling rule or a `Strategy`.
-        bandit: One instance, a `stack`, a dict of either, or a function that draws either from a
-            key. A function gives 64 instances to fit on, and 64 others to compare on.
-        goal, delta, max_pulls, tile_width: As in `identify`. Several δ weigh alike.
+        bandit: As in `audit`. A function gives 64 instances to fit on, and 64 others to compare on.
+        key, algorithm, goal, delta, max_pulls, tile_width: As in `identify`. Several δ weigh alike.
         runs: The runs to record, shared among the instances.
-        steps: The gradient steps.
-        optimizer: Any of optax's. None is Adam, with a rate that decays to 0.
+        optimizer, steps: Any of optax's, and its steps. None is Adam, with a rate that decays to 0.
         temperature: The scale of the smoothing, in units of evidence.
 
     Example:
@@ -123,15 +108,9 @@ def fit_proven(
         _record(stream(key, "fit", name), task, each, tile_width)
         for name, task in instance_set.tasks.items()
     ]
-    start = threshold.spread(instance_set.first.log_inverse_delta.dtype)
-    parameters, history = _descend(
-        _free(start, recorded[0][0]), recorded, optimizer, steps, temperature
-    )
-    learned = (
-        _with_reserve(_bounded(parameters), _bounded(_free(start, recorded[0][0])))
-        if steps
-        else threshold
-    )
+    start = _free(threshold.spread(instance_set.first.log_inverse_delta.dtype), recorded[0][0])
+    reached, history = _descend(start, recorded, optimizer, steps, temperature)
+    learned = _with_reserve(_bounded(reached), _bounded(start)) if steps else threshold
 
     instance_set, each = tasks("compare")
     before, after = (
@@ -141,19 +120,12 @@ def fit_proven(
     return ProvenFit(learned if after <= before else threshold, min(before, after), before, history)
 
 
-def _stopping_times(key: Array, task: Task, runs: int, tile_width: int | None) -> np.ndarray:
-    times = np.asarray(
-        identification_runs(task, RunRange.checked(key, task, runs, 0, tile_width)[0]).stopping_time
-    )
-    require_intact((times >= 0).all(), task.rule.name)
-    return times
-
-
 def _mean_pulls(key: Array, instance_set: InstanceSet, runs: int) -> float:
-    times = [
-        _stopping_times(stream(key, x), task, runs, instance_set.tile_width)
-        for x, task in instance_set.tasks.items()
-    ]
+    times = []
+    for name, task in instance_set.tasks.items():
+        batch, _ = RunRange.checked(stream(key, name), task, runs, 0, instance_set.tile_width)
+        times.append(np.asarray(identification_runs(task, batch).stopping_time))
+        require_intact((times[-1] >= 0).all(), task.rule.name)
     return float(np.concatenate(times).mean())
 
 
@@ -177,6 +149,7 @@ def _record(key: Array, task: Task, runs: int, tile_width: int | None) -> tuple[
 
 
 @Program
+@jax.numpy_rank_promotion("allow")  # as in `EValue.evidence`
 def _summaries(found: Snapshots) -> Summaries:
     def batch_last(leaf: Array) -> Array:
         return jnp.moveaxis(leaf.reshape(-1, *leaf.shape[2:]), (0, 1), (-1, -2))
@@ -199,9 +172,8 @@ def _free(start: EValue, recorded: Summaries) -> dict[str, Array]:
         free["share"] = jax.scipy.special.logit(jnp.broadcast_to(share, start.sizes.shape))
     if start.metric is not None:
         factor = jnp.linalg.cholesky(start.metric)
-        free["metric"] = jnp.tril(factor / jnp.diagonal(factor)[:, None], -1) + jnp.diag(
-            jnp.log(jnp.diagonal(factor))
-        )
+        scales = jnp.diagonal(factor)
+        free["metric"] = jnp.tril(factor / scales[:, None], -1) + jnp.diag(jnp.log(scales))
     return free
 
 
@@ -212,15 +184,14 @@ def _bounded(free: dict[str, Array]) -> EValue:
     }
     if "share" in free:
         fields["share"] = jax.nn.sigmoid(free["share"].clip(-10, 10))
-    if "metric" in free:
-        factor = jnp.tril(free["metric"], -1) + jnp.eye(
-            len(free["metric"]), dtype=free["metric"].dtype
-        )
-        factor *= jnp.exp(jnp.diagonal(free["metric"]))[:, None]
+    if (metric := free.get("metric")) is not None:
+        factor = jnp.tril(metric, -1) + jnp.eye(len(metric), dtype=metric.dtype)
+        factor *= jnp.exp(jnp.diagonal(metric))[:, None]
         fields["metric"] = jnp.matmul(factor, factor.T, precision="highest")
     return EValue(shift=free["shift"], **fields)
 
 
+@jax.numpy_rank_promotion("allow")
 def _smoothed_pulls(rule: EValue, recorded: Any, temperature: Numeric) -> Array:
     """The mean time at which the evidence first passes the level plus logistic noise."""
 
@@ -235,7 +206,7 @@ def _descend(
     free: Any, recorded: Any, optimizer: Optimizer, steps: int, temperature: float
 ) -> tuple[Any, np.ndarray]:
     @Program
-    def advance(free: Any, state: State, recorded: Any) -> Any:
+    def advance(free: Any, state: Any, recorded: Any) -> Any:
         def loss(candidate: Any) -> Array:
             return jnp.log(_smoothed_pulls(_bounded(candidate), recorded, temperature))
 

@@ -12,7 +12,7 @@ from jax import Array
 from jaxbandits.goals import Goal, log_inverse
 from jaxbandits.numerics.tracing.checks import require, require_scalar, whole_number
 from jaxbandits.numerics.tracing.programs import Program
-from jaxbandits.numerics.tracing.pytrees import Numeric, pytree, static
+from jaxbandits.numerics.tracing.pytrees import Numeric, namespace, pytree, static
 from jaxbandits.rules.strategy import Algorithm, as_strategy
 from jaxbandits.simulation.batch import RunRange, require_intact
 from jaxbandits.simulation.identification import identification_runs
@@ -28,7 +28,6 @@ from jaxbandits.tuning.trials.instance_set import (
     require_concrete,
     some_instances,
     stream,
-    with_threshold,
 )
 
 # Unless asked for more, a recording keeps at most this many steps in all: 0.6 GB in float32.
@@ -70,6 +69,7 @@ class Recording:
     _opens_evenly: Array
     _earliest: Array  # the first time at which any run had evidence
     _horizon: int = static()  # beyond the last time kept
+    _recommend: str | None = static(default=None)  # as given, since its default is the threshold's
 
     @classmethod
     def of(cls, task: Task, wanted: RecordFilter, batch: RunRange, *, grow: bool = False) -> Self:
@@ -110,22 +110,27 @@ class Recording:
         return Outcomes(time, correct, stopped, replayed=False)
 
     def _task_for(self, threshold: AnyThreshold, delta: Numeric) -> Task:
-        level, possible = log_inverse(delta, self._fall.dtype)
-        task = self._task.replace(log_inverse_delta=level, valid=self._task.valid & possible)
-        return with_threshold(task, threshold)
+        task, (level, possible) = self._task, log_inverse(delta, self._fall.dtype)
+        given = dataclasses.replace(task.strategy, threshold=threshold, recommend=self._recommend)
+        strategy, suits = given.checked(task.bandit.problem, task.goal, level.dtype)
+        valid = task.valid & possible & suits
+        return task.replace(strategy=strategy, log_inverse_delta=level, valid=valid)
 
     def _times(self) -> Array:
         # A threshold need not be defined, or have a derivative, before there is any evidence.
         return jnp.maximum(jnp.arange(self._horizon, dtype=jnp.int32), self._earliest)
 
+    def _has_evidence_of(self, task: Task) -> Any:
+        own, recorded = (each.strategy.stopping_rule.behind_evidence for each in (task, self._task))
+        if len({jax.tree.structure(own), jax.tree.structure(recorded)}) > 1:
+            return False
+        xp = namespace(own, recorded)
+        return xp.array(jax.tree.leaves(jax.tree.map(xp.array_equal, own, recorded)), bool).all()
+
     def _is_faithful(self, task: Task, levels: Array) -> Array:
         """Whether the steps kept are all those at which the task's threshold could stop a run."""
-        own, recorded = (each.strategy.stopping_rule.behind_evidence for each in (task, self._task))
-        same: Any = len({jax.tree.structure(own), jax.tree.structure(recorded)}) == 1
-        if same:
-            equal = jax.tree.leaves(jax.tree.map(jnp.array_equal, own, recorded))
-            same = jnp.array(equal, bool).all()
         of_total = ignores_split(task, self._times(), levels, self._opens_evenly)
+        same = self._has_evidence_of(task)
         return of_total & falls_at_most(levels, self._fall) & same & (levels >= 0).all()
 
     def _read(self, levels: np.ndarray) -> list[np.ndarray] | None:
@@ -187,17 +192,15 @@ def record(
             f"the runs of {task.rule.name} depend on the threshold, so they cannot be "
             "replayed; identify, audit and fit_threshold simulate each threshold afresh"
         )
-    if (
-        as_strategy(algorithm, threshold=threshold).threshold is None
-        and not task.strategy.statistic
-    ):
+    given = as_strategy(algorithm, threshold=threshold)
+    if given.threshold is None and not given.statistic:
         threshold = glr_threshold(task.bandit.problem)
         task = Task.checked(algorithm, bandit, goal, delta, max_pulls, threshold=threshold)
     batch, _ = RunRange.checked(key, task, runs, 0, tile_width)
     room = max(_MOST_STEPS // (batch.runs * math.prod(task.bandit.batch_shape)), 1)
     size = min(_FIRST_SIZE, room) if steps is None else whole_number("steps", steps)
-    wanted = RecordFilter.of(task, size, fall=fall)
-    return Recording.of(task, wanted, batch, grow=steps is None)
+    made = Recording.of(task, RecordFilter.of(task, size, fall=fall), batch, grow=steps is None)
+    return dataclasses.replace(made, _recommend=given.recommend)
 
 
 @Program

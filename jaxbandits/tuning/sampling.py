@@ -109,22 +109,18 @@ def tune_rule(
     the loss does not fall. Errors much rarer than 1/`runs` give no gradient.
 
     Args:
-        key: A JAX random key.
         rule: A sampling rule or, with `delta`, a `Strategy`.
-        instances: One bandit, a `stack`, a dict of either, or a function that draws either of the
-            first two from a key. A function gives 64 new instances at each step.
-        goal, delta, threshold: As in `identify`, for one δ.
+        instances: As `bandit` in `audit`. A function gives 64 new instances at each step.
+        key, goal, delta, threshold, tile_width: As in `identify`, for one δ.
         budget: In place of `delta`, the pulls of each run, as in `explore`.
         learn: The names of the fields to learn. None means all that hold floats.
         relative: Whether 1% fewer pulls counts the same on every instance. Otherwise the hardest
             instances weigh most, as they do in the mean.
-        optimizer: Any of optax's. None is Adam, with a rate that decays to 0.
-        steps: Its steps.
+        optimizer, steps: Any of optax's, and its steps. None is Adam, with a rate that decays to 0.
         runs: The runs of each candidate, shared among the instances. A step tries one set of
             weights, with at least 16 runs on each instance, or four of constants, with 2.
         spread: The standard deviation of the logarithms of the constants that a step tries.
         max_pulls: Where a run is cut off, and then counts as that long. None means 100,000.
-        tile_width: As in `identify`.
 
     Example:
         fit = jb.tuning.tune_rule(key, jb.UCBE(0.1), many, goal, budget=30, steps=10)
@@ -258,7 +254,7 @@ def _require_some_stop(*found: Measures) -> None:
 
 
 def _compared(
-    key: Array, trials: RuleTrials, start: Numeric, tuned: Any, history: np.ndarray
+    key: Array, trials: RuleTrials, start: Any, tuned: Any, history: np.ndarray
 ) -> RuleFit:
     parts = []
     for number in range(_COMPARISONS):
@@ -277,6 +273,5 @@ def _compared(
             "max_pulls",
             stacklevel=3,
         )
-    means = (float(x.mean()) for x in (after, before, wrong, cut_off))
-    loss, initial, error_rate, share = means
+    loss, initial, error_rate, share = (float(x.mean()) for x in (after, before, wrong, cut_off))
     return RuleFit(tuned, loss, initial, math.sqrt(variance), error_rate, share, history)

@@ -69,8 +69,7 @@ def worst_instance(
     jumps where an answer turns wrong, so most new instances have some answers put just there.
 
     Args:
-        key: A JAX random key.
-        threshold, algorithm, goal, delta: As in `audit`, for one δ.
+        key, threshold, algorithm, goal, delta, tile_width: As in `audit`, for one δ.
         bandit: Where to start: one instance, a stack, or a function that draws the first round.
             Only the means, or θ, are varied.
         lower, upper: The ends of the box: one number, or one for each mean or coordinate of θ.
@@ -79,7 +78,6 @@ def worst_instance(
         runs: The runs on each instance in a round. The winner's audit has a whole round's.
         max_pulls: Where a run is cut off. The search does not count such a run as an error, and
             the default is low because it meets near ties.
-        tile_width: As in `identify`.
 
     Example:
         options = {"lower": -2, "upper": 0, "rounds": 2}
@@ -118,9 +116,8 @@ def worst_instance(
         tried.sort(key=lambda own: (math.sqrt(own.errors) - own.errors) / own.runs)
         kept = tried[: math.ceil(population / 4)]
 
-    instance_set, runs = set_of(kept[0].bandit), population * runs
-    counts = instance_set.tally(stream(key, "search", "audit"), runs)
-    return WorstInstance(kept[0].bandit, audit_of(instance_set, counts, runs, 0.05))
+    worst, fresh = kept[0].bandit, stream(key, "search", "audit")
+    return WorstInstance(worst, audit_of(set_of(worst), fresh, population * runs))
 
 
 def _checked_box(lower: Numeric, upper: Numeric, starts: list[Geometry]) -> np.ndarray:

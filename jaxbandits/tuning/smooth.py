@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandits.numerics.tracing.checks import require_number
+from jaxbandits.numerics.tracing.checks import require, require_number
 from jaxbandits.numerics.tracing.programs import Program
 from jaxbandits.numerics.tracing.pytrees import Numeric, is_traced
 from jaxbandits.simulation.task import Task
@@ -48,7 +48,8 @@ def smooth_estimates(
     noisier gradients.
 
     Args:
-        threshold: Any threshold pytree, such as a small neural network.
+        threshold: Any threshold pytree, such as a small neural network. One that changes the
+            evidence, as `EValue` and `SelfNormalized` do, needs a recording that was made under it.
         recording: From `record`.
         delta: The δ given to the threshold, or a list of them.
         temperature: The scale of the noise, in units of evidence.
@@ -65,14 +66,16 @@ def smooth_estimates(
     if as_threshold(threshold).stays_proven and is_traced(threshold):
         raise ValueError("a recording keeps no derivative of EValue's evidence; use fit_proven")
     task = recording._task_for(threshold, delta)
-    task = task.replace(valid=task.valid & require_number("temperature", temperature))
+    message = "this threshold has other evidence than was recorded; give it to record as threshold="
+    valid = require(recording._has_evidence_of(task), message)
+    task = task.replace(valid=task.valid & valid & require_number("temperature", temperature))
     temperature = jnp.asarray(temperature, task.log_inverse_delta.dtype)
     estimates = _estimates(task, recording, temperature)
     if not is_traced(estimates.faithful) and not estimates.faithful:
         warnings.warn(
             "the recording cannot replay this threshold, so the estimates are not those of "
-            "identify: it falls with time (record with a larger fall=), depends on how the pulls "
-            "are shared among the arms, or changes the evidence",
+            "identify: it falls with time (record with a larger fall=), or depends on how the "
+            "pulls are shared among the arms",
             stacklevel=2,
         )
     return estimates
@@ -95,14 +98,14 @@ def smooth_means(levels: Array, recording: Recording, temperature: Numeric) -> A
     def on_instance(arguments: tuple[Array, Steps]) -> Array:
         levels, steps = arguments
         max_pulls = jnp.asarray(recording._task.max_pulls, levels.dtype)
-        return lax.map(lambda row: _of_table(row, steps, max_pulls, temperature), levels)
+
+        def at_delta(row: Array) -> Array:
+            means = means_of_runs(row[steps.times], steps, max_pulls, temperature)
+            return jnp.where(jnp.isnan(row).any(), jnp.nan, means)
+
+        return lax.map(at_delta, levels)
 
     return jnp.moveaxis(lax.map(on_instance, (levels, recording._steps)), -1, 0)
-
-
-def _of_table(levels: Array, steps: Steps, max_pulls: Array, temperature: Numeric) -> Array:
-    means = means_of_runs(levels[steps.times], steps, max_pulls, temperature)
-    return jnp.where(jnp.isnan(levels).any(), jnp.nan, means)
 
 
 def running_peaks(values: Array) -> Array:
@@ -133,10 +136,8 @@ def means_of_runs(levels: Array, steps: Steps, max_pulls: Array, temperature: Nu
         return (closest, stopped + stops, time, error), None
 
     zeros = jnp.zeros(len(steps.last), dtype)
-    steps_kept = steps.evidence.T - levels.T, steps.times.T, steps.correct.T
-    (closest, _, time, error), _ = lax.scan(
-        step, (zeros - jnp.inf, zeros, zeros, zeros), steps_kept
-    )
+    kept = steps.evidence.T - levels.T, steps.times.T, steps.correct.T
+    (closest, _, time, error), _ = lax.scan(step, (zeros - jnp.inf, zeros, zeros, zeros), kept)
 
     at_last = jnp.arange(len(zeros)), steps.last
     end, evidence, correct, level = (field[at_last] for field in (*steps[:3], levels))

@@ -52,11 +52,9 @@ from jaxbandits.stopping.users import UsersRule
 from jaxbandits.tuning.calibrated import Calibrated
 from jaxbandits.tuning.json_values import THRESHOLDS, from_data, is_known, to_data
 
-_FORMAT, _PROVEN_FORMAT, _PARTS_FORMAT = (
-    "jaxbandits-threshold",
-    "jaxbandits-e-value",
-    "jaxbandits-parts",
-)
+_FORMAT = "jaxbandits-threshold"
+_PROVEN_FORMAT = "jaxbandits-e-value"
+_PARTS_FORMAT = "jaxbandits-parts"
 _NEWEST = {_FORMAT: 2, _PROVEN_FORMAT: 1, _PARTS_FORMAT: 1}
 _PARTS = "sampling", "threshold", "recommend", "stopping"
 _CHECKED_PULLS = [1, 10, 100, 1000, 10_000]
@@ -132,7 +130,7 @@ def load_threshold(path: str | os.PathLike[str], *, like: Any = None) -> Calibra
             one of the same form, such as the one the fit started from. It gets the saved numbers.
     """
     try:
-        return _from_document(json.loads(Path(path).read_text(encoding="utf-8")), like)
+        return _from_document(json.loads(Path(path).read_bytes()), like)
     except KeyError as error:
         raise ValueError(f"cannot load a threshold from {path}: {error} is missing") from None
     except (ValueError, TypeError, AttributeError, IndexError) as error:
@@ -232,9 +230,8 @@ def _levels(threshold: Calibrated, pulls_per_arm: list[int]) -> np.ndarray:
     bandit, goal, _ = checked_with_goal(next(iter(threshold.instances.values())), threshold.goal)
     bandit = unstack(bandit, (0,) * len(bandit.batch_shape))
     problem, dtype = jax.tree.map(jnp.asarray, bandit.problem), float_dtype(bandit)
-    ready, _ = checked_threshold(
-        threshold, str(threshold.calibration["algorithm"]["stopping"]), problem, dtype
-    )
+    use = str(threshold.calibration["algorithm"]["stopping"])
+    ready, _ = checked_threshold(threshold, use, problem, dtype)
     pulls = np.outer(pulls_per_arm, np.ones(problem.num_arms)).astype(np.int32)
 
     def level(pulls: jax.Array, log_inverse_delta: jax.Array) -> jax.Array:

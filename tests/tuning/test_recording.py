@@ -11,7 +11,8 @@ from jax.flatten_util import ravel_pytree
 from random_walks import against_a_known_arm, as_function, exact, network
 
 import jaxbandits as jb
-from jaxbandits.thresholds import LogLog, Mixture, SelfNormalized
+from jaxbandits.simulation.task import Task
+from jaxbandits.thresholds import EValue, LogLog, Mixture, SelfNormalized
 from jaxbandits.tuning import record, smooth_estimates
 
 KEY, GOAL, GAPS, RUNS = jax.random.key(0), jb.Best(0.3), [0.31, 0.6], 8000
@@ -100,6 +101,20 @@ def test_estimates_say_when_they_are_not_faithful():
         assert not smooth_estimates(Bent(fall=1.0), recording(), delta=(0.3, 0.02)).faithful
 
 
+def test_estimates_are_refused_for_evidence_that_was_not_recorded():
+    with pytest.raises(ValueError, match="other evidence than was recorded"):
+        smooth_estimates(EValue(), recording(), delta=0.1)
+    with pytest.raises(ValueError, match="other evidence than was recorded"):
+        jax.jit(lambda own: smooth_estimates(EValue(), own, delta=0.1))(recording())
+
+
+def test_a_threshold_brings_its_own_default_recommendation():
+    """As in `identify`, where it is "greedy" under an e-value and else "instant_furthest"."""
+    for threshold in EValue(), LogLog():
+        usual = Task.checked(jb.Uniform(), MANY, GOAL, 0.1, 100, threshold=threshold)
+        assert recording()._task_for(threshold, 0.1).strategy.recommend == usual.strategy.recommend
+
+
 def parts(recording, count):
     """The recording cut into independent parts, on a new first axis, for standard errors."""
     steps = jax.tree.map(
@@ -170,7 +185,7 @@ def test_a_linear_replay_makes_room_and_knows_a_ridge(float32):
     found = kept.evaluate(Mixture(), delta=[0.1, 0.01])
     assert found.replayed
     assert_same_as_identify(found, *arguments, delta=[0.1, 0.01], threshold=Mixture())
-    with pytest.warns(UserWarning, match="changes the evidence"):
+    with pytest.raises(ValueError, match="other evidence than was recorded"):
         smooth_estimates(SelfNormalized(1.0), kept, delta=0.5)
 
 

@@ -75,6 +75,12 @@ def test_a_damaged_file_is_refused(changes, message, tmp_path):
         load_threshold(path)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_that_an_editor_saved_again_opens(encoding, tmp_path):
+    (path := tmp_path / "saved.json").write_text(LOGLOG.read_text(), encoding=encoding)
+    assert load_threshold(path).calibration == load_threshold(LOGLOG).calibration
+
+
 def test_a_failed_save_leaves_the_old_file(tmp_path):
     path, threshold = tmp_path / "kept.json", load_threshold(LOGLOG)
     save_threshold(threshold, path)
@@ -94,6 +100,9 @@ def test_a_failed_save_leaves_the_old_file(tmp_path):
         jb.LinearBandit(np.eye(2), [1, 0], parameter_set=jb.Polytope([[1, 1]], [2])),
         jb.LinearBandit(np.eye(2), [1, 0], noise_std=0.5, parameter_set=jb.Ball(2.0)),
         jb.Bandit(jb.Poisson(), [1.0, 2.0]),
+        jb.VectorBandit(np.eye(2), np.eye(2)),
+        jb.ParetoSet(0.1, max_pieces=64),
+        jb.BestFeasible(0.5),
         jb.TopM(2, epsilon=0.1),
         jb.Best(0.1, kind="multiplicative"),
         jb.thresholds.UnionBound(1.5, simple=True),

@@ -212,3 +212,35 @@ def test_a_threshold_fitted_for_a_users_goal_is_saved(start, tmp_path):
         dataclasses.astuple(fit.threshold.base)
     )
     assert loaded.shifts == pytest.approx(fit.threshold.shifts)
+
+
+@pytest.mark.long
+@pytest.mark.as_users
+def test_a_threshold_fitted_on_vectors_holds_and_is_saved_with_its_check(float32, tmp_path):
+    bandit = jb.VectorBandit([[1.0, 0.0], [0.0, 1.0], [0.6, -0.4]], np.eye(2))
+    given = jb.Uniform(), bandit, jb.ParetoSet()
+    fit = jb.tuning.fit_threshold(KEY, LogLog(), *given, delta=0.1, steps=3)
+    jb.tuning.save_threshold(fit.threshold, path := tmp_path / "vectors.json")
+    loaded = jb.tuning.load_threshold(path)
+    assert type(loaded.goal) is jb.ParetoSet and '"levels"' in path.read_text()
+    runs = jb.identify(KEY, *given, delta=0.1, threshold=loaded, runs=4000)
+    error, expected = 1 - runs.correct.mean(), fit.error_rate
+    assert 0.05 < expected < 0.09 and abs(error - expected) < 4 * (2 * expected / 4000) ** 0.5
+
+
+@pytest.mark.long
+@pytest.mark.as_users
+def test_a_statistic_is_calibrated_under_a_sampler_with_widths_of_its_own(float32):
+    bandit = jb.LinearBandit(np.eye(2), [0.501, 0])
+    start = jb.Strategy(jb.BlockBets(), stopping=Noisy(0.0))
+    tuned = jb.tuning.tune(KEY, start, bandit, GOAL, delta=0.2, steps=0, runs=500)
+    assert not tuned.proven and tuned.audit.passed and tuned.audit.error_rate > 0.1
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("stopping", [None, Noisy()], ids=["proven", "statistic"])
+def test_tuning_needs_no_promotion_of_ranks(stopping, float32):
+    start = jb.Strategy(jb.Uniform(), stopping=stopping)
+    with jax.numpy_rank_promotion("raise"):
+        tuned = jb.tuning.tune(KEY, start, MANY, GOAL, delta=0.2, steps=2, runs=100)
+    assert tuned.audit.passed and np.isfinite(tuned.history).all()

@@ -15,7 +15,6 @@ from jax import Array
 
 from jaxbandits.numerics.tracing.programs import Program
 from jaxbandits.numerics.tracing.pytrees import floats_of, unstack, with_floats
-from jaxbandits.rules.strategy import Strategy
 from jaxbandits.simulation.batch import AddedRecorder, RunRange, require_intact, simulation
 from jaxbandits.simulation.play import RunSetup
 from jaxbandits.simulation.stopping import INVALID, RUNNING, Outcome
@@ -81,23 +80,17 @@ def _smoothed_pulls(rule: Any, task: Task, blocks: _Blocks) -> Array:
         stakes, deposits = rule.placed(state, number, jnp.where(planned.any(), planned, 1))
         deposits, left = affordable(deposits, left)
         own = first.replace(pulls=planned, totals=sums).fit()
-        margins, variances = (
-            goal.margin(own.values[answer], own.values),
-            pair_variances(own, goal, answer)[answer],
-        )
+        margins = goal.margin(own.values[answer], own.values)
+        variances = pair_variances(own, goal, answer)[answer]
         logs = jnp.logaddexp(logs, jnp.log(deposits[answer] + 1e-12))
         logs += jnp.where(planned.any(), log_gains(stakes[answer], margins, variances), 0)
         return (logs, left), logs
 
-    numbers, start = (
-        jnp.arange(len(times) - 1, dtype=jnp.int32),
-        (jnp.full(len(rivals), -30, level.dtype), jnp.ones_like(level)),
-    )
-    before = (x[:-1] for x in (times, pulls, totals))
+    numbers = jnp.arange(len(times) - 1, dtype=jnp.int32)
+    start = jnp.full(len(rivals), -30, level.dtype), jnp.ones_like(level)
+    played = numbers, times[:-1], pulls[:-1], totals[:-1], blocks.pulls[1:], blocks.sums[1:]
     # A run that has ended places no more bets, but the function still needs counts to read.
-    logs = jax.lax.scan(
-        jax.checkpoint(bet), start, (numbers, *before, blocks.pulls[1:], blocks.sums[1:])
-    )[1]
+    _, logs = jax.lax.scan(jax.checkpoint(bet), start, played)
     logs = jnp.where(blocks.pulls[1:].any(1)[:, None], logs + math.log(BETS_SHARE), -30)
     peaks = running_peaks(logs)
     weakest = -_TEMPERATURE * jax.nn.logsumexp(-peaks / _TEMPERATURE, 1, where=rivals[None])
@@ -109,10 +102,8 @@ def learn_bets(
 ) -> tuple[Any, np.ndarray]:
     """The bets after the last step, and the mean pulls before each. It plays at the smallest δ."""
     instance_set, start = instance_set.stacked(), instance_set.first.rule
-    level, count = (
-        instance_set.first.log_inverse_delta.max(),
-        sum(len(x.bandit) for x in instance_set.tasks.values()),
-    )
+    level = instance_set.first.log_inverse_delta.max()
+    count = sum(len(x.bandit) for x in instance_set.tasks.values())
     optimizer, programs = checked_optimizer(optimizer, _RATE, steps), dict[str, Any]()
 
     @Program
@@ -135,7 +126,7 @@ def learn_bets(
         own, task = stream(key, name, number), instance_set.tasks[name]
         if instance_set.draw:
             task = instance_set.draw(stream(own, "instances"), count)
-        strategy: Strategy = dataclasses.replace(task.strategy, sampling=rule)
+        strategy = dataclasses.replace(task.strategy, sampling=rule)
         task = task.replace(strategy=strategy, log_inverse_delta=level)
         batch, _ = RunRange.checked(own, task, math.ceil(runs / count), 0, instance_set.tile_width)
         if name not in programs:  # only numbers change, so the user's code is traced once

@@ -79,10 +79,8 @@ def calibrate(
     found, level = None, -np.log(standard.delta)
     shifts = guess + max(height, 0.5) * _OFFSETS
     for attempt in range(_ATTEMPTS):
-        passed = 0
-        for counts in _tallies(
-            stream(key, attempt), instance_set, base, level, shifts, standard.runs
-        ):
+        passed, own = 0, stream(key, attempt)
+        for counts in _tallies(own, instance_set, base, level, shifts, standard.runs):
             if not standard.passes(counts, attempt):
                 break
             if found is None or shifts[passed] < found[0]:

@@ -4,6 +4,8 @@ Raising a threshold trades pulls for errors at a rate that the objective can mea
 the constraint's Lagrange multiplier, so there is no penalty weight to choose.
 """
 
+import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -13,10 +15,46 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.numerics.tracing.programs import Program
+from jaxbandits.stopping.rule import StoppingRule
+from jaxbandits.tuning.calibrated import Calibrated
 from jaxbandits.tuning.descent.loop import Optimizer, descend, improve, require_no_divergence
 
 
-def descend_at_aims(
+def learn_at_aims(
+    objective: Any, optimizer: Optimizer, steps: int
+) -> tuple[Calibrated, StoppingRule | None, np.ndarray, np.ndarray, Callable[[], float]]:
+    """The threshold and statistic that meet the aims, the heights, the history and `saving`."""
+
+    def settled(parameters: Any) -> tuple[float, Any, np.ndarray, Any]:
+        scores = objective.at(parameters)
+        heights, (log_times, _) = _find_heights(scores, objective.candidates.log_inverse_deltas)
+        return float(log_times.mean()), parameters, heights, lambda rise: scores(heights + rise)
+
+    first = objective.candidates
+    log_time, parameters, heights, raised = settled(first.first_parameters())
+    # Now that the length of a run is known, heights are measured halfway through one.
+    typical = max(round(math.exp(log_time) / 2 / len(first.pulls)), 1)
+    candidates = dataclasses.replace(first, pulls=np.full_like(first.pulls, typical))
+    before, after = (own.threshold(parameters, heights).shifts for own in (first, candidates))
+    objective, heights = objective._replace(candidates=candidates), heights + before - after
+
+    best, history = (log_time, parameters, np.asarray(heights), raised), np.empty(0)
+    if steps and jax.tree.leaves(parameters):
+        parameters, history = _descend(objective, parameters, heights, optimizer, steps)
+        # A noisy descent can end above where it began.
+        best = min(best, settled(parameters), key=lambda each: each[0])
+    _, parameters, heights, raised = best
+
+    def saving() -> float:
+        """The share of pulls that e times the errors would save. It may have to simulate."""
+        slower, safer = np.subtract(raised(0.25), raised(-0.25)).mean(1)
+        return float(max(slower / max(-safer, 0.125), 0))
+
+    learned = candidates.threshold(parameters, heights), candidates.statistic_at(parameters)
+    return *jax.tree.map(np.asarray, learned), heights, history, saving
+
+
+def _descend(
     objective: Any, parameters: Any, heights: Array, optimizer: Optimizer, steps: int
 ) -> tuple[Any, np.ndarray]:
     """The parameters reached, and before each step the mean stopping time at the aims."""
@@ -52,7 +90,7 @@ def descend_at_aims(
     return descend(step, parameters, optimizer, steps)
 
 
-def find_heights(
+def _find_heights(
     scores: Callable[[np.ndarray], Array], heights: np.ndarray
 ) -> tuple[np.ndarray, Array]:
     """For each δ, the least height near a guess at which the error meets its aim; and the scores.

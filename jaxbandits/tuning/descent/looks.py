@@ -1,7 +1,6 @@
 """The objective of a fit that needs a run's statistics: for a level that reads each arm's pulls, or
 for a user's evidence."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -11,13 +10,12 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.numerics.tracing.programs import Program
-from jaxbandits.numerics.tracing.pytrees import Numeric, cast_numbers
+from jaxbandits.numerics.tracing.pytrees import Numeric
 from jaxbandits.rules.state import State
 from jaxbandits.simulation.stopping import CUT_OFF
 from jaxbandits.simulation.task import Task
 from jaxbandits.stopping.users import UsersRule
-from jaxbandits.tuning.calibrated import Calibrated
-from jaxbandits.tuning.descent.objectives import Candidates, compiled_at
+from jaxbandits.tuning.descent.objectives import Candidates, at_threshold, compiled_at
 from jaxbandits.tuning.recorders.memory_slopes import WithSlopes
 from jaxbandits.tuning.recorders.snapshots import Look, Snapshots
 from jaxbandits.tuning.recording import Steps
@@ -36,23 +34,17 @@ class _Model(NamedTuple):
     runs: Numeric
 
     def __call__(self, parameters: dict[str, Any], heights: Array) -> Array:
-        threshold, statistic = (
-            self.candidates.threshold(parameters, heights),
-            self.candidates.statistic_at(parameters),
-        )
+        threshold = self.candidates.threshold(parameters, heights)
+        statistic = self.candidates.statistic_at(parameters)
 
         def evidence(task: Task, state: State, look: Look) -> Array:
             seen = task.strategy.statistic.as_if(statistic, state)  # type: ignore[union-attr]
             return UsersRule(statistic).evidence(seen, look.answer).min()  # type: ignore[arg-type]
 
         def levels(task: Task, state: State, look: Look) -> Array:
-            strategy = dataclasses.replace(
-                task.strategy, threshold=cast_numbers(threshold, state.dtype)
-            )
-            asked = threshold.log_inverse_deltas.astype(state.dtype)
-            return jax.vmap(strategy.level, (None, 0, None, None))(
-                look.pulls, asked, state.problem, state.goal
-            )
+            task = at_threshold(task, threshold)
+            by_delta = jax.vmap(task.strategy.level, (None, 0, None, None))
+            return by_delta(look.pulls, task.log_inverse_delta, state.problem, state.goal)
 
         means = []
         for found, correct in self.recorded:
@@ -62,9 +54,8 @@ class _Model(NamedTuple):
             steps = Steps(times, own.clip(-1e30, 1e30), correct, last, found.status == CUT_OFF)
             limits = found.task.max_pulls.astype(own.dtype), self.temperature.astype(own.dtype)
             by_delta = jax.vmap(means_of_runs, (-1, None, None, None), -1)
-            means.append(
-                jax.vmap(by_delta, (0, 0, None, None), 1)(found.each(levels), steps, *limits)
-            )
+            by_instance = jax.vmap(by_delta, (0, 0, None, None), 1)
+            means.append(by_instance(found.each(levels), steps, *limits))
         times, errors = jnp.concatenate(means, 1)[:2]
         return self.candidates.scores(times, errors, self.runs).astype(heights.dtype)
 
@@ -102,11 +93,9 @@ class Looked(NamedTuple):
                 return
 
     def _record(self, key: Array, parameters: dict[str, Any], height: Numeric) -> None:
-        levels, statistic = (
-            self.candidates.log_inverse_deltas,
-            self.candidates.statistic_at(parameters),
-        )
-        high: Calibrated = self.candidates.threshold(parameters, np.full_like(levels, height))
+        levels = self.candidates.log_inverse_deltas
+        statistic = self.candidates.statistic_at(parameters)
+        high = self.candidates.threshold(parameters, np.full_like(levels, height))
         if "stopping" in parameters:
             statistic = WithSlopes(statistic)  # type: ignore[arg-type]
         tasks = self.instance_set.judged_by(statistic).under(high, levels.max()).tasks

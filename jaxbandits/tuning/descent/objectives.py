@@ -26,6 +26,7 @@ from jaxbandits.numerics.tracing.pytrees import (
     with_floats,
 )
 from jaxbandits.simulation.batch import RunRange
+from jaxbandits.simulation.task import Task
 from jaxbandits.stopping.rule import StoppingRule
 from jaxbandits.tuning.calibrated import Calibrated
 from jaxbandits.tuning.json_values import THRESHOLDS
@@ -112,12 +113,11 @@ class Replayed(NamedTuple):
         temperature: float,
     ) -> Self:
         """Records up to a constant level that is well above any that the aims need."""
+        each, width = instance_set.each_of(runs), instance_set.tile_width
         for ceiling in candidates.ceilings():
             recordings = []
             for name, task in instance_set.under(_constant, ceiling).tasks.items():
-                batch, _ = RunRange.checked(
-                    stream(key, name), task, instance_set.each_of(runs), 0, instance_set.tile_width
-                )
+                batch, _ = RunRange.checked(stream(key, name), task, each, 0, width)
                 wanted = RecordFilter.of(task, _KEPT_STEPS, spacing=ceiling / (_KEPT_STEPS - 2))
                 recordings.append(Recording.of(task, wanted, batch))
             if candidates.is_high_enough([_last_error_rates(x) for x in recordings]):
@@ -127,12 +127,8 @@ class Replayed(NamedTuple):
     def __call__(self, parameters: Any, heights: Array) -> Array:
         threshold, means, falls = self.candidates.threshold(parameters, heights), [], []
         for recording in self.recordings:
-            task, dtype = recording._task, recording._fall.dtype
-            strategy = dataclasses.replace(task.strategy, threshold=cast_numbers(threshold, dtype))
-            levels = threshold.log_inverse_deltas.astype(dtype)
-            task = task.replace(strategy=strategy, log_inverse_delta=levels)
-            table = tabulate(task, recording._times())
-            means.append(smooth_means(table, recording, self.temperature.astype(dtype)))
+            table = tabulate(at_threshold(recording._task, threshold), recording._times())
+            means.append(smooth_means(table, recording, self.temperature.astype(table.dtype)))
             falls.append(jax.nn.relu(table[..., :-1] - table[..., 1:]).sum(-1))
         times, errors = jnp.concatenate(means, 1)[:2]
         scores = self.candidates.scores(times, errors, self.runs)
@@ -176,12 +172,9 @@ class Simulated(NamedTuple):
     def __call__(self, parameters: Any, heights: Any) -> Array:
         threshold = self.candidates.threshold(parameters, heights)
         instance_set = self.instance_set.judged_by(self.candidates.statistic_at(parameters))
-        counts = instance_set.under(threshold, threshold.log_inverse_deltas).tally(
-            self.key, self.runs
-        )
-        return self.candidates.scores(
-            counts.pulls / self.runs, counts.errors / self.runs, self.runs
-        )
+        runs, levels = self.runs, threshold.log_inverse_deltas
+        counts = instance_set.under(threshold, levels).tally(self.key, runs)
+        return self.candidates.scores(counts.pulls / runs, counts.errors / runs, runs)
 
     def at(self, parameters: Any) -> Callable[[Array], Array]:
         return lambda heights: self(parameters, heights)
@@ -198,11 +191,16 @@ class Simulated(NamedTuple):
         return _Linearised(point, heights, (above + below) / 2, direction, *slopes)
 
 
+def at_threshold(task: Task, threshold: Calibrated) -> Task:
+    """Unchecked, and at each of the threshold's own δ."""
+    own = cast_numbers(threshold, task.log_inverse_delta.dtype)
+    strategy = dataclasses.replace(task.strategy, threshold=own)
+    return task.replace(strategy=strategy, log_inverse_delta=own.log_inverse_deltas)
+
+
 def compiled_at(model: Any, parameters: Any) -> Callable[[Array], Array]:
-    program = _scores.compiled(model, parameters, model.candidates.aims)
-    return lambda heights: program(
-        model, parameters, np.asarray(heights, model.candidates.aims.dtype)
-    )
+    program = _scores.compiled(model, parameters, aims := model.candidates.aims)
+    return lambda heights: program(model, parameters, np.asarray(heights, aims.dtype))
 
 
 @Program

@@ -30,7 +30,7 @@ def require_fields(rule: SamplingRule, names: Sequence[str]) -> None:
         raise ValueError(f"the constants of {type(rule).__name__} are {known}, got {list(names)}")
 
 
-def leaves_of(fields: dict[str, Any], names: Sequence[str]) -> list[Any]:
+def _leaves_of(fields: dict[str, Any], names: Sequence[str]) -> list[Any]:
     """In the order of `names`, which is that of the entries of a point or of its slopes."""
     return jax.tree.leaves([fields[name] for name in names])
 
@@ -61,12 +61,12 @@ def follow_slopes(
         return jax.tree.map(lambda leaf: np.asarray(leaf, dtype), fields)
 
     def point_of(fields: dict[str, Any]) -> np.ndarray:
-        return np.concatenate([np.ravel(x) for x in leaves_of(fields, names)], dtype=np.float64)
+        return np.concatenate([np.ravel(x) for x in _leaves_of(fields, names)], dtype=np.float64)
 
     @jax.jit
     def advance(fields: dict[str, Any], state: Any, slopes: Array) -> Any:
         def loss(candidate: dict[str, Any]) -> Array:
-            moves = leaves_of(jax.tree.map(jnp.subtract, candidate, fields), names)
+            moves = _leaves_of(jax.tree.map(jnp.subtract, candidate, fields), names)
             move = jnp.concatenate([x.ravel() for x in moves])
             # The loss as a share of today's, with a made-up curvature to stop a line search.
             return 1 + (slopes.astype(move.dtype) * move + move**2 / 2).sum()
@@ -87,22 +87,6 @@ def follow_slopes(
     last, losses = descend(step, jax.device_put(typed(start)), optimizer, steps)
     visit(last)
     return np.array(path), losses
-
-
-def perturbed_slopes(
-    losses_at: Callable[[np.ndarray], np.ndarray],
-    centre: np.ndarray,
-    spread: float,
-    random: np.random.Generator,
-) -> tuple[float, np.ndarray]:
-    """The mean loss at normal draws around a point, and the slopes of that mean over itself.
-
-    It is the score-function gradient of the normal law. Each draw's opposite is its baseline.
-    """
-    noise = random.normal(size=(_PAIRS, len(centre)))
-    noise = np.concatenate([noise, -noise])
-    losses = losses_at(centre + spread * noise)
-    return losses.mean(), losses @ noise / (len(noise) * spread * (losses.mean() or 1))
 
 
 def learn_constants(
@@ -130,10 +114,12 @@ def learn_constants(
         return old
 
     def estimate(step: int, centre: np.ndarray) -> tuple[float, np.ndarray]:
-        def around(logs: np.ndarray) -> np.ndarray:
-            return losses_at(stream(key, step), np.exp([confine(step, centre, x) for x in logs]))
-
-        return perturbed_slopes(around, centre, spread, random)
+        """The score-function gradient of a normal law. Each draw's opposite is its baseline."""
+        noise = random.normal(size=(_PAIRS, len(centre)))
+        noise = np.concatenate([noise, -noise])
+        points = np.exp([confine(step, centre, x) for x in centre + spread * noise])
+        losses = losses_at(stream(key, step), points)
+        return losses.mean(), losses @ noise / (len(noise) * spread * (losses.mean() or 1))
 
     logs = {
         name: jax.tree.map(lambda leaf: jnp.log(np.asarray(leaf, dtype)), value)

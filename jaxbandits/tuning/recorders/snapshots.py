@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits.numerics.tracing.pytrees import Numeric
 from jaxbandits.rules.state import State
 from jaxbandits.simulation.batch import AddedRecorder, RunRange, require_intact, simulation
 from jaxbandits.simulation.play import Block, RunSetup
@@ -30,9 +29,7 @@ class Look(NamedTuple):
 
     def state(self, first: State) -> State:
         """As the stopping rule saw it."""
-        facts = {
-            name: getattr(self, name) for name in ("time", "pulls", "totals", "tally", "memory")
-        }
+        facts = {x: getattr(self, x) for x in ("time", "pulls", "totals", "tally", "memory")}
         return first.replace(**facts, stopping=None)
 
 
@@ -58,19 +55,16 @@ class _SnapshotRecorder(NamedTuple):
 
     def start(self) -> tuple[Look, Outcome]:
         looks = jax.tree.map(lambda x: jnp.zeros((len(self.ends), *x.shape), x.dtype), self.blank)
-        return looks._replace(
-            time=looks.time - 1, evidence=looks.evidence - jnp.inf
-        ), self.stopping.start()
+        looks = looks._replace(time=looks.time - 1, evidence=looks.evidence - jnp.inf)
+        return looks, self.stopping.start()
 
     def observe(self, record: tuple[Look, Outcome], block: Block) -> tuple[Look, Outcome]:
         kept, steps = record[0], block.assessments
-        outcome = self.stopping.observe(
-            record[1], block._replace(assessments=(steps.answer, steps.evidence))
-        )
+        plain = block._replace(assessments=(steps.answer, steps.evidence))
+        outcome = self.stopping.observe(record[1], plain)
         times, starts = block.times[None], jnp.concatenate([self.ends[:1] * 0 - 1, self.ends[:-1]])
-        within = (times > starts[:, None]) & (
-            times <= jnp.minimum(self.ends, outcome.pulls.sum())[:, None]
-        )
+        ends = jnp.minimum(self.ends, outcome.pulls.sum())
+        within = (times > starts[:, None]) & (times <= ends[:, None])
         evidence = jnp.where(within, jnp.maximum(steps.evidence, -1e30)[None], -jnp.inf)
         best, higher = evidence.argmax(1), within.any(1) & (evidence.max(1) >= kept.evidence)
 
@@ -121,7 +115,7 @@ class Snapshots(NamedTuple):
         """Its value at every look, given the task of that instance."""
 
         def on_instance(task: Task, looks: Look) -> Any:
-            level: Numeric = task.log_inverse_delta
+            level = task.log_inverse_delta
             first = task.strategy.first_state(task.bandit.problem, task.goal, level.dtype, level)
             return jax.vmap(jax.vmap(lambda look: function(task, look.state(first), look)))(looks)
 

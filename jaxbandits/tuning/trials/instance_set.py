@@ -1,5 +1,6 @@
 """The instances that a threshold is tried on, and the count of what happens on each."""
 
+import contextlib
 import dataclasses
 import math
 import zlib
@@ -13,7 +14,7 @@ from jax import Array
 from jaxbandits.goals import Goal, log_inverse
 from jaxbandits.models.bandit import BaseBandit
 from jaxbandits.models.checks import checked_bandit
-from jaxbandits.numerics.tracing.checks import require, require_scalar
+from jaxbandits.numerics.tracing.checks import blaming, require, require_scalar
 from jaxbandits.numerics.tracing.pytrees import (
     Numeric,
     cast_numbers,
@@ -51,30 +52,29 @@ def generator(key: Array) -> np.random.Generator:
     return np.random.default_rng(np.asarray(jax.random.bits(key, (4,), np.uint32)))
 
 
-def named_instances(bandit: Instances) -> dict[str, Any]:
-    """Bandits or stacks by name. One that comes without a name gets the empty one."""
-    if not isinstance(bandit, Mapping):
-        return {"": bandit}
-    if not bandit or not all(isinstance(name, str) for name in bandit):
+def on_each(bandit: Instances, function: Callable[[Any], Any]) -> dict[str, Any]:
+    """`function` of each bandit or stack by name. One without a name gets the empty one."""
+    named, found = bandit if isinstance(bandit, Mapping) else {"": bandit}, {}
+    if not named or not all(isinstance(name, str) for name in named):
         raise ValueError('a dict of instances must map names to bandits, such as {"hard": bandit}')
-    return dict(bandit)
+    for name, own in named.items():
+        with blaming(f"on {name!r}") if name else contextlib.nullcontext():
+            found[name] = function(own)
+    return found
 
 
-def drawn_instances(key: Array, draw: Callable[[Array], Any], count: int) -> Any:
-    """A stack of `count` instances, from a function that gives one or a stack for each key."""
+def some_instances(key: Array, instances: Instances, count: int = DRAWN) -> Any:
+    """Those given, or a stack of `count` from a function that gives one or a stack for each key."""
+    if not callable(instances):
+        return instances
     parts: list[Any] = []
     while (missing := count - sum(map(len, parts))) > 0:
-        drawn = draw(jax.random.fold_in(key, len(parts)))
+        drawn = instances(jax.random.fold_in(key, len(parts)))
         parts.append(as_stack(checked_bandit(drawn, given_dtype(drawn))[0])[:missing])
     try:
         return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
     except ValueError:
         raise ValueError("the function must draw bandits of one kind and size") from None
-
-
-def some_instances(key: Array, instances: Instances, count: int = DRAWN) -> Any:
-    """Those given, or so many from a function."""
-    return drawn_instances(key, instances, count) if callable(instances) else instances
 
 
 def as_stack(bandit: BaseBandit) -> Any:
@@ -91,15 +91,6 @@ def checked_share(name: str, value: Any, *, or_zero: bool = False) -> float:
     message = f"{name} must be {'at least' if or_zero else 'above'} 0 and below 1"
     require((value >= 0 if or_zero else value > 0) & (value < 1), message, got=value)
     return float(value)
-
-
-def with_threshold(task: Task, threshold: AnyThreshold) -> Task:
-    strategy, dtype = task.strategy, task.log_inverse_delta.dtype
-    threshold, valid = checked_threshold(
-        threshold, strategy.use, task.bandit.problem, dtype, task.goal
-    )
-    strategy = dataclasses.replace(strategy, threshold=threshold)
-    return task.replace(strategy=strategy, valid=task.valid & valid)
 
 
 def ignores_threshold(task: Task) -> bool:
@@ -175,23 +166,20 @@ class InstanceSet:
     ) -> Self:
         require_concrete(threshold, algorithm, bandit, goal, delta, max_pulls)
         log_inverse(delta, np.float64)
-        tasks, deltas = {}, np.asarray(delta, np.float64)
+        deltas = np.asarray(delta, np.float64)
+
+        def task_on(own: BaseBandit) -> Task:
+            return Task.checked(algorithm, own, goal, delta, max_pulls, threshold=threshold)
+
+        def draw(key: Array, count: int) -> Task:
+            return task_on(some_instances(key, bandit, count))
+
         if callable(bandit):
-
-            def draw(key: Array, count: int) -> Task:
-                stack = drawn_instances(key, bandit, count)
-                return Task.checked(algorithm, stack, goal, delta, max_pulls, threshold=threshold)
-
             first = draw(stream(key, "instances"), sample)
             return cls({"": first}, deltas.reshape(-1), deltas.shape, tile_width, draw)
-        for name, own in named_instances(bandit).items():
-            try:
-                task = Task.checked(algorithm, own, goal, delta, max_pulls, threshold=threshold)
-            except ValueError as error:
-                raise ValueError(f"on {name!r}: {error}" if name else str(error)) from None
-            tasks[name] = task
+        tasks = on_each(bandit, task_on)
         count = sum(math.prod(task.bandit.batch_shape) for task in tasks.values())
-        instances = (count,) if isinstance(bandit, Mapping) else task.bandit.batch_shape
+        instances = (count,) if isinstance(bandit, Mapping) else tasks[""].bandit.batch_shape
         return cls(tasks, deltas.reshape(-1), (*instances, *deltas.shape), tile_width)
 
     @property
@@ -211,24 +199,27 @@ class InstanceSet:
 
     def under(self, threshold: AnyThreshold, log_inverse_delta: Numeric = None) -> Self:
         """With another threshold, and with other values of ln(1/δ) if they are given."""
-        tasks = {name: with_threshold(task, threshold) for name, task in self.tasks.items()}
-        if log_inverse_delta is not None:
-            for name, task in tasks.items():
-                levels: Any = np.asarray(log_inverse_delta, task.log_inverse_delta.dtype)
-                tasks[name] = task.replace(log_inverse_delta=levels)
-        return dataclasses.replace(self, tasks=tasks)
+
+        def changed(task: Task) -> Task:
+            problem, dtype = task.bandit.problem, task.log_inverse_delta.dtype
+            own, _ = checked_threshold(threshold, task.strategy.use, problem, dtype, task.goal)
+            if log_inverse_delta is not None:
+                task = task.replace(log_inverse_delta=np.asarray(log_inverse_delta, dtype))
+            return task.replace(strategy=dataclasses.replace(task.strategy, threshold=own))
+
+        return self._with(changed)
 
     def judged_by(self, statistic: StoppingRule | None) -> Self:
         """With other numbers in a user's stopping rule, if there is one."""
-        if statistic is None:
-            return self
 
         def changed(task: Task) -> Task:
             own = cast_numbers(statistic, task.log_inverse_delta.dtype)
             return task.replace(strategy=dataclasses.replace(task.strategy, stopping=own))
 
-        tasks = {name: changed(task) for name, task in self.tasks.items()}
-        return dataclasses.replace(self, tasks=tasks)
+        return self if statistic is None else self._with(changed)
+
+    def _with(self, changed: Callable[[Task], Task]) -> Self:
+        return dataclasses.replace(self, tasks={x: changed(y) for x, y in self.tasks.items()})
 
     def each_of(self, runs: int) -> int:
         """The runs on each instance held. Those of a function share them."""
@@ -236,11 +227,7 @@ class InstanceSet:
 
     def stacked(self) -> Self:
         """With each single instance as a stack of one."""
-        tasks = {
-            name: task.replace(bandit=as_stack(task.bandit), valid=task.valid.reshape(-1))
-            for name, task in self.tasks.items()
-        }
-        return dataclasses.replace(self, tasks=tasks)
+        return self._with(lambda x: x.replace(bandit=as_stack(x.bandit), valid=x.valid.reshape(-1)))
 
     def each(self, key: Array) -> Iterator[tuple[Array, Task]]:
         """Each instance on its own, with a key that depends on its name and index."""

@@ -1,6 +1,5 @@
 """The runs by which `tune_rule` tries a candidate, on given instances or on newly drawn ones."""
 
-import contextlib
 import dataclasses
 import math
 from collections.abc import Callable
@@ -11,17 +10,11 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.models.checks import checked_bandit
-from jaxbandits.numerics.tracing.checks import blaming
 from jaxbandits.numerics.tracing.pytrees import cast_numbers, float_dtype, given_dtype, unstack
 from jaxbandits.rules.rule import SamplingRule, as_rule
 from jaxbandits.rules.strategy import Algorithm
 from jaxbandits.simulation.batch import RunRange, in_pieces, require_intact
-from jaxbandits.tuning.trials.instance_set import (
-    as_stack,
-    named_instances,
-    some_instances,
-    stream,
-)
+from jaxbandits.tuning.trials.instance_set import as_stack, on_each, some_instances, stream
 from jaxbandits.tuning.trials.scores import Measures, Trial, measure
 
 # The runs of a randomised rule that share one reward seed, and are each other's baseline.
@@ -56,7 +49,7 @@ class RuleTrials:
         self.draws = callable(instances)
         self.program: Any = _TracedOnce()
         self.scored: tuple[str, ...] = ()
-        self.first = self._aims(rule, self._bandits(key))
+        self.first = self._aims(rule, some_instances(stream(key, "instances"), instances))
 
     def score(self, names: tuple[str, ...]) -> None:
         for aim in self.first.values():
@@ -75,26 +68,20 @@ class RuleTrials:
 
     def measured(self, key: Array, rules: list[Any]) -> list[Measures]:
         """Of each rule on the same seeds and instances, as (instance, reward seed, twin, ...)."""
-        bandits = self._bandits(key)
+        bandits = some_instances(stream(key, "instances"), self.instances)
         return [self._measured(key, self._aims(rule, bandits)) for rule in rules]
 
-    def _bandits(self, key: Array) -> dict[str, Any]:
-        return named_instances(some_instances(stream(key, "instances"), self.instances))
+    def _aims(self, rule: Algorithm, bandits: Any) -> dict[str, Any]:
+        def aim_on(bandit: Any) -> Any:
+            stack = as_stack(checked_bandit(bandit, given_dtype(bandit))[0])
+            stack.problem.require_likelihood("tuning a rule")
+            return self.aim(rule, stack)
 
-    def _aims(self, rule: Algorithm, bandits: dict[str, Any]) -> dict[str, Any]:
-        aims = {}
-        for name, bandit in bandits.items():
-            with blaming(f"on {name!r}") if name else contextlib.nullcontext():
-                stack = as_stack(checked_bandit(bandit, given_dtype(bandit))[0])
-                stack.problem.require_likelihood("tuning a rule")
-                aims[name] = self.aim(rule, stack)
-        return aims
+        return on_each(bandits, aim_on)
 
     def _measured(self, key: Array, aims: dict[str, Any]) -> Measures:
-        count, twins = (
-            sum(len(aim.task.bandit) for aim in aims.values()),
-            _TWINS if self.scored else 1,
-        )
+        count = sum(len(aim.task.bandit) for aim in aims.values())
+        twins = _TWINS if self.scored else 1
         seeds, parts = max(math.ceil(self.runs / (count * twins)), 2), []
         for name, aim in aims.items():
             # The runs of an instance are twins, so each reward seed gets a copy of the instance.
@@ -104,9 +91,8 @@ class RuleTrials:
             if self.tile_width is None:
                 widths = min(batch.widths[0], _WIDEST), batch.widths[1]
                 batch = dataclasses.replace(batch, widths=widths)
-            found = in_pieces(
-                self.program, Trial(aim._replace(task=task), self.scored), batch, "valid"
-            )
+            trial = Trial(aim._replace(task=task), self.scored)
+            found = in_pieces(self.program, trial, batch, "valid")
             found = jax.device_get(dataclasses.replace(found, valid=None))
             require_intact(not np.isnan(found.loss).any(), aim.task.rule.name)
             parts.append(dataclasses.replace(found, loss=found.loss.astype(np.float64)))

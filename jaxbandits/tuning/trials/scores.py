@@ -52,13 +52,11 @@ class Trial:
     aim: Any
     names: tuple[str, ...] = static()
 
+    most_tiles = 32
+
     @property
     def weights(self) -> list[Any]:
         return [getattr(self.aim.task.rule, name) for name in self.names]
-
-    @property
-    def most_tiles(self) -> int:
-        return 32
 
     @property
     def bytes_per_run(self) -> int:
@@ -74,9 +72,8 @@ class Trial:
         return plain._replace(player=player, recorder=recorder, looks=looks)
 
     def rule_with(self, weights: list[Any]) -> Any:
-        return dataclasses.replace(
-            self.aim.task.rule, **dict(zip(self.names, weights, strict=True))
-        )
+        fields = dict(zip(self.names, weights, strict=True))
+        return dataclasses.replace(self.aim.task.rule, **fields)
 
     def require_whole_scores(self) -> None:
         """Refuses weights that act other than through `logits`, where no score would see them."""
