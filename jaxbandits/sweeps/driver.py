@@ -18,8 +18,8 @@ from jaxbandits.stopping.rule import StoppingRule
 from jaxbandits.stopping.thresholds import AnyThreshold
 from jaxbandits.sweeps.planning.cells import Cell, CheckedSweep
 from jaxbandits.sweeps.planning.experiments import checked_experiment
-from jaxbandits.sweeps.planning.layout import Chunk, Results
 from jaxbandits.sweeps.planning.limits import require_disk, require_memory
+from jaxbandits.sweeps.running.results import Chunk, Results
 from jaxbandits.sweeps.running.schedule import backlogs_of, work_through
 from jaxbandits.sweeps.running.workers import DaskPool, Done, LocalPool, Pool
 from jaxbandits.sweeps.store.manifest import DECISIVE, Manifest, require_no_mixing
@@ -60,11 +60,9 @@ def sweep(
 
     An axis of the grid names a field of the goal (`epsilon`), of a rule (`alpha`), or of a
     threshold or stopping rule that you passed (`scale`); `recommend` or `stopping`; or an argument
-    of a function that makes instances (`gap`).
-
-    Write `goal.epsilon`, `instance.epsilon`, `sampling.alpha` or
-    `threshold.alpha` where a name could mean two things. What an axis does not change is computed
-    once. Numbers cost no compilation; each word and each size does.
+    of a function that makes instances (`gap`). Write `goal.epsilon`, `instance.epsilon`,
+    `sampling.alpha` or `threshold.alpha` where a name could mean two things. What an axis does not
+    change is computed once. Numbers cost no compilation; each word and each size does.
 
     A stack named `x` gives the instances `x[0]`, `x[1]`, ..., and one passed alone gives "0", "1",
     ..., with the random numbers that `identify` gives those places.
@@ -82,7 +80,7 @@ def sweep(
 
     Args:
         key: A JAX random key. With the instance's name and the run's number it fixes a run's
-            randomness, which all algorithms share.
+            randomness, which all algorithms and points of the grid share.
         algorithms: Sampling rules or strategies, by name.
         instances: Bandits by name, of any sizes, or one stack. In place of either, a function
             that makes it from arguments that the grid sets.
@@ -91,8 +89,7 @@ def sweep(
         horizon, times: As in `minimize_regret`. A horizon makes it a regret sweep.
         budget: With `goal` and `times`, as in `explore`. It makes it a fixed-budget sweep.
         batch: The rules see rewards, and may stop, only after each so many pulls.
-        grid: Values for fields of the goal, the rules or their thresholds, or for arguments of
-            the instances' functions. Each adds an axis.
+        grid: The values along each axis, by its name.
         store: A folder that keeps finished chunks, so that only missing runs are computed.
         replace: The names of algorithms that may have been edited. If one has, its runs are made
             again, on all of the store's instances, and take the place of the old ones only once
@@ -122,10 +119,8 @@ def sweep(
     if client is not None and workers is not None:
         raise ValueError("workers is for this machine; with a client, scale the cluster")
     keeper = None if store is None else Store(store)
-    stored, edited = (
-        keeper and keeper.manifest(),
-        [replace] if isinstance(replace, str) else list(replace),
-    )
+    stored = keeper and keeper.manifest()
+    edited = [replace] if isinstance(replace, str) else list(replace)
     study = CheckedSweep.checked(
         key, algorithms, instances, experiment, runs, grid, stored, allow_mixed, edited
     )
@@ -140,8 +135,7 @@ def sweep(
     if keeper:
         keeper.gather(data, study.layout)
     if experiment.stops:  # an old store does not record them
-        shape = [len(labels) for labels in study.layout.axes.values()]
-        data.coords["test"] = list(study.layout.axes), np.reshape(study.tests(), shape)
+        data.coords["test"] = list(study.layout.axes), np.reshape(study.tests(), study.layout.shape)
     return data
 
 
@@ -150,6 +144,7 @@ def load(store: str | os.PathLike[str]) -> "Dataset":
 
     It holds all calls so far, with the runs that all their cells have. Calls that do not fill one
     table give way to the latest. A warning says when stored runs are left out, or some are missing.
+    `proven` is what the release that made the runs said. `sweep` gives today's verdict.
     """
     keeper = Store(store)
     manifest = keeper.manifest()
@@ -189,7 +184,6 @@ def _complete(
 ) -> Results:
     """The stored runs, and the others once they are computed."""
     layout, cells = study.layout, study.cells
-
     kept_widths = _kept_widths(store, pool) if tile_width is None else {}
 
     def width_for(cell: Cell, jobs: float) -> int:
@@ -222,11 +216,9 @@ def _complete(
             require_no_mixing([] if allow_mixed else planned.mismatches(actual))
             if store:
                 store.register(actual, allow_mixed=allow_mixed)
-        names, made_with = [x.name for x in kept], done.made_with
-        arrays = done.arrays | (
-            {"proven": np.array([x.proven for x in kept])} if layout.delta else {}
-        )
-        chunk = Chunk(names, runs, arrays, np.array([constants[x] for x in names]), made_with)
+        names, hardness = [x.name for x in kept], np.array([constants[x.name] for x in kept])
+        proofs = {"proven": np.array([x.proven for x in kept])} if layout.delta else {}
+        chunk = Chunk(names, runs, done.arrays | proofs, hardness, done.made_with)
         if store:
             store.add(chunk, layout, [x.labels for x in kept])
         results.add(chunk)
@@ -241,7 +233,7 @@ def _complete(
     if store and store.replacing:
         store.finish_replacing(Manifest.of(study, results.made_with, results.tile_widths))
     # A chunk may claim a proof that has since been withdrawn.
-    results.proven &= np.reshape([cells[x].proven for x in layout.cells], results.proven.shape)
+    results.proven &= np.reshape([cells[x].proven for x in layout.cells], layout.shape)
     return results
 
 
@@ -279,9 +271,8 @@ def _resume(
     if not missing or (results.made_with and not stored):
         found = Manifest.of(study, results.made_with, results.tile_widths)
         # Traces go with new runs only, so that reading a finished store writes nothing.
-        store.register(
-            found._replace(programs=None, sources=None) if stored else found, allow_mixed=True
-        )
+        found = found._replace(programs=None, sources=None) if stored else found
+        store.register(found, allow_mixed=True)
     if missing:
         require_disk(study.layout, missing, store.folder)
         store.register(planned, allow_mixed=allow_mixed)

@@ -66,6 +66,10 @@ def test_a_comparison_has_one_precision_and_no_claim_about_cut_off_runs():
     assert line == r"a & $-0.52 \pm 0.12$ & $-0.77$ & $-0.20$ & $0.900$ & $2$ \\"
 
 
+def test_a_quantile_of_runs_that_were_cut_off_is_marked_as_a_mean_is():
+    assert cells(["median", "error_rate"], cut_off=1200) == [r"$\geq 99.0$", "$0.00150$"]
+
+
 def test_columns_are_chosen_by_name():
     assert cells(["median", "algorithm"]) == ["$99.0$", "a"]
     with pytest.raises(ValueError, match="nearest is 'median'"):

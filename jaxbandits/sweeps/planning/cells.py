@@ -1,6 +1,5 @@
 """A sweep's arguments, checked and laid out as cells."""
 
-import dataclasses
 import hashlib
 import itertools
 import math
@@ -24,7 +23,7 @@ from jaxbandits.simulation.task import Task
 from jaxbandits.sweeps.identity.code_digests import Programs, Tracer, sources_of
 from jaxbandits.sweeps.identity.description import MOST_LISTED, Settled, describe, digest
 from jaxbandits.sweeps.planning.experiments import Experiment, answer_length
-from jaxbandits.sweeps.planning.former_defaults import former_threshold
+from jaxbandits.sweeps.planning.former_defaults import former_descriptions
 from jaxbandits.sweeps.planning.generators import arguments_of, generated
 from jaxbandits.sweeps.planning.grid import (
     at_point,
@@ -141,9 +140,7 @@ class CheckedSweep(NamedTuple):
             algorithms=list(strategies),
             **_instance_fields(variants, shelves, grid),
             grid=grid,
-            goal_axes=[
-                x for x, (part, _) in next(iter(targets.values())).items() if part == "goal"
-            ],
+            goal_axes=[x for x, y in next(iter(targets.values())).items() if y[0] == "goal"],
             runs=whole_number("runs", runs, most=10**30),
             precision=dtype.name,
             delta=settings.get("delta"),
@@ -182,9 +179,8 @@ class CheckedSweep(NamedTuple):
                 with blaming(in_words(labels[shelf.names[0]])):
                     changes = {own[axis]: value for axis, value in values.items()}
                     asked = at_point(strategies[algorithm], goal, changes)
-                for tasks in Question(experiment, *asked, dtype, order, former).tasks(
-                    shelf, labels
-                ):
+                question = Question(experiment, *asked, dtype, order, former)
+                for tasks in question.tasks(shelf, labels):
                     places = (digest(describe(labels[name])) for name in tasks)
                     name, first = next(iter(tasks.items()))
                     with blaming(in_words(labels[name])), own_precision(first.bandit):
@@ -199,9 +195,8 @@ class CheckedSweep(NamedTuple):
         # One at a time, so that an algorithm's description does not depend on the others.
         described = {name: describe(x) for name, x in strategies.items()}
         if former:
-            described |= _with_former_defaults(
-                strategies, found, stored.configuration["algorithms"]
-            )
+            tasks_of = {(place[0], cell.form): cell.task for place, cell in found.items()}
+            described |= former_descriptions(strategies, tasks_of, stored.configuration)
         configuration["algorithms"] = described
         entries: dict[str, Any] = {"settings ": (settings, configuration["settings"])}
         for group, given in ("instances", bandits), ("algorithms", strategies):
@@ -215,51 +210,23 @@ class CheckedSweep(NamedTuple):
             kept = stored and stored.has_algorithm(name, configuration, tracer.programs)
             if not kept and f"algorithms {name}" in sources and name in tracer.programs:
                 # Some edits show only in the trace, and old chunks must not pass for new ones.
-                configuration["algorithms"][name] = described[name] | {
-                    "code": digest(tracer.programs[name])
-                }
+                traced = {"code": digest(tracer.programs[name])}
+                configuration["algorithms"][name] = described[name] | traced
         typical = {cell.form: cell for cell in found.values()}
         wide = {form: given_dtype(cell.task.bandit) != dtype for form, cell in typical.items()}
         resolves = experiment.stops and not former
-        named = {
-            place: _named_cell(x, configuration, wide[x.form], resolves)
-            for place, x in found.items()
-        }
+        named = {x: _named_cell(y, configuration, wide[y.form], resolves) for x, y in found.items()}
         layout = layout._replace(top=_longest_answer(found.values(), typical))
-        along = layout.variant_axes
-        bandit_at = np.array(layout.variant_names, object).reshape(*along.values())
-        for place in layout.places():
-            at = dict(zip(layout.axes, place, strict=True))
-            algorithm = layout.algorithms[at["algorithm"]]
-            variant = bandit_at[tuple(at[axis] for axis in along)]
-            point = [grid[axis][at[axis]] for axis in targets[algorithm]]
-            layout.cells.append(named[algorithm, variant, *point].name)
-        study = cls(
-            configuration, layout, {x.name: x for x in named.values()}, tracer.programs, sources
-        )
+        for at, bandit in layout.places():
+            point = [at[axis] for axis in targets[at["algorithm"]]]
+            layout.cells.append(named[at["algorithm"], layout.variant_names[bandit], *point].name)
+        cells = {cell.name: cell for cell in named.values()}
+        study = cls(configuration, layout, cells, tracer.programs, sources)
         return study._replace(layout=layout._replace(tests=study.tests())) if resolves else study
 
     def tests(self) -> list[str]:
         """At each place of an identification."""
         return [self.cells[name].task.strategy.test for name in self.layout.cells]
-
-
-def _with_former_defaults(
-    strategies: dict[str, Any], cells: dict[Any, Cell], stored: dict[str, Any]
-) -> dict[str, Any]:
-    """The descriptions of algorithms that now name the threshold which a store left to default."""
-    typical = {(place[0], cell.form): cell.task for place, cell in cells.items()}
-    return {
-        name: describe(dataclasses.replace(strategy, threshold=None))
-        for name, strategy in strategies.items()
-        if name in stored
-        and "threshold" not in stored[name]
-        and all(
-            describe(former_threshold(task)) == describe(strategy.threshold)
-            for (algorithm, _), task in typical.items()
-            if algorithm == name
-        )
-    }
 
 
 def _instance_fields(

@@ -52,7 +52,7 @@ class Identification:
         return Task.checked(strategy, bandit, goal, self.delta, self.max_pulls, self.batch)
 
     def simulate(self, task: Task, batch: RunRange, code: object) -> tuple[Arrays, Any]:
-        """The runs of a piece, and for each cell whether all of its runs could be made."""
+        """The runs of a chunk, and for each cell whether all of its runs could be made."""
         fields = dict(vars(identification_runs(task, batch, code=code)))
         del fields["proven"], fields["test"]
         arrays = {name: _wanted(x, batch).swapaxes(1, 2) for name, x in fields.items()}
@@ -112,8 +112,7 @@ class Regret(_OfFixedLength):
         return {"horizon": self.most_pulls, "times": self.times}
 
     def task(self, strategy: Strategy, bandit: BaseBandit, goal: None) -> Task:
-        length = self.most_pulls, self.times, self.batch
-        return regret_task(strategy.sampling, bandit, *length)
+        return regret_task(strategy.sampling, bandit, self.most_pulls, self.times, self.batch)
 
     def simulate(self, task: Task, batch: RunRange, code: object) -> tuple[Arrays, Any]:
         curves = regret_curves(task, batch, code=code)
@@ -133,8 +132,7 @@ class FixedBudget(_OfFixedLength):
         return {"goal": self.goal, "budget": self.most_pulls, "times": self.times}
 
     def task(self, strategy: Strategy, bandit: BaseBandit, goal: Goal) -> Task:
-        length = self.most_pulls, self.times, self.batch
-        return budget_task(strategy.sampling, bandit, goal, *length)
+        return budget_task(strategy.sampling, bandit, goal, self.most_pulls, self.times, self.batch)
 
     def simulate(self, task: Task, batch: RunRange, code: object) -> tuple[Arrays, Any]:
         fields = vars(explorations(task, batch, code=code))

@@ -13,9 +13,10 @@ from jaxbandits.simulation.task import Task
 from jaxbandits.stopping.defaults import glr_threshold
 from jaxbandits.stopping.e_values.e_value import EValue, martingales_of
 from jaxbandits.stopping.thresholds import UnionBound
+from jaxbandits.sweeps.identity.description import describe
 
 
-def former_threshold(task: Task) -> Any:
+def _former_threshold(task: Task) -> Any:
     problem, goal = task.bandit.problem, task.goal
     if task.strategy.use in ("intervals", "racing"):
         return UnionBound()
@@ -31,7 +32,7 @@ def former_threshold(task: Task) -> Any:
 def former_task(check: Callable[[Strategy], Task], strategy: Strategy) -> Task:
     task = check(strategy)
     if strategy.threshold is None and not strategy.statistic and task.strategy.reads_threshold:
-        return check(dataclasses.replace(strategy, threshold=former_threshold(task)))
+        return check(dataclasses.replace(strategy, threshold=_former_threshold(task)))
     counted = task.bandit.problem.has_independent_arms and not isinstance(task.goal, BuiltIn)
     if counted and isinstance(strategy.threshold, EValue):
         raise ValueError(
@@ -39,3 +40,20 @@ def former_task(check: Callable[[Strategy], Task], strategy: Strategy) -> Task:
             "longer does. jb.sweeps.load gives its runs; make new ones in another store"
         )
     return task
+
+
+def former_descriptions(
+    strategies: dict[str, Strategy], tasks: dict[tuple[str, int], Task], stored: dict[str, Any]
+) -> dict[str, Any]:
+    """Of algorithms that now name what a store left to default, from a task of each form."""
+    return {
+        name: describe(dataclasses.replace(strategy, threshold=None))
+        for name, strategy in strategies.items()
+        if name in stored["algorithms"]
+        and "threshold" not in stored["algorithms"][name]
+        and all(
+            describe(_former_threshold(task)) == describe(strategy.threshold)
+            for (algorithm, _), task in tasks.items()
+            if algorithm == name
+        )
+    }

@@ -59,9 +59,8 @@ def playing_on(
     rule, is_stack = as_rule(strategy.sampling), bool(bandit.batch_shape)
     if isinstance(rule, Oracle) and goal is not None:
         weights = _optimal_weights(list(members(bandit)) if is_stack else [bandit], goal, names)
-        return dataclasses.replace(
-            strategy, sampling=FixedAllocation(weights if is_stack else weights[0])
-        )
+        fixed = FixedAllocation(weights if is_stack else weights[0])
+        return dataclasses.replace(strategy, sampling=fixed)
     if (axes := rule.instance_axes()) is None:
         return strategy
     rows = unstack(rule, np.array(places) if is_stack else places[0], axes)

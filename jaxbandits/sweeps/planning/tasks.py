@@ -1,6 +1,7 @@
 """The checked task of each instance on a shelf, for one algorithm at one point of the grid."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -59,10 +60,7 @@ class Question(NamedTuple):
         places = [self.order[name] for name in names]
         with own_precision(bandit):
             strategy = playing_on(self.strategy, bandit, self.goal, names, places)
-
-            def check(strategy: Strategy) -> Any:
-                return self.experiment.task(strategy, bandit, self.goal)
-
+            check = functools.partial(self.experiment.task, bandit=bandit, goal=self.goal)
             task = jax.device_get(former_task(check, strategy) if self.former else check(strategy))
         if not bandit.batch_shape:
             return [task]

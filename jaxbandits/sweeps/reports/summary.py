@@ -36,11 +36,9 @@ def summarize(data: "Dataset", *, confidence: float = 0.95, over: str | None = N
     regret at the last time.
 
     `over="instance"` pools the instances. Standard errors are then those of a mean of their means,
-    and `ratio` is the mean of their own ratios, but for those `without_bound`.
-
-    Quantiles and counts are then of all runs, `lower_bound` is the mean of the bounds, and
-    `error_upper_bound` is for the mean error on these instances, not on their family. One instance
-    has no standard error.
+    of which one has none, and `ratio` is the mean of their own ratios, but for those
+    `without_bound`. Quantiles and counts are of all runs, `lower_bound` is the mean of the bounds,
+    and `error_upper_bound` is for the mean error on these instances, not on their family.
 
     The other columns are `mean`, `standard_error`, `q05`, `q25`, `median`, `q75`, `q95`, `errors`,
     `error_rate`, `proven`, `test` and `ratio_standard_error`. The bound is NaN for regret on
@@ -95,7 +93,8 @@ def compare(
 
     Runs of one number share their random numbers, so the pairing removes the noise that they have
     in common. `low` and `high` are Student's interval at `confidence`, for each row on its own.
-    `ratio` is that of the means. `cut_off` counts the pairs in which either run was cut off.
+    `ratio` is that of the means. `cut_off` counts the pairs in which either run was cut off. Where
+    it is not 0, the row is of runs capped at `max_pulls`, and the true one may lie on either side.
 
     Args:
         over: "instance" pools the instances, and takes each one's mean difference as the unit.
@@ -164,20 +163,12 @@ def _table(columns: dict[str, Any], like: "DataArray") -> "DataFrame":
     """The labels come first, also those of axes that were selected away."""
     import pandas
 
-    labels = [
-        name
-        for name in like.coords
-        if name in like.dims or name not in ("num_arms", "time", "test")
-    ]
+    labels = [x for x in like.coords if x in like.dims or x not in ("num_arms", "time", "test")]
     for name in columns.keys() & labels:
         raise ValueError(f"the axis {name!r} has the name of a column; change it with data.rename")
     order = dict.fromkeys(["algorithm", "instance", "delta", *like.dims, *labels])
     columns = {str(name): like[name] for name in order if name in labels} | columns
-    return pandas.DataFrame(
-        {
-            name: x.broadcast_like(like).transpose(*like.dims).values.ravel()
-            if hasattr(x, "dims")
-            else x
-            for name, x in columns.items()
-        }
-    )
+    for name, column in columns.items():
+        if hasattr(column, "dims"):
+            columns[name] = column.broadcast_like(like).transpose(*like.dims).values.ravel()
+    return pandas.DataFrame(columns)

@@ -16,7 +16,7 @@ _USUAL = ("mean", "difference", "low", "high", "ratio", "error_rate", "simple_re
 _CAVEATS = ("cut_off", "without_bound")
 # A page of LaTeX's article is this many digits wide.
 _PAGE_WIDTH, _MOST_ROWS = 70, 20
-_LOWERED_BY_CUTS = ("mean", "ratio")
+_LOWERED_BY_CUTS = ("mean", "ratio", "q05", "q25", "median", "q75", "q95")
 _HEADINGS = {"delta": r"$\delta$", "epsilon": r"$\varepsilon$"}
 
 # What pdfLaTeX cannot read as text.
@@ -47,8 +47,8 @@ def latex(
 ) -> str:
     """A table of `summarize` or `compare`, or some of its rows, as a `tabular` for booktabs.
 
-    A mean is written with its standard error, and rounded to two digits of that. "≥" marks one that
-    is too low, because runs were cut off. Names are set as typed, and are never read as LaTeX.
+    A mean is written with its standard error, and rounded to two digits of that. "≥" marks a mean,
+    ratio or quantile of runs of which some were cut off. Names are never read as LaTeX.
 
     Args:
         columns: Those to show. None gives the labels, the means, the ratio, errors and test.
@@ -84,12 +84,8 @@ def latex(
             raise ValueError(f"the table has no column {name!r}{nearest(name, names)}")
     rows = table.to_dict("records")
     if across:
-        return _across(
-            rows,
-            [x for x in labels if x != across],
-            across,
-            [x for x in columns if x not in labels],
-        )
+        results = [x for x in columns if x not in labels]
+        return _across(rows, [x for x in labels if x != across], across, results)
     sides = "".join("l" if name in labels else "r" for name in columns)
     body = [[_plain(row[x]) if x in labels else _result(row, x) for x in columns] for row in rows]
     return _tabular(sides, [_line(map(_heading, columns)), r"\midrule", *map(_line, body)])
@@ -100,22 +96,17 @@ def _across(rows: list[dict[str, Any]], labels: list[str], across: str, results:
         return list(dict.fromkeys(row[name] for row in rows))
 
     shared = [x for x in labels + results if len(values(x)) == 1 and (x in labels or x == "test")]
-    labels, results = (
-        [x for x in labels if x not in shared],
-        [x for x in results if x not in shared],
-    )
+    labels = [x for x in labels if x not in shared]
+    results = [x for x in results if x not in shared]
     table: dict[tuple[str, ...], dict[Any, Any]] = {}
     for row in rows:
         table.setdefault(tuple(_plain(row[x]) for x in labels), {})[row[across]] = row
     if sum(map(len, table.values())) < len(rows):
         raise ValueError("some rows have the same labels, so they cannot be set across")
     # A test that is each row's own goes beside it.
-    if "test" in results and all(
-        len({x["test"] for x in own.values()}) == 1 for own in table.values()
-    ):
-        table = {
-            (*key, _plain(next(iter(own.values()))["test"])): own for key, own in table.items()
-        }
+    tests = {key: {row.get("test") for row in own.values()} for key, own in table.items()}
+    if "test" in results and all(len(own) == 1 for own in tests.values()):
+        table = {(*key, _plain(*tests[key])): own for key, own in table.items()}
         labels, results = [*labels, "test"], [x for x in results if x != "test"]
     front = [list(map(_heading, labels)), *map(list, table)]
     room, bands = _PAGE_WIDTH - sum(map(_width, zip(*front, strict=True))), []
@@ -131,16 +122,12 @@ def _across(rows: list[dict[str, Any]], labels: list[str], across: str, results:
     whole = rf"\multicolumn{{{len(labels) + widest}}}{{l}}"
     for number, (name, band) in enumerate(bands):
         head, *body = (_line([*own, *cells]) for own, *cells in zip(front, *band, strict=True))
-        title = (
-            []
-            if number and bands[number - 1][0] == name
-            else [rf"{whole}{{\emph{{{_heading(name)}}}}} \\"]
-        )
-        lines += [*title, head, r"\midrule", *body, r"\midrule"]
+        if not number or bands[number - 1][0] != name:
+            lines.append(rf"{whole}{{\emph{{{_heading(name)}}}}} \\")
+        lines += [head, r"\midrule", *body, r"\midrule"]
     foot = ", ".join(f"{_heading(x)}: {_plain(values(x)[0])}" for x in shared)
-    return _tabular(
-        "l" * len(labels) + "r" * widest, [*lines, rf"{whole}{{{foot}}} \\"] if foot else lines[:-1]
-    )
+    lines = [*lines, rf"{whole}{{{foot}}} \\"] if foot else lines[:-1]
+    return _tabular("l" * len(labels) + "r" * widest, lines)
 
 
 def _width(cells: Iterable[str]) -> int:
@@ -157,16 +144,8 @@ def _line(cells: Iterable[str]) -> str:
 
 
 def _tabular(sides: str, lines: list[str]) -> str:
-    return "\n".join(
-        [
-            rf"\begin{{tabular}}{{{sides}}}",
-            r"\toprule",
-            *lines,
-            r"\bottomrule",
-            r"\end{tabular}",
-            "",
-        ]
-    )
+    ruled = [r"\toprule", *lines, r"\bottomrule"]
+    return "\n".join([rf"\begin{{tabular}}{{{sides}}}", *ruled, r"\end{tabular}", ""])
 
 
 def _text(name: str) -> str:

@@ -49,9 +49,8 @@ class Backlog:
         """The next chunk. A share is the most that leaves work for the other workers."""
         cells, runs, cell, width = self.cells, self.runs, self.cells[0], self.width
         seconds = self.seconds_per_tile or self.likely_pulls * _SECONDS_PER_STEP
-        tiles = min(
-            cell.experiment.efficient_tiles, _LONGEST_SECONDS / seconds, first_share / width
-        )
+        efficient = cell.experiment.efficient_tiles
+        tiles = min(efficient, _LONGEST_SECONDS / seconds, first_share / width)
         if self.seconds_per_tile:
             tiles = max(tiles, min(_USUAL_SECONDS / seconds, fair_share / width))
         size = math.ceil(tiles) * width

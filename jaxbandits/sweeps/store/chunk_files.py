@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxbandits.sweeps.planning.layout import Chunk, Layout
+from jaxbandits.sweeps.planning.layout import Layout
+from jaxbandits.sweeps.running.results import Chunk
 
 # The folder of chunks with several cells. A chunk of one is in the folder named for that cell.
 PACKED = "packed"
@@ -64,9 +65,8 @@ def decode(path: Path, runs: range, layout: Layout) -> Chunk | None:
     arrays = {str(name): variable.values for name, variable in data.data_vars.items()}
     if path.parent.name != PACKED:
         arrays = {name: array[None] for name, array in arrays.items()}
-    hardness = (
-        arrays.pop(layout.hardness_name) if layout.hardness_name else np.full(len(cells), np.nan)
-    )
+    constant = layout.hardness_name
+    hardness = arrays.pop(constant) if constant else np.full(len(cells), np.nan)
     return Chunk(cells, runs, arrays, hardness, json.loads(data.attrs["made_with"]))
 
 

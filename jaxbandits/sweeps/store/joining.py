@@ -17,9 +17,7 @@ def joined(old: Layout, new: Layout) -> Layout:
     known = _by_labels(old, list(axes)) | _by_labels(new, list(axes))
     if len(known) < math.prod(map(len, axes.values())):
         return new
-    cells, tests, _ = zip(
-        *(known[labels] for labels in itertools.product(*axes.values())), strict=True
-    )
+    cells, tests, _ = zip(*(known[x] for x in itertools.product(*axes.values())), strict=True)
     varying = [x for x in old.grid if x in {*old.variant_axes, *new.variant_axes}]
     own = [list(axes).index(axis) for axis in ("instance", *varying)]
     bandits = {tuple(labels[x] for x in own): found[2] for labels, found in known.items()}
@@ -41,15 +39,9 @@ def joined(old: Layout, new: Layout) -> Layout:
 
 def _by_labels(layout: Layout, order: list[str]) -> dict[tuple[Any, ...], tuple[Any, ...]]:
     """Each place's cell, its test, and the name and size of its bandit."""
-    axes, along = layout.axes, layout.variant_axes
-    points = itertools.product(*map(range, along.values()))
-    bandits = dict(
-        zip(points, zip(layout.variant_names, layout.num_arms, strict=True), strict=True)
-    )
-    found = {}
-    for number, place in enumerate(layout.places()):
-        at = dict(zip(axes, place, strict=True))
-        bandit = bandits[tuple(at[axis] for axis in along)]
-        labels = tuple(axes[axis][at[axis]] for axis in order)
-        found[labels] = layout.cells[number], layout.tests and layout.tests[number], bandit
-    return found
+    bandits = list(zip(layout.variant_names, layout.num_arms, strict=True))
+    tests = layout.tests or [""] * layout.size
+    return {
+        tuple(at[axis] for axis in order): (cell, test, bandits[bandit])
+        for (at, bandit), cell, test in zip(layout.places(), layout.cells, tests, strict=True)
+    }

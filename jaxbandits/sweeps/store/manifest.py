@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxbandits.sweeps.identity import code_digests
-from jaxbandits.sweeps.identity.code_digests import Programs
+from jaxbandits.sweeps.identity.code_digests import Programs, agree, read_alike, united
 from jaxbandits.sweeps.identity.description import as_json, differences, digest, without_code
 from jaxbandits.sweeps.planning.cells import CheckedSweep
 from jaxbandits.sweeps.planning.layout import Layout
@@ -33,8 +32,8 @@ class Manifest(NamedTuple):
     def of(
         cls, study: CheckedSweep, made_with: Mapping[str, Any], tile_widths: Mapping[str, Any]
     ) -> "Manifest":
-        versions = _united({}, {name: made_with[name] for name in DECISIVE})
-        widths = _united({}, tile_widths)
+        versions = _all_values({}, {name: made_with[name] for name in DECISIVE})
+        widths = _all_values({}, tile_widths)
         code = study.programs or None, study.sources or None
         return cls(study.configuration, study.layout, versions, widths, None, *code)
 
@@ -63,11 +62,8 @@ class Manifest(NamedTuple):
 
     def require_same_configuration(self, call: "Manifest", folder: Path) -> None:
         stored, given = self.configuration, call.configuration
-        if (
-            self.layout.delta
-            and call.layout.delta
-            and bool(self.layout.tests) != bool(call.layout.tests)
-        ):
+        old, new = self.layout, call.layout
+        if old.delta and new.delta and bool(old.tests) != bool(new.tests):
             raise ValueError(f"another release has just made the store {folder}; repeat the call")
         found = [differences(stored["settings"], given["settings"])] + [
             differences(stored[group][name], description, f"{group}[{name!r}]")
@@ -78,24 +74,23 @@ class Manifest(NamedTuple):
         changed = [
             f"the code of algorithms[{name!r}], or a value that it reads, has changed"
             for name in call.programs or ()
-            if code_digests.agree(self.programs, call.programs, name) is False
+            if agree(self.programs, call.programs, name) is False
             and stored["algorithms"].get(name) == given["algorithms"][name]
         ]
         found.append(iter(changed))
         if first := list(itertools.islice(itertools.chain(*found), 4)):
             unsure = self._is_foreign and not self.sources and "the code of" in first[0]
+            hint = ". If only Python has changed, give allow_mixed=True (--allow-mixed)" * unsure
             raise ValueError(
                 f"the store {folder} was made with another configuration: {'; '.join(first)}. "
                 "Name what the store has, use another store, give a changed algorithm or instance "
-                "another name, or make an algorithm's runs again with replace= (--replace)"
-                + ". If only Python has changed, give allow_mixed=True (--allow-mixed)"
-                * unsure
+                "another name, or make an algorithm's runs again with replace= (--replace)" + hint
             )
 
     def has_algorithm(self, name: str, configuration: dict[str, Any], programs: Programs) -> bool:
         """Whether that of a call is the one whose runs are stored."""
         same = self.configuration["algorithms"].get(name) == configuration["algorithms"][name]
-        return same and code_digests.agree(self.programs, programs, name) is not False
+        return same and agree(self.programs, programs, name) is not False
 
     def edited(self, study: CheckedSweep, names: list[str]) -> list[str]:
         """Those of the names whose stored runs the study replaces. It must redo them all."""
@@ -122,12 +117,9 @@ class Manifest(NamedTuple):
             dropped = {prefix + name for name in algorithms}
             return entries and {name: x for name, x in entries.items() if name not in dropped}
 
-        return self._replace(
-            configuration=self.configuration
-            | {"algorithms": rest(self.configuration["algorithms"])},
-            programs=rest(self.programs),
-            sources=rest(self.sources, "algorithms "),
-        )
+        configuration = self.configuration | {"algorithms": rest(self.configuration["algorithms"])}
+        programs, sources = rest(self.programs), rest(self.sources, "algorithms ")
+        return self._replace(configuration=configuration, programs=programs, sources=sources)
 
     @property
     def _is_foreign(self) -> bool:
@@ -147,12 +139,9 @@ class Manifest(NamedTuple):
             entry = f"{group} {name}"
             if entry not in sources or without_code(stored) != without_code(given):
                 return given
-            alike = (
-                code_digests.agree(self.programs, programs, name) if group == "algorithms" else None
-            )
-            alike = (
-                code_digests.read_alike(self.sources, sources, entry) if alike is None else alike
-            )
+            alike = agree(self.programs, programs, name) if group == "algorithms" else None
+            if alike is None:
+                alike = read_alike(self.sources, sources, entry)
             return stored if alike or (alike is None and trust and self._is_foreign) else given
 
         return {"settings": known("settings", "", configuration["settings"])} | {
@@ -182,11 +171,11 @@ class Manifest(NamedTuple):
         return Manifest(
             configuration,
             joined(self.layout, other.layout),
-            _united(self.made_with, other.made_with),
-            _united(self.tile_widths, other.tile_widths),
+            _all_values(self.made_with, other.made_with),
+            _all_values(self.tile_widths, other.tile_widths),
             self.gathered,
-            code_digests.united(self.programs, other.programs),
-            code_digests.united(self.sources, other.sources),
+            united(self.programs, other.programs),
+            united(self.sources, other.sources),
         )
 
     def configuration_of_layout(self) -> dict[str, Any]:
@@ -195,7 +184,7 @@ class Manifest(NamedTuple):
         return self.configuration | chosen
 
 
-def _united(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, list[Any]]:
+def _all_values(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, list[Any]]:
     return {name: sorted({*old.get(name, ()), *new.get(name, ())}) for name in (*old, *new)}
 
 

@@ -40,8 +40,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxbandits.sweeps.identity.description import digest
-from jaxbandits.sweeps.planning.layout import Chunk, Layout, Results
+from jaxbandits.sweeps.planning.layout import Layout
 from jaxbandits.sweeps.planning.limits import require_memory
+from jaxbandits.sweeps.running.results import Chunk, Results
 from jaxbandits.sweeps.store import chunk_files
 from jaxbandits.sweeps.store.manifest import Manifest, require_no_mixing
 
@@ -135,11 +136,8 @@ class Store:
                 if path.parent.name in current:
                     continue
                 owners = chunk_files.algorithms_in(path)
-                if (
-                    owners
-                    and set(owners.values()) <= set(self.replacing)
-                    and not current & set(owners)
-                ):
+                replaced = owners and set(owners.values()) <= set(self.replacing)
+                if replaced and current.isdisjoint(owners):
                     stale.append(path)
             self._declare(self._merged(call, allow_mixed=True))
             for path in stale:
