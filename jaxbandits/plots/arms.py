@@ -32,18 +32,16 @@ def pulls(
     for index, (name, count) in enumerate(counts.items()):
         totals = np.atleast_2d(count.sum(-2, dtype=np.int64))
         shares = (totals / totals.sum(1, keepdims=True)).mean(0)
-        entries[name] = ax.bar(
-            positions - 0.4 + (index + 0.5) * width,
-            shares,
-            width,
-            color=colour(index),
-            hatch="///" * (index // 12 % 2),
-        )
+        centres, hatch = positions - 0.4 + (index + 0.5) * width, "///" * (index // 12 % 2)
+        entries[name] = ax.bar(centres, shares, width, color=colour(index), hatch=hatch)
     if weights is not None:
         ends = positions - 0.45, positions + 0.45
         entries["optimal weights"] = ax.hlines(np.asarray(weights), *ends, **REFERENCE)
-    _label_arms(ax, len(positions), arms)
-    ax.set(ylabel="share of pulls")
+    if arms is None:
+        ax.locator_params("x", integer=True)
+    else:
+        ax.set_xticks(positions, list(map(literal, arms)))
+    ax.set(xlabel="arm", ylabel="share of pulls")
     legend(ax, entries)
     return ax
 
@@ -76,16 +74,7 @@ def confidence_intervals(
             ax.axhline(float(means[arm]), color=own, linestyle=":", linewidth=1)
     if len(finite):
         ax.set_ylim(finite.min(), finite.max())
-    ax.set(
-        xlabel="pulls", ylabel="confidence interval" + ("" if means is None else " (dotted: mean)")
-    )
+    note = "" if means is None else " (dotted: mean)"
+    ax.set(xlabel="pulls", ylabel=f"confidence interval{note}")
     legend(ax, entries, ncols=2)
     return ax
-
-
-def _label_arms(ax: "Axes", count: int, arms: Sequence[str] | None) -> None:
-    ax.set(xlabel="arm")
-    if arms is None:
-        ax.locator_params("x", integer=True)
-    else:
-        ax.set_xticks(range(count), list(map(literal, arms)))

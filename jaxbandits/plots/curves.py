@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxbandits.numerics.tracing.checks import require_choice
-from jaxbandits.plots.canvas import REFERENCE, axes_for, legend, measure_label, style
+from jaxbandits.plots.canvas import REFERENCE, axes_for, colour, legend, measure_label, style
 from jaxbandits.plots.series import field_of, is_sweep, split
 
 if TYPE_CHECKING:
@@ -40,14 +40,7 @@ def regret(
         curve = curve.reshape(-1, len(times))
         (entries[name],) = ax.plot(times, curve.mean(0), **_line(index, len(curves), False))
         low, high = np.quantile(curve, [(1 - band) / 2, (1 + band) / 2], axis=0)
-        ax.fill_between(
-            times,
-            low,
-            high,
-            color=entries[name].get_color(),
-            alpha=min(0.15, 0.6 / len(curves)),
-            linewidth=0,
-        )
+        ax.fill_between(times, low, high, **_band(index, len(curves)))
     if lai_robbins is not None:
         bound = float(lai_robbins) * np.log(times)
         (entries["Lai-Robbins (asymptotic)"],) = ax.plot(times, bound, **REFERENCE)
@@ -81,15 +74,7 @@ def errors(
         (entries[name],) = ax.plot(times, mean, **_line(index, len(curves), len(times) < 20))
         if len(units) > 1:
             margin = 2 * units.std(0, np.float64, ddof=1) / len(units) ** 0.5
-            colour = entries[name].get_color()
-            ax.fill_between(
-                times,
-                mean - margin,
-                mean + margin,
-                color=colour,
-                alpha=min(0.15, 0.6 / len(curves)),
-                lw=0,
-            )
+            ax.fill_between(times, mean - margin, mean + margin, **_band(index, len(curves)))
     means = np.concatenate(seen)
     if len(positive := means[means > 0]):
         ax.set(yscale="log", ylim=(positive.min() / 2, positive.max() * 1.5))
@@ -103,6 +88,10 @@ def _line(index: int, count: int, each_time: bool) -> dict[str, Any]:
     if each_time:
         return own
     return own | ({"markevery": (index / count / 5, 0.2)} if "linestyle" in own else {"marker": ""})
+
+
+def _band(index: int, count: int) -> dict[str, Any]:
+    return {"color": colour(index), "alpha": min(0.15, 0.6 / count), "linewidth": 0}
 
 
 def _times(result: Any) -> np.ndarray:

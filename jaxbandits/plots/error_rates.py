@@ -18,11 +18,8 @@ def audits(results: Mapping[str, Audit], *, ax: "Axes | None" = None) -> "Axes":
     A bar reaches up to the audit's bound, which counts runs that were cut off as errors. A rule has
     passed where its bar ends below the diagonal. Where no run erred, an open triangle is the bound.
     """
-    if not (
-        isinstance(results, Mapping)
-        and results
-        and all(isinstance(x, Audit) for x in results.values())
-    ):
+    given = results.values() if isinstance(results, Mapping) else ()
+    if not given or not all(isinstance(x, Audit) for x in given):
         raise ValueError('results must map names to audits, such as {"mine": jb.tuning.audit(...)}')
     ax, entries, marks = axes_for(ax), {}, {}
     deltas = np.unique(np.concatenate([x.delta for x in results.values()]))

@@ -42,9 +42,7 @@ def means(
     entries: dict[str, Any] = {}
     marks: dict[str, Any] = {}
     for index, (name, one) in enumerate(series.items()):
-        mean, error = (
-            x.values for x in outcomes.mean_and_error(outcomes.outcome(one, measure), over)
-        )
+        mean, error = map(np.asarray, outcomes.mean_and_error(outcomes.outcome(one, measure), over))
         entries[name] = ax.errorbar(
             positions, mean, 2 * error, **style(index, len(series)), markersize=4, capsize=2
         )

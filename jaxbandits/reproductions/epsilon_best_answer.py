@@ -8,8 +8,7 @@ from jax import Array
 from matplotlib.figure import Figure
 
 import jaxbandits as jb
-from jaxbandits.reproductions.report import Report, compare_runs, in_parallel
-from jaxbandits.rules.rule import SamplingRule
+from jaxbandits.reproductions.report import Report, compare_runs, in_parallel, mark_published
 
 RUNS = 5000
 _EPSILON, _DELTA = 0.05, 0.01
@@ -52,7 +51,7 @@ def run(key: Array, runs: int) -> Report:
         "XY-Adaptive": jb.XYAdaptive(),
     }
 
-    def simulate(rule: SamplingRule, goal: jb.Best, recommend: str | None = None) -> Any:
+    def simulate(rule: jb.SamplingRule, goal: jb.Best, recommend: str | None = None) -> Any:
         options: Any = {"delta": _DELTA, "runs": runs, "threshold": threshold}
         return jb.identify(key, rule, bandit, goal, recommend=recommend, **options)
 
@@ -115,18 +114,12 @@ def _figure(results: dict[Any, Any], lower_bound: float) -> Figure:
     labels = {"instant_furthest": "furthest now", "greedy": "greedy"}
     second = {f"{name}\n{labels[c]}": results[name, c] for name in _ADDITIVE for c in labels}
     jb.plots.stopping_times(second, ax=right)
-    published = (
-        [mean for mean, _ in _MULTIPLICATIVE.values()],
-        [means[choice] for means in _ADDITIVE.values() for choice in labels],
-    )
-    for ax, means, kind in zip(
-        (left, right), published, ("Multiplicative", "Additive"), strict=True
-    ):
-        places = [place + 0.15 for place in range(1, len(means) + 1)]
-        (marks,) = ax.plot(places, means, "x", color="C3")
-        legend = ax.get_legend()
-        names = [text.get_text() for text in legend.get_texts()]
-        ax.legend([*legend.legend_handles, marks], [*names, "published mean"], frameon=False)
+    published = {
+        "Multiplicative": [mean for mean, _ in _MULTIPLICATIVE.values()],
+        "Additive": [means[choice] for means in _ADDITIVE.values() for choice in labels],
+    }
+    for ax, (kind, means) in zip((left, right), published.items(), strict=True):
+        mark_published(ax, means, aside=0.15)
         for label in ax.get_xticklabels():
             label.set(rotation=0, horizontalalignment="center", fontsize=9)
         ax.set_title(f"{kind} ε")

@@ -33,15 +33,10 @@ def _basis_and_one_more(angle: float, length: float) -> jb.LinearBandit:
     return jb.LinearBandit(np.vstack([basis, turned]), length * basis[0])
 
 
+_COINS = jb.Bandit(jb.Bernoulli(), [0.3, 0.21, 0.2, 0.19, 0.18])
 # The problem, δ, and the mean pulls of Frank-Wolfe and of uniform sampling.
 _PANELS: dict[str, tuple[Any, Any, float, int, int]] = {
-    "Bernoulli, best": (
-        jb.Bandit(jb.Bernoulli(), [0.3, 0.21, 0.2, 0.19, 0.18]),
-        jb.Best(),
-        0.001,
-        2899,
-        4556,
-    ),
+    "Bernoulli, best": (_COINS, jb.Best(), 0.001, 2899, 4556),
     "Gaussian, best": (jb.Bandit(jb.Gaussian(), [1, 0.85, 0.8, 0.7]), jb.Best(), 0.001, 3990, 6220),
     "linear, best": (_basis_and_one_more(0.1, 2), jb.Best(), 0.01, 1613, 8814),
     "linear, threshold": (_basis_and_one_more(0.01, 1), jb.AboveLevel(0.9), 0.001, 1865, 6213),
@@ -87,9 +82,8 @@ def run(key: Array, runs: int) -> Report:
         }
     )
     figure, rows = Figure(figsize=(14, 4.8), layout="constrained"), []
-    for ax, (panel, (_, _, delta, *means)) in zip(
-        figure.subplots(1, 4), _PANELS.items(), strict=True
-    ):
+    for ax, panel in zip(figure.subplots(1, 4), _PANELS, strict=True):
+        _, _, delta, *means = _PANELS[panel]
         own = {name: runs for (place, name), runs in results.items() if place == panel}
         means = [means[name == "uniform"] for name in own]
         for name, mean in zip(own, means, strict=True):

@@ -9,9 +9,6 @@ from jax import Array
 from matplotlib.figure import Figure
 
 import jaxbandits as jb
-from jaxbandits.goals import Goal
-from jaxbandits.models.problem import BaseProblem
-from jaxbandits.numerics.tracing.pytrees import Numeric
 from jaxbandits.reproductions.report import Report, compare_runs, in_parallel, mark_published
 
 RUNS = 500
@@ -32,14 +29,12 @@ _NOTES = [
 class _TheirWidths(jb.thresholds.SelfNormalized):
     """A subclass, so that the estimate has the ridge."""
 
-    def __call__(
-        self, pulls: Array, log_inverse_delta: Numeric, problem: BaseProblem, goal: Any
-    ) -> Array:
+    def __call__(self, pulls: Array, log_inverse_delta: Any, problem: Any, goal: Any) -> Array:
         volume = 3 * jnp.log1p(2 * (pulls.sum() + 1) / (3 * 0.025**2))
         return (jnp.sqrt(2 * log_inverse_delta + volume) + 0.05) ** 2 / 2
 
 
-def _their_rate(pulls: Array, log_inverse_delta: Array, problem: BaseProblem, goal: Goal) -> Array:
+def _their_rate(pulls: Array, log_inverse_delta: Array, problem: Any, goal: jb.Goal) -> Array:
     time = jnp.maximum(pulls.sum(), 1).astype(log_inverse_delta.dtype)
     return math.log(5 * len(pulls) / 4) + 4 * jnp.log(time) + log_inverse_delta
 

@@ -28,13 +28,8 @@ def compare(
     matches = None
     if published is not None and tolerance is not None:
         matches = bool(abs(ours - published) <= tolerance + 3 * standard_error)
-    error = float(f"{standard_error:.2g}")
-    return {
-        "ours": float(ours),
-        "standard_error": error,
-        "published": published,
-        "matches": matches,
-    }
+    ours, error = float(ours), float(f"{standard_error:.2g}")
+    return {"ours": ours, "standard_error": error, "published": published, "matches": matches}
 
 
 def compare_mean(samples: Any, published: float | None, share: float | None) -> dict[str, Any]:
@@ -51,9 +46,10 @@ def compare_runs(runs: Any, published: float | None, share: float | None) -> dic
     return compare_mean(runs.stopping_time, published, share) | counts
 
 
-def mark_published(ax: Any, means: Sequence[float | None]) -> None:
+def mark_published(ax: Any, means: Sequence[float | None], aside: float = 0) -> None:
     """Adds each box's published mean, where it has one, to a plot of stopping times."""
-    (marks,) = ax.plot(range(1, len(means) + 1), np.array(means, float), "x", color="C3", zorder=5)
+    places = np.arange(len(means)) + 1 + aside
+    (marks,) = ax.plot(places, np.array(means, float), "x", color="C3", zorder=5)
     legend = ax.get_legend()
     labels = [*(text.get_text() for text in legend.get_texts()), "published mean"]
     ax.legend([*legend.legend_handles, marks], labels, frameon=False)

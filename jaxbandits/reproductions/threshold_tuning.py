@@ -8,6 +8,7 @@ from jax import Array
 from matplotlib.figure import Figure
 
 import jaxbandits as jb
+from jaxbandits.plots.canvas import REFERENCE
 from jaxbandits.reproductions.report import Report, in_parallel
 from jaxbandits.tuning.auditing import Audit
 
@@ -119,15 +120,8 @@ def _study(key: Array, family: _Family, runs: int) -> _Result:
     harder = {"spread": family.spread, "worst": worst.bandit}
     fitted = fit(harder, goal, delta=DELTAS, steps=40)
     untuned, half = jb.thresholds.EValue(), max(runs // 2, 200)
-    tuned = jb.tuning.fit_proven(
-        key,
-        untuned,
-        rule,
-        jb.stack([*family.spread, worst.bandit]),
-        goal,
-        delta=DELTAS[-1],
-        runs=few // 2,
-    )
+    stack = jb.stack([*family.spread, worst.bandit])
+    tuned = jb.tuning.fit_proven(key, untuned, rule, stack, goal, delta=DELTAS[-1], runs=few // 2)
     thresholds = fitted.threshold, start, jb.thresholds.Mixture(), untuned, tuned.threshold
     audits = [
         jb.tuning.audit(key, own, rule, family.unseen, goal, delta=DELTAS, runs=count)
@@ -181,12 +175,9 @@ def _draw(results: dict[str, _Result]) -> Figure:
             (line,) = ax.plot(bounds, pulls, "o-", markerfacecolor="white", label=name)
             ax.plot(bounds[-1], pulls[-1], "o", color=line.get_color())
         errors = np.geomspace(1e-3, 0.3)
-        ax.plot(
-            errors, -result.times.mean() * np.log(errors), ":", color="gray", label="T ln(1/error)"
-        )
-        ax.axvline(
-            DELTAS[-1], color="black", linestyle="--", linewidth=1, label=f"error {DELTAS[-1]}"
-        )
+        least = -result.times.mean() * np.log(errors)
+        ax.plot(errors, least, ":", color="gray", label="T ln(1/error)")
+        ax.axvline(DELTAS[-1], label=f"error {DELTAS[-1]}", **REFERENCE)
         ax.set(xscale="log", title=title, ylabel="mean pulls on unseen instances")
         ax.set(xlabel="audited upper bound on the worst instance's error", ylim=(0, None))
     figure.legend(*ax.get_legend_handles_labels(), loc="outside right center", frameon=False)

@@ -9,7 +9,6 @@ from matplotlib.figure import Figure
 
 import jaxbandits as jb
 from jaxbandits.reproductions.report import Report, compare_runs, in_parallel
-from jaxbandits.rules.rule import SamplingRule
 
 RUNS = 1000
 _SIZES = (10, 20, 60)
@@ -31,7 +30,7 @@ _NOTES = [
 def run(key: Array, runs: int) -> Report:
     means_key, runs_key = jax.random.split(key)
 
-    def simulate(rule: SamplingRule, size: int) -> Any:
+    def simulate(rule: jb.SamplingRule, size: int) -> Any:
         count = max(runs // 5, 2) if isinstance(rule, jb.KLRacing) else runs
         bandits = jb.instances.random_bernoulli(means_key, instances=count, num_arms=size)
         # Narrow tiles, because there are few runs and some are far longer than the rest.

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 from jax import Array
 from matplotlib.figure import Figure
@@ -20,15 +21,8 @@ def run(key: Array, runs: int) -> Report:
         "KL-LUCB": (jb.KLLUCB(), 8437),
         "KL-Racing": (jb.KLRacing(), 9590),
     }
-    simulate = functools.partial(
-        jb.identify,
-        key,
-        bandit=bandit,
-        goal=goal,
-        delta=_DELTA,
-        runs=runs,
-        threshold=jb.thresholds.LogLog(),
-    )
+    options: Any = {"delta": _DELTA, "runs": runs, "threshold": jb.thresholds.LogLog()}
+    simulate = functools.partial(jb.identify, key, bandit=bandit, goal=goal, **options)
     results = in_parallel(
         {name: functools.partial(simulate, rule) for name, (rule, _) in rules.items()}
         | {"best": functools.partial(jb.optimal_allocation, bandit, goal)}

@@ -9,10 +9,7 @@ from jax import Array
 from matplotlib.figure import Figure
 
 import jaxbandits as jb
-from jaxbandits.goals import Goal
-from jaxbandits.models.problem import BaseProblem
 from jaxbandits.reproductions.report import Report, in_parallel
-from jaxbandits.rules.rule import SamplingRule
 
 RUNS = 20_000
 _CURE_RATES, _TREATMENTS = np.array([0.6, 0.5, 0.4, 0.3]), ["A", "B", "C", "D"]
@@ -22,7 +19,7 @@ _PATIENTS, _DELTA = 2000, 0.05
 def run(key: Array, runs: int) -> Report:
     bandit, goal = jb.Bandit(jb.Bernoulli(), _CURE_RATES), jb.Best()
 
-    def trial(rule: SamplingRule) -> Any:
+    def trial(rule: jb.SamplingRule) -> Any:
         # Every trial treats the same number of patients: a threshold of inf never stops the GLR
         # rule, and KL-LUCB's proven intervals do not part so soon.
         options: Any = {} if rule.uses_threshold else {"threshold": _never, "recommend": "greedy"}
@@ -72,5 +69,5 @@ def run(key: Array, runs: int) -> Report:
     )
 
 
-def _never(pulls: Array, log_inverse_delta: Array, problem: BaseProblem, goal: Goal) -> float:
+def _never(pulls: Array, log_inverse_delta: Array, problem: Any, goal: jb.Goal) -> float:
     return math.inf
