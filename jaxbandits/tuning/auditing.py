@@ -12,7 +12,13 @@ from jaxbandits.numerics.tracing.checks import require_choice, whole_number
 from jaxbandits.numerics.tracing.pytrees import Numeric
 from jaxbandits.rules.strategy import Algorithm
 from jaxbandits.stopping.thresholds import AnyThreshold
-from jaxbandits.tuning.trials.instance_set import Instances, InstanceSet, checked_share, stream
+from jaxbandits.tuning.trials.instance_set import (
+    Instances,
+    InstanceSet,
+    Tally,
+    checked_share,
+    stream,
+)
 
 
 class Audit(NamedTuple):
@@ -109,7 +115,7 @@ def audit_of(
     if pooled:
         # A sum of unlike chances has lighter tails than a binomial (Hoeffding 1956).
         runs, mean, error = runs * len(mean), mean.mean(0), np.hypot.reduce(error) / len(mean)
-        counts, names = counts._make(np.sum(counts, 1)), ("average",)
+        counts, names = Tally(*np.sum(counts, 1)), ("average",)
         shape = instance_set.first.log_inverse_delta.shape
     each = risk / counts.errors.size
     bounds = failure_bound(counts.failures, runs, each)

@@ -101,7 +101,7 @@ def tune_policy(
                 regret_task(policy_at(point), own, horizon, None)
             return own
 
-        def regret(name: str, own: BaseBandit, point: Array) -> Array:
+        def regret(name: str, own: BaseBandit, point: Any) -> Array:
             curves = simulate(stream(key, name), policy_at(point), own, times=[horizon])
             return curves.regret.reshape(-1, runs)
 

@@ -51,7 +51,8 @@ def learn_at_aims(
         return float(max(slower / max(-safer, 0.125), 0))
 
     learned = candidates.threshold(parameters, heights), candidates.statistic_at(parameters)
-    return *jax.tree.map(np.asarray, learned), heights, history, saving
+    threshold, statistic = jax.tree.map(np.asarray, learned)
+    return threshold, statistic, heights, history, saving
 
 
 def _descend(
