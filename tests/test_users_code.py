@@ -189,7 +189,7 @@ def test_a_store_resumes_under_code_that_is_worded_anew(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["identify", "minimize_regret"])
-def test_a_derivative_through_a_simulation_warns(name):
+def test_a_derivative_through_a_simulation_is_refused(name):
     def outcome(means):
         bandit = jb.Bandit(jb.Gaussian(), means)
         if name == "identify":
@@ -198,10 +198,10 @@ def test_a_derivative_through_a_simulation_warns(name):
             )
         return jb.minimize_regret(KEY, jb.UCB1(), bandit, horizon=9, tile_width=8).regret.sum()
 
-    with pytest.warns(UserWarning, match=f"derivatives of {name} are all 0"):
+    with pytest.raises(ValueError, match=f"{name} has no derivatives"):
         jax.eval_shape(jax.grad(jax.jit(outcome)), BANDIT.means)
-    with warnings.catch_warnings(action="error"):
-        jax.eval_shape(jax.grad(lambda x: outcome(jax.lax.stop_gradient(x))), BANDIT.means)
+    slopes = jax.eval_shape(jax.grad(lambda x: outcome(jax.lax.stop_gradient(x))), BANDIT.means)
+    assert slopes.shape == BANDIT.means.shape
 
 
 @pytest.mark.slow

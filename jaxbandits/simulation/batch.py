@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import itertools
 import math
-import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -209,8 +208,8 @@ def simulation(function: Callable[..., Any]) -> Program:
     return Program(functools.wraps(function)(one_at_a_time(function)), options=COMPILER_OPTIONS)
 
 
-def warn_of_derivatives(task: "Task", name: str) -> "Task":
-    """The task as it is. Results are constants to JAX.
+def refusing_derivatives(task: "Task", name: str) -> "Task":
+    """The task as it is, unless a derivative is asked for.
 
     A run's own derivative would hold its pulls fixed, and so miss how a rule answers a change. For
     the regret in a gap it can have the opposite sign to the derivative of the mean.
@@ -222,13 +221,11 @@ def warn_of_derivatives(task: "Task", name: str) -> "Task":
 
     @watched.defjvp
     def watched_jvp(primals: Any, tangents: Any) -> Any:
-        warnings.warn(
-            f"the derivatives of {name} are all 0: its results count as constants, though their "
-            "means are not. Use jb.characteristic_time, jb.tuning.smooth_estimates or "
-            "jb.tuning.tune_policy; or jax.lax.stop_gradient on its arguments, to keep them so",
-            stacklevel=1,
+        raise ValueError(
+            f"{name} has no derivatives, as a run's own would not be those of its mean. Use "
+            "jb.characteristic_time, jb.tuning.smooth_estimates or jb.tuning.tune_policy; or for "
+            "constant results, put jax.lax.stop_gradient on its arguments"
         )
-        return primals[0], tangents[0]
 
     def watch(leaf: Any) -> Any:
         moves = is_traced(leaf) and jnp.issubdtype(leaf.dtype, jnp.floating)

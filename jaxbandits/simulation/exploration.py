@@ -21,9 +21,9 @@ from jaxbandits.simulation import engine
 from jaxbandits.simulation.batch import (
     RunRange,
     in_pieces,
+    refusing_derivatives,
     require_intact,
     simulation,
-    warn_of_derivatives,
 )
 from jaxbandits.simulation.feedback import in_batches
 from jaxbandits.simulation.play import Block, RunSetup, reward_words, step_keys
@@ -226,7 +226,7 @@ def explore(
     """
     task = budget_task(algorithm, bandit, goal, budget, times, batch)
     wanted, valid = RunRange.checked(key, task, runs, first_run, tile_width)
-    task = warn_of_derivatives(task.replace(valid=task.valid & valid), "explore")
+    task = refusing_derivatives(task.replace(valid=task.valid & valid), "explore")
     found = in_pieces(explorations, task, wanted, "times")
     if not is_traced(found):
         require_intact(not np.isnan(np.asarray(found.simple_regret)[..., -1]).any(), task.rule.name)

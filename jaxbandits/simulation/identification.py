@@ -16,9 +16,9 @@ from jaxbandits.rules.strategy import Algorithm
 from jaxbandits.simulation.batch import (
     RunRange,
     in_pieces,
+    refusing_derivatives,
     require_intact,
     simulation,
-    warn_of_derivatives,
 )
 from jaxbandits.simulation.stopping import INVALID, STOPPED, Outcome
 from jaxbandits.simulation.task import Task, deaf_to_delta
@@ -99,7 +99,7 @@ def identify(
     if not task.strategy.reads_delta:
         warnings.warn(deaf_to_delta(task.strategy), stacklevel=3)
     wanted, valid = RunRange.checked(key, task, runs, first_run, tile_width)
-    task = warn_of_derivatives(task.replace(valid=task.valid & valid), "identify")
+    task = refusing_derivatives(task.replace(valid=task.valid & valid), "identify")
     result = in_pieces(identification_runs, task, wanted, "proven")
     times = namespace(result).asarray(result.stopping_time)
     require_intact(times.min() >= 0, task.rule.name)

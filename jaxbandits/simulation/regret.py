@@ -18,9 +18,9 @@ from jaxbandits.simulation import engine
 from jaxbandits.simulation.batch import (
     RunRange,
     in_pieces,
+    refusing_derivatives,
     require_intact,
     simulation,
-    warn_of_derivatives,
 )
 from jaxbandits.simulation.feedback import in_batches
 from jaxbandits.simulation.play import Block, RunSetup
@@ -141,7 +141,7 @@ def minimize_regret(
     """
     task = regret_task(algorithm, bandit, horizon, times, batch)
     wanted, valid = RunRange.checked(key, task, runs, first_run, tile_width)
-    task = warn_of_derivatives(task.replace(valid=task.valid & valid), "minimize_regret")
+    task = refusing_derivatives(task.replace(valid=task.valid & valid), "minimize_regret")
     curves = in_pieces(regret_curves, task, wanted, "times")
     if not is_traced(curves):
         require_intact(not np.isnan(np.asarray(curves.regret)[..., -1]).any(), task.rule.name)
