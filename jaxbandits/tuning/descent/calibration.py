@@ -48,7 +48,8 @@ class Standard:
             needed = trials_needed(self.delta * (1 - self.margin), self.risk / 2)
             raise ValueError(
                 f"{self.runs:,} calibration runs are too few for delta={self.delta:g}: even with "
-                f"no error it takes {-(-needed // self.pooled):,}; raise calibration_runs"
+                f"no error it takes {-(-needed // self.pooled):,}; raise calibration_runs, "
+                "which fit_threshold takes"
             )
         return (self.most_failures() + 0.5) / (self.runs * self.pooled)
 
