@@ -189,13 +189,13 @@ def check_derivatives(family, goal, point, *, second_order):
         return (np.array([pick(x) for x in ahead]) - [pick(x) for x in behind]).T / 2e-5
 
     slopes = evaluate(point)[1]
+    assert np.isfinite(slopes).all()
     np.testing.assert_allclose(slopes, differences(lambda x: x[0]), rtol=1e-5, atol=1e-5)
     if second_order:
         forward = jax.jit(jax.jacfwd(outputs, has_aux=True))(point)[0]
         np.testing.assert_allclose(forward, slopes, rtol=1e-6, atol=1e-7)
-        hessian = jax.jit(jax.hessian(lambda x: jb.characteristic_time(*problem(x), floor=x[6])))(
-            point
-        )
+        time = jax.hessian(lambda x: jb.optimal_allocation(*problem(x), floor=x[6]).time)
+        hessian = jax.jit(time)(point)
         expected = differences(lambda x: x[1][0])
         np.testing.assert_allclose(hessian, expected, rtol=1e-4, atol=1e-6 * abs(expected).max())
 
@@ -212,7 +212,7 @@ def test_derivatives_match_finite_differences():
     ids=str,
 )
 def test_derivatives_in_both_modes_and_to_second_order(family, m):
-    goal = functools.partial(jb.TopM, m)
+    goal = functools.partial(jb.TopM, m, pairwise=True)
     std = [1, 1.6, 0.9, 0.7, 0.6] * isinstance(family, jb.Gaussian)
     check_derivatives(family, goal, np.array([*MEANS, 0.15, 0.04, *std]), second_order=True)
 
