@@ -79,7 +79,11 @@ def test_cells_of_one_form_are_checked_and_computed_together(monkeypatch):
     calls = []
     for name in ("task", "simulate"):
         real = getattr(experiments.Regret, name)
-        watched = lambda *given, name=name, real=real: calls.append(name) or real(*given)  # noqa: E731
+
+        def watched(*given, name=name, real=real, **named):
+            calls.append(name)
+            return real(*given, **named)
+
         monkeypatch.setattr(experiments.Regret, name, watched)
     instances = {name: jb.Bandit(jb.Gaussian(), [0, 1, x]) for x, name in enumerate("abcd", 2)}
     regret(instances=instances, grid={"alpha": [1, 2]}, runs=1, workers=1)
