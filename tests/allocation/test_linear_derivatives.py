@@ -177,4 +177,28 @@ def test_a_hessian_in_single_precision_is_right_or_nan():
     )
     errors = abs(found - exact).max((1, 2)) / abs(exact).max((1, 2))
     assert exact[0, 0, 0] == pytest.approx(5.54, abs=0.01) and np.isfinite(exact).all()
-    assert np.nanmax(errors) < 0.05 and np.isnan(errors).mean() < 0.1
+    assert np.nanmax(errors) < 0.05 and np.isnan(errors).mean() < 0.005
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cap", [None, 0.45])
+def test_the_weights_derivatives_in_single_precision_do_not_blend_across_a_kink(cap):
+    rng = np.random.default_rng(0)
+    arms, thetas = (rng.normal(size=x).astype("f4") for x in ((400, 4, 2), (400, 2)))
+
+    def weights(arms, theta, **options):
+        bandit = jb.LinearBandit(arms, theta)
+        return jb.optimal_allocation(bandit, jb.Best(0.1), cap=cap, **options).weights
+
+    def slope(given):
+        return jax.jvp(lambda x: weights(given[0], x), given[1:], (jnp.ones(2, "f4"),))[1]
+
+    behind, here, ahead = (
+        weights(arms.astype(float), thetas.astype(float) + h, tolerance=1e-10)
+        for h in (-1e-3, 0, 1e-3)
+    )
+    expected = (ahead - behind) / 2e-3
+    allowed = 0.02 * abs(expected).max(1) + 0.005
+    smooth = abs(ahead - 2 * here + behind).max(1) / 1e-3 < allowed
+    errors = abs(jax.lax.map(slope, (arms, thetas)) - expected).max(1)
+    assert smooth.mean() > 0.9 and (errors < allowed)[smooth].all()
