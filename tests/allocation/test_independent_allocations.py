@@ -218,6 +218,25 @@ def test_derivatives_in_both_modes_and_to_second_order(family, m):
 
 
 @pytest.mark.slow
+def test_the_weights_derivatives_in_single_precision_near_a_tie_or_a_floor():
+    means = np.random.default_rng(0).uniform(0.1, 0.7, (2000, 5)).astype("f4")
+    means[:100, :2] = 0.8, 0.8005
+
+    def weights(means):
+        return jb.optimal_allocation(
+            jb.Bandit(jb.Bernoulli(), means), jb.Best(), floor=0.05
+        ).weights
+
+    step = np.eye(5)[0]
+    found = jax.jvp(weights, (means,), (np.tile(step, (2000, 1)).astype("f4"),))[1]
+    behind, here, ahead = (weights(means + h * step) for h in (-1e-5, 0, 1e-5))
+    expected = (ahead - behind) / 2e-5
+    allowed = 0.02 * abs(expected).max(1) + 0.005
+    smooth = abs(ahead - 2 * here + behind).max(1) / 1e-5 < allowed
+    assert smooth.mean() > 0.99 and (abs(found - expected).max(1) < allowed)[smooth].all()
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "goal", [jb.Best, lambda epsilon: jb.TopM(2, epsilon)], ids=["best", "top"]
 )

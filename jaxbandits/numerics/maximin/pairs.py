@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
+from jaxbandits.numerics.maximin.crossover import Solve, crossover
 from jaxbandits.numerics.maximin.functions import envelope
 from jaxbandits.numerics.maximin.pair_system import (
     Iterate,
@@ -18,12 +20,12 @@ from jaxbandits.numerics.maximin.pair_system import (
     sides,
     spare,
 )
-from jaxbandits.numerics.solvers.roots import implicit
 from jaxbandits.numerics.tracing.pytrees import choose
 
 _MOST_STEPS = 100
 # Once the products are at rounding, this many steps without a better gap end the solve.
 _PATIENCE = 4
+_REFINEMENTS = 30
 
 
 class PairSolution(NamedTuple):
@@ -38,6 +40,7 @@ class PairSolution(NamedTuple):
         return jnp.maximum(1 - self.lower / self.upper, 0)
 
 
+_Given = tuple[PairFunctions, Array]
 _Carry = tuple[Iterate, PairSolution, Any, Any]
 
 
@@ -73,12 +76,7 @@ def differentiable(
 ) -> tuple[Array, Array]:
     """The maximum and the weights (K,) of a solution, with their implicit derivatives."""
     given = functions, floor
-    point = implicit(
-        lambda given, point: residual(expand(given[0], given[1], point.shares), point),
-        given,
-        best.point,
-        _solve_at_optimum,
-    )
+    point = _stationary(given, jax.lax.stop_gradient(best.point))
     maximum = best.lower * jnp.exp(envelope(_mixed_logs, given, point))
     return maximum, lift(floor, point.shares / point.shares.sum())
 
@@ -147,23 +145,65 @@ def _advance(local: PairExpansion, point: Iterate, proportions: tuple[Array, Arr
     return moved(solve(error), boldness=0.99, shrink=0.85)[0]
 
 
-def _solve_at_optimum(
-    given: tuple[PairFunctions, Array], point: Iterate, change: Iterate
-) -> Iterate:
+@jax.custom_jvp
+def _stationary(given: _Given, point: Iterate) -> Iterate:
+    return point
+
+
+@_stationary.defjvp
+def _stationary_jvp(primals: Any, tangents: Any) -> tuple[Iterate, Iterate]:
+    given, point = primals[0], _stationary(*primals)
+    exact = _crossed(*jax.lax.stop_gradient((given, point)))
+    exact = jax.tree.map(lambda x, y: x + (y - jax.lax.stop_gradient(y)), exact, point)
+
+    def conditions(given: _Given) -> tuple[Iterate, PairExpansion]:
+        return residual(local := expand(*given, exact.shares), exact), local
+
+    _, change, local = jax.jvp(conditions, (given,), tangents[:1], has_aux=True)
+    # Near a tie all costs change fast together. That is the level's move, and would swamp the rest.
+    common = (exact.mixture * change.slack).sum() / exact.mixture.sum()
+    move = _solve_at_optimum(local, exact, change._replace(slack=change.slack - common))
+    return point, jax.tree.map(jnp.negative, move._replace(level=move.level - common))
+
+
+def _crossed(given: _Given, point: Iterate) -> Iterate:
+    """The optimum near `point`, with a clear slack or a clear share for each weight and pair."""
+    start, unravel = ravel_pytree((point.shares, point.mixture, point.level, point.total_price))
+    bounded = jnp.arange(len(start)) < len(start) - 2
+
+    def with_holds(members: Array, holds: Array) -> Iterate:
+        (shares, mixture, *rest), (prices, slack, *_) = unravel(members), unravel(members * holds)
+        return Iterate(shares, prices, mixture, slack, *rest)
+
+    def linearised(members: Array) -> tuple[Array, Solve]:
+        here = with_holds(members, 0 * members)
+        error = residual(local := expand(*given, here.shares), here)
+
+        def solve(holds: Array, pull: Array) -> Array:
+            prices, mixture, *rest = unravel(jnp.where(bounded, members, 1) * pull)
+            change = Iterate(0 * prices, prices, mixture, 0 * mixture, *rest)
+            move = _solve_at_optimum(local, with_holds(members, holds), change)
+            return ravel_pytree((move.shares, move.mixture, *move[4:]))[0]
+
+        return ravel_pytree((-error.shares / here.shares, error.slack, *error[4:]))[0], solve
+
+    return with_holds(*crossover(linearised, start, bounded)[:2])
+
+
+def _solve_at_optimum(local: PairExpansion, point: Iterate, change: Iterate) -> Iterate:
     """The inverse Jacobian where slacks are nearly 0, and dividing by them would lose all digits.
 
-    So the system is factored with larger slacks, and two more solves take the difference back.
+    So the system is factored with larger slacks, and more solves take the difference back.
     """
     padding = float(jnp.finfo(point.slack.dtype).eps) ** 0.4
-    solve = inverse_jacobian(
-        expand(*given, point.shares), point._replace(slack=point.slack + padding)
-    )
-    move = solve(change)
-    for _ in range(2):
-        move = solve(change._replace(mixture=change.mixture + padding * move.mixture))
-    return move
+    solve = inverse_jacobian(local, point._replace(slack=point.slack + padding))
+
+    def refined(_: Array, move: Iterate) -> Iterate:
+        return solve(change._replace(mixture=change.mixture + padding * move.mixture))
+
+    return jax.lax.fori_loop(0, _REFINEMENTS, refined, jax.tree.map(lambda x: 0 * x, change))
 
 
-def _mixed_logs(given: tuple[PairFunctions, Array], point: Iterate) -> Array:
+def _mixed_logs(given: _Given, point: Iterate) -> Array:
     logs = jnp.log(_values(given[0], lift(given[1], point.shares)))
     return (point.mixture * logs).sum() / point.mixture.sum()
