@@ -195,7 +195,7 @@ def _solve_at_optimum(local: PairExpansion, point: Iterate, change: Iterate) -> 
 
     So the system is factored with larger slacks, and more solves take the difference back.
     """
-    padding = float(jnp.finfo(point.slack.dtype).eps) ** 0.4
+    padding = float(jnp.finfo(point.slack.dtype).eps) ** 0.5
     solve = inverse_jacobian(local, point._replace(slack=point.slack + padding))
 
     def refined(_: Array, move: Iterate) -> Iterate:
