@@ -228,8 +228,8 @@ def test_the_weights_derivatives_in_single_precision_near_a_tie_or_a_floor():
         ).weights
 
     step = np.eye(5)[0]
-    found = jax.jvp(weights, (means,), (np.tile(step, (2000, 1)).astype("f4"),))[1]
-    behind, here, ahead = (weights(means + h * step) for h in (-1e-5, 0, 1e-5))
+    found = np.array(jax.jvp(weights, (means,), (np.tile(step, (2000, 1)).astype("f4"),))[1])
+    behind, here, ahead = (np.array(weights(means + h * step)) for h in (-1e-5, 0, 1e-5))
     expected = (ahead - behind) / 2e-5
     allowed = 0.02 * abs(expected).max(1) + 0.005
     smooth = abs(ahead - 2 * here + behind).max(1) / 1e-5 < allowed

@@ -194,11 +194,11 @@ def test_the_weights_derivatives_in_single_precision_do_not_blend_across_a_kink(
         return jax.jvp(lambda x: weights(given[0], x), given[1:], (jnp.ones(2, "f4"),))[1]
 
     behind, here, ahead = (
-        weights(arms.astype(float), thetas.astype(float) + h, tolerance=1e-10)
+        np.array(weights(arms.astype(float), thetas.astype(float) + h, tolerance=1e-10))
         for h in (-1e-3, 0, 1e-3)
     )
     expected = (ahead - behind) / 2e-3
     allowed = 0.02 * abs(expected).max(1) + 0.005
     smooth = abs(ahead - 2 * here + behind).max(1) / 1e-3 < allowed
-    errors = abs(jax.lax.map(slope, (arms, thetas)) - expected).max(1)
+    errors = abs(np.array(jax.lax.map(slope, (arms, thetas))) - expected).max(1)
     assert smooth.mean() > 0.9 and (errors < allowed)[smooth].all()
